@@ -1,0 +1,29 @@
+"""Which engines are installed, found without importing them."""
+
+import functools
+import os
+import sys
+
+VELA = "ethos-u-vela"
+TOSA_ENGINES = {"converter": "tosa-converter-for-tflite", "tosa-checker": "tosa-checker"}
+
+
+@functools.cache
+def _installed() -> dict[str, str]:
+    # importlib.metadata would take a third of a cached run.
+    found: dict[str, str] = {}
+    for folder in filter(os.path.isdir, sys.path):
+        for entry in os.listdir(folder):
+            if entry.endswith(".dist-info"):
+                name, _, number = entry.removesuffix(".dist-info").partition("-")
+                found.setdefault(name.lower().replace("_", "-"), number)
+    return found
+
+
+def version(*distributions: str) -> str | None:
+    """The version of the first of these that is installed."""
+    return next(filter(None, map(_installed().get, distributions)), None)
+
+
+def tensorflow_version() -> str | None:
+    return version("tensorflow", "tensorflow-cpu")

@@ -1,0 +1,96 @@
+"""File handling that more than one part needs."""
+
+import contextlib
+import os
+from typing import Self
+
+from mlia_gate.errors import GateError
+
+
+def read_bytes(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def text_of(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+
+def write_atomically(path: str, data: bytes) -> None:
+    """Leave the whole file or none of it."""
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    temporary = f"{path}.{os.urandom(6).hex()}.tmp"
+    try:
+        with open(temporary, "xb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.remove(temporary)
+        raise
+
+
+def repository_root(folder: str) -> str | None:
+    folder = os.path.abspath(folder)
+    while not os.path.exists(os.path.join(folder, ".git")):
+        folder, last = os.path.split(folder)
+        if not last:
+            return None
+    return folder
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(os.path.join(folder, ""))
+
+
+def confine(path: str, root: str | None) -> str:
+    """Refuse a path that leads out of the repository, or into `.git`, where credentials lie.
+
+    A pull request chooses the policy's paths and the symlinks, and reports are public.
+    """
+    if root is not None:
+        real, root = os.path.realpath(path), os.path.realpath(root)
+        if not is_inside(real, root) or ".git" in real[len(root) :].lower().split(os.sep):
+            raise GateError(
+                "it leads outside the repository's files, which the gate does not read. "
+                "Copy the file into the repository."
+            )
+    return path
+
+
+def relative(path: str, folder: str) -> str:
+    """A path as reports give it: relative, with `/`."""
+    with contextlib.suppress(ValueError):  # on another Windows drive
+        path = os.path.relpath(path, folder)
+    return path.replace(os.sep, "/")
+
+
+class Scratch:
+    """A temporary folder that is made on first use, which a cached run never comes to."""
+
+    def __init__(self) -> None:
+        self._folder = ""
+        self._count = 0
+
+    def path(self, suffix: str = "") -> str:
+        if not self._folder:
+            import tempfile
+
+            self._folder = tempfile.mkdtemp(prefix="mlia-gate-")
+        self._count += 1
+        return os.path.join(self._folder, f"{self._count}{suffix}")
+
+    def write(self, data: bytes, suffix: str = "") -> str:
+        path = self.path(suffix)
+        with open(path, "wb") as file:
+            file.write(data)
+        return path
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder:
+            import shutil
+
+            shutil.rmtree(self._folder, ignore_errors=True)

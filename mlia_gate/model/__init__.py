@@ -1,0 +1,1 @@
+"""Reading models: from bytes to a graph, and what follows from the graph alone."""

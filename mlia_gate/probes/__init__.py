@@ -1,0 +1,1 @@
+"""Bytes in, facts out. Probes run in child processes and import native code only there."""

@@ -1,0 +1,113 @@
+"""Quantities, as people write them and as reports show them."""
+
+import math
+import re
+
+from mlia_gate.errors import GateError
+
+_SIZES = {"": 1, "b": 1, "byte": 1, "bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_DECIMAL_SIZES = {"kB": 10**3, "MB": 10**6, "GB": 10**9}
+_MILLISECONDS = {"us": 0.001, "µs": 0.001, "μs": 0.001, "ms": 1, "s": 1000, "min": 60000}
+
+
+def _split(value: object, example: str) -> tuple[float, str]:
+    """Return a number that is not negative, and its unit."""
+    number, unit = math.nan, ""
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30:
+        number = value
+    elif isinstance(value, str):
+        match = re.fullmatch(r"\s*([0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)\s*([^\d\s,.]*)\s*", value)
+        if match:
+            number, unit = float(match[1]), match[2]
+    if not number >= 0:
+        raise GateError(f"{_quoted(value)} is not {example}.")
+    return number, unit
+
+
+def _quoted(value: object) -> str:
+    return f'"{value}"' if isinstance(value, str) else str(value).lower()
+
+
+def parse_ratio(value: object, most: float = 1) -> float:
+    number, unit = _split(value, 'a ratio such as "95%" or 0.95')
+    if unit == "" and 1 < number <= 100:
+        raise GateError(f'{number:g} is ambiguous. Write "{number:g}%" or {number / 100:g}.')
+    ratio = round(number / 100, 12) if unit == "%" else number
+    if unit not in ("", "%") or ratio > most:
+        raise GateError(f'{_quoted(value)} is not a ratio from "0%" to "100%".')
+    return ratio
+
+
+def parse_size(value: object) -> int:
+    number, unit = _split(value, 'a size such as "512 KiB" or 524288')
+    factor = _DECIMAL_SIZES.get(unit) or _SIZES.get(unit.lower())
+    if factor is None and unit.lower() in ("k", "kb", "m", "mb", "g", "gb"):
+        prefix = unit[0].upper()
+        decimal = next(name for name in _DECIMAL_SIZES if name[0].upper() == prefix)
+        raise GateError(
+            f'{_quoted(value)} is ambiguous. Write "{number:g} {prefix}iB" for powers of 1,024 '
+            f'or "{number:g} {decimal}" for powers of 1,000.'
+        )
+    if factor is None:
+        raise GateError(f"`{unit}` is not a unit of size. Use B, KiB, MiB, kB or MB.")
+    if factor == 1 and number != int(number):
+        raise GateError(f'{_quoted(value)} is no whole number of bytes. Add a unit: "1.5 MiB".')
+    return int(round(number * factor, 6))
+
+
+def parse_time(value: object) -> float:
+    """Return milliseconds."""
+    number, unit = _split(value, 'a time such as "20 ms"')
+    if unit.lower() not in _MILLISECONDS:
+        raise GateError(f'{_quoted(value)} needs a unit of time, as in "{number:g} ms": us, ms, s.')
+    return round(number * _MILLISECONDS[unit.lower()], 9)
+
+
+def parse_number(value: object) -> float:
+    number, unit = _split(value, "a number such as 0.1")
+    if unit:
+        raise GateError(f"{_quoted(value)} takes no unit.")
+    return number
+
+
+def parse_count(value: object) -> int:
+    number, unit = _split(value, "a whole number")
+    if unit or number != int(number):
+        raise GateError(f"{_quoted(value)} is not a whole number.")
+    return int(number)
+
+
+def show_ratio(ratio: float) -> str:
+    """Only all and nothing are shown as 100% and 0%."""
+    percent = round(ratio * 100, 1)
+    if 0 < ratio < 1:
+        percent = min(max(percent, 0.1), 99.9)
+    return f"{percent:g}%"
+
+
+def show_size(size: float) -> str:
+    for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if abs(size) >= factor:
+            return f"{round(size / factor, 1 if unit == 'KiB' else 2):g} {unit}"
+    return f"{size:.0f} B"
+
+
+def show_bytes(size: float) -> str:
+    """A size to the byte, for figures that people copy into firmware."""
+    return f"{size:,.0f} B" if size < 1024 else f"{show_size(size)} ({size:,.0f} B)"
+
+
+def show_time(milliseconds: float) -> str:
+    return f"{milliseconds:,.0f} ms" if abs(milliseconds) >= 100 else f"{milliseconds:.3g} ms"
+
+
+def show_count(count: float) -> str:
+    return f"{count:,.0f}"
+
+
+def show_shape(shape: tuple[int, ...]) -> str:
+    return "×".join("?" if size < 0 else str(size) for size in shape) or "scalar"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
