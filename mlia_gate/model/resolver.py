@@ -257,9 +257,9 @@ class _Reader:
         while tokens[start - 1] in _WRAPPERS and index - start < 4:
             start -= 1
         type = self._type[0] if self._type and start <= self._type[1] <= index else None
-        if type or name in self._receivers:
-            if type or (_is_name(tokens[start - 1]) and tokens[start - 1] not in _NOT_TYPES):
-                self._declare(index, type)
+        typed = _is_name(tokens[start - 1]) and tokens[start - 1] not in _NOT_TYPES
+        if type or (typed and name in self._receivers):
+            self._declare(index, type)
         if self._open and self._scope.in_function and after in (",", ")"):
             variable = self._holder(name).names.get(name)
             if variable and before in ("(", ",", "&", "*", "->"):
@@ -381,7 +381,7 @@ class _Reader:
                 yield Resolver(
                     variable.name,
                     variable.access,
-                    type and type.size,
+                    type.size if type else None,
                     frozenset(name for kind, name in sure if kind == "method"),
                     frozenset(name for kind, name in sure if kind == "custom"),
                     bool(type and type.everything),
