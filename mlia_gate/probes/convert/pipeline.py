@@ -1,0 +1,34 @@
+"""The steps of a conversion. A Keras model is exported as a SavedModel and then treated as one."""
+
+import os
+
+import msgspec
+
+from mlia_gate.facts import Conversion, Quantization
+from mlia_gate.files import Scratch
+from mlia_gate.probes.convert import converter, keras_file, samples, saved_model
+
+
+def convert(path: str, quantization: Quantization, calibration: str | None) -> Conversion:
+    with Scratch() as scratch:
+        if os.path.isdir(path):
+            source = saved_model.read(path)
+            inputs, outputs = source.inputs, source.outputs
+            data = samples.make(inputs, calibration)
+        else:
+            model = keras_file.load(path, scratch)
+            inputs, outputs = keras_file.ports(model)
+            data = samples.make(inputs, calibration)
+            fixed = [
+                msgspec.structs.replace(port, shape=array.shape[1:])
+                for port, array in zip(inputs, data, strict=True)
+            ]
+            source = saved_model.read(keras_file.export(model, fixed, scratch))
+        if source.unknown:
+            tflite, errors = b"", converter.unknown_operations(source.unknown)
+        else:
+            folder = scratch.path()
+            feeds = saved_model.write(source, data, folder)
+            tflite, errors = converter.run(folder, feeds, quantization)
+    calibrated = calibration is not None and quantization != "none"
+    return Conversion(tflite, errors, inputs, outputs, quantization, calibrated)
