@@ -58,18 +58,18 @@ class Build(Struct, frozen=True, tag=True):
     performance: Performance | None = None
 
 
-class TosaFault(Struct, frozen=True):
-    operation: str  # in MLIR, such as `tfl.unidirectional_sequence_lstm`
-    subgraph: int | None
-    index: int | None
+class TosaOperation(Struct, frozen=True, array_like=True):
+    name: str  # in MLIR, such as `tfl.unidirectional_sequence_lstm`
+    operator: tuple[int, int] | None  # its subgraph and index in the model
     location: str
+    fault: str  # why it does not legalize; empty if it does
     attributes: str = ""
 
 
 class Tosa(Struct, frozen=True, tag=True):
     compatible: bool
-    faults: tuple[TosaFault, ...]
-    used: tuple[str, ...]  # the TOSA operators
+    operations: tuple[TosaOperation, ...]  # the converter lists only those with a fault
+    used: tuple[str, ...]  # the TOSA operators; empty where the engine stopped at a fault
     mlir: str = ""  # only when asked for
     mlir_before: str = ""
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from typing import Self
+from typing import NamedTuple, Self
 
 from mlia_gate.errors import GateError
 
@@ -10,6 +10,24 @@ from mlia_gate.errors import GateError
 def read_bytes(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
+
+
+class Snapshot(NamedTuple):
+    """A file as it was when it was hashed, so that a worker measures the same bytes."""
+
+    path: str
+    stamp: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        status = os.stat(path)
+        return cls(path, (status.st_size, status.st_mtime_ns, status.st_ino))
+
+    def read(self) -> bytes:
+        data = read_bytes(self.path)
+        if self != self.of(self.path):
+            raise GateError("the file changed while it was being checked. Run the check again.")
+        return data
 
 
 def text_of(data: bytes) -> str:

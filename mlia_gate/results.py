@@ -52,6 +52,7 @@ class Check(Struct, frozen=True):
     ops: tuple[Op, ...] = ()
     advice: tuple[str, ...] = ()
     code: tuple[str, ...] = ()  # lines to paste
+    blocking: bool = True  # False for a limit under [warnings]
 
 
 class Layer(Struct, frozen=True):
@@ -72,6 +73,7 @@ class Layer(Struct, frozen=True):
     sram_bytes: int | None = None  # in use while it runs
     step: int | None = None  # its place in Vela's schedule
     tosa: bool | None = None
+    tosa_operation: str = ""  # its name and attributes in MLIR, where the engine gives them
 
 
 class MemoryArea(Struct, frozen=True):
@@ -103,6 +105,7 @@ class Result(Struct, frozen=True):
     layers: tuple[Layer, ...] = ()
     memory: tuple[MemoryArea, ...] = ()
     what_if: tuple[Trial, ...] = ()
+    tosa_operators: tuple[str, ...] = ()
 
     @property
     def status(self) -> Status:

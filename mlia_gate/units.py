@@ -111,3 +111,12 @@ def show_shape(shape: tuple[int, ...]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_name(name: str) -> str:
+    """The layer in a tensor's name, which lists each step that the converter fused into it."""
+    first, *rest = name.split(";")
+    if rest:
+        folder = first.rpartition("/")[0]
+        first = folder if folder and all(step.startswith(folder + "/") for step in rest) else first
+    return first if len(first) <= 80 else f"…{first[-79:]}"

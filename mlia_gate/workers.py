@@ -18,7 +18,7 @@ from mlia_gate.errors import GateError
 from mlia_gate.files import Scratch
 
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "GIT_CONFIG")
-_log_path = ""
+_own_path = ""  # inside a job: how the names of its files start
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -49,10 +49,15 @@ def default_parallelism() -> int:
 def printed() -> str:
     """Inside a job: what it has printed since the last call, native code included."""
     sys.stdout.flush()
-    with open(_log_path, "r+b") as log:
+    with open(f"{_own_path}.log", "r+b") as log:
         text = log.read().decode(errors="replace")
         log.truncate(0)
     return text.replace("\r\n", "\n")
+
+
+def scratch_file() -> str:
+    """Inside a job: a path for it to write, which is cleared away even if the job is killed."""
+    return f"{_own_path}.scratch"
 
 
 def run(jobs: Sequence[Job], parallel: int) -> Iterator[tuple[int, bytes | Failure]]:
@@ -117,7 +122,7 @@ class _Worker:
         except FileNotFoundError:
             return Failure(f"{label} stopped without an answer.", crashed=True)
         finally:
-            for suffix in (".result", ".log"):
+            for suffix in (".result", ".log", ".scratch"):
                 with contextlib.suppress(OSError):
                     os.remove(self._path + suffix)
 
@@ -177,11 +182,11 @@ def _secret(name: str) -> bool:
 
 def _work(job: Job, path: str, lifeline: int) -> NoReturn:
     """The child's whole life. It never returns into the parent's code."""
-    global _log_path
+    global _own_path
     code = 1
     try:
-        _log_path = f"{path}.log"
-        log = os.open(_log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        _own_path = path
+        log = os.open(f"{path}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.dup2(log, 1)
         os.dup2(log, 2)
         sys.stdout = sys.stderr = open(log, "w", encoding="utf-8", errors="replace")  # noqa: SIM115

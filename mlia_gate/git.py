@@ -1,0 +1,58 @@
+"""Running git."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from mlia_gate.errors import GateError
+
+# Git sets these for its hooks, some as relative paths. They mislead a git run in another folder.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+
+
+def run(
+    folder: str,
+    *args: str,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    accept: tuple[int, ...] = (0,),
+) -> bytes:
+    import subprocess
+
+    environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+    try:
+        done = subprocess.run(
+            ["git", *args],
+            cwd=folder,
+            input=stdin,
+            capture_output=True,
+            env=environment,
+            timeout=900,
+        )
+    except FileNotFoundError:
+        raise GateError("git is not installed, or not on the PATH.") from None
+    except subprocess.TimeoutExpired:
+        raise GateError("git gave no answer for 15 minutes.") from None
+    if done.returncode not in accept:
+        import re
+
+        message = " ".join(done.stderr.decode(errors="replace").split())
+        raise GateError("git: " + re.sub(r"://[^/ ]*@", "://", message)[:500])  # no credentials
+    return done.stdout
+
+
+def names(output: bytes) -> list[str]:
+    """Split the output of a command that was given `-z`."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def ignored(root: str, folders: Iterable[str]) -> set[str]:
+    """Which of these folders, given from the root, git's ignore rules match."""
+    paths = os.fsencode("".join(f"./{folder}\0" for folder in folders))
+    output = run(root, "check-ignore", "--no-index", "--stdin", "-z", stdin=paths, accept=(0, 1))
+    return {name[2:] for name in names(output)}
+
+
+def commit_of(root: str, ref: str) -> str | None:
+    command = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    return run(root, *command, accept=(0, 1)).decode().strip() or None

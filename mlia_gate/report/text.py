@@ -1,0 +1,160 @@
+"""Wording that all the formats share."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from mlia_gate import units
+from mlia_gate.results import Changes, Check, Op, Report, Result, Status
+from mlia_gate.units import plural, short_name
+
+MARKS: dict[Status, str] = {
+    "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",
+}  # fmt: skip
+
+# A field of Metrics, its label, and how it is shown.
+FIGURES: list[tuple[str, str, Callable[[float], str]]] = [
+    ("npu_ratio", "NPU", units.show_ratio),
+    ("npu_mac_ratio", "NPU MACs", units.show_ratio),
+    ("cpu_operators", "CPU operators", units.show_count),
+    ("npu_segments", "Segments", units.show_count),
+    ("sram_needed_bytes", "SRAM", units.show_size),
+    ("arena_needed_bytes", "Arena", units.show_size),
+    ("flash_bytes", "Flash", units.show_size),
+    ("npu_cycles", "NPU cycles", units.show_count),
+    ("npu_latency_ms", "NPU time", units.show_time),
+]
+
+
+def plain(text: str) -> str:
+    """Make text from a model, a path or a policy one line of visible characters."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+
+
+def for_log(line: str) -> str:
+    """Also keep a CI runner from taking it for a command."""
+    line = plain(line).replace("##[", "## [").replace("##vso[", "## vso[")
+    return re.sub(r"^(\s*):(?=:)", r"\1: ", line) if "::" in line else line
+
+
+def title(result: Result) -> str:
+    return f"{result.model} on {result.target}" if result.target else result.model
+
+
+def headline(report: Report) -> str:
+    """The verdict in one line."""
+    counts = report.counts()
+    models = {result.model for result in report.results}
+
+    def share(status: Status) -> str:
+        some = {result.model for result in report.results if result.status == status}
+        return f"{len(some)} of {plural(len(models), 'model')}" if some else ""
+
+    if report.verdict == "pass":
+        line = f"Passed: {plural(len(models), 'model')}, {plural(counts['pass'], 'check')}"
+    elif report.verdict == "fail":
+        line = f"Failed: {plural(counts['fail'], 'check')} on {share('fail')}"
+    else:
+        line = f"Could not check {share('error') or 'the policy'}"
+        line += f"; {plural(counts['fail'], 'check')} failed" if counts["fail"] else ""
+    skipped = Counter(
+        check.rule for r in report.results for check in r.checks if check.status == "skipped"
+    )
+    extras = [
+        counts["warn"] and plural(counts["warn"], "warning"),
+        counts["waived"] and f"{counts['waived']} waived",
+        skipped and f"{skipped.total()} skipped: {', '.join(skipped)}",
+    ]
+    shown = [extra for extra in extras if isinstance(extra, str)]
+    return f"{line} ({'; '.join(shown)})" if shown else line
+
+
+def op_place(op: Op) -> str:
+    if op.index is None:
+        return ""
+    return f"#{op.subgraph}.{op.index}" if op.subgraph else f"#{op.index}"
+
+
+def op_label(op: Op) -> str:
+    return " ".join(filter(None, (op_place(op), op.type, short_name(op.name))))
+
+
+def op_groups(ops: Iterable[Op]) -> list[tuple[str, list[Op]]]:
+    """Group operators by their reason. New ones come first, in groups and among them."""
+    groups = defaultdict(list)
+    for op in sorted(ops, key=lambda op: not op.new):
+        groups[". ".join(reason.rstrip(".") for reason in op.reasons)].append(op)
+    return list(groups.items())
+
+
+def tally(ops: Iterable[Op]) -> str:
+    counts = Counter(op.type for op in ops)
+    return ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
+
+
+def check_lines(check: Check, most: int = 5) -> list[str]:
+    """A check's layers, causes and remedies. Each cause names `most` of its operators."""
+    lines = []
+    for reason, ops in op_groups(check.ops):
+        labels = [op_label(op) + (" (new)" if op.new else "") for op in ops]
+        if len(ops) == 1 or not reason:
+            labels = [f"{label}: {reason}" if reason else label for label in labels]
+            indent = ""
+        else:
+            lines.append(f"{len(ops)} operators: {reason}")
+            indent = "  "
+        shown = len(ops) if len(ops) == most + 1 else most
+        lines += [indent + label for label in labels[:shown]]
+        if ops[shown:]:
+            lines.append(f"{indent}and {len(ops) - shown} more: {tally(ops[shown:])}")
+    return [*lines, *check.advice, *(f"  {line}" for line in check.code)]
+
+
+def notable_checks(result: Result) -> Iterator[Check]:
+    """The checks that need a reader, worst first, without what an earlier one has shown."""
+    order: list[Status] = ["error", "fail", "warn", "waived"]
+    seen: set[object] = set()
+    for status in order:
+        for check in result.checks:
+            if check.status == status and check.rule not in seen:
+                ops = tuple(op for op in check.ops if op not in seen)
+                advice = tuple(line for line in check.advice if line not in seen)
+                yield replace(check, ops=ops, advice=advice)
+                seen.update((check.rule, *ops, *advice))
+
+
+def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
+    """Label, before, after and change for each figure that is known on either side.
+
+    Before and change are empty without a base, and the change is empty where there is none.
+    """
+    rows = []
+    for field, label, show in FIGURES:
+        after, before = getattr(result.metrics, field), getattr(result.base_metrics, field, None)
+        if after is None and before is None:
+            continue
+        change = ""
+        if after is not None and before is not None and after != before:
+            amount = show(abs(after - before)).replace("%", " points")
+            change = ("+" if after > before else "−") + amount
+        shown = ["unknown" if figure is None else show(figure) for figure in (before, after)]
+        rows.append((label, shown[0] if result.base_metrics else "", shown[1], change))
+    return rows
+
+
+def change_lines(changes: Changes) -> list[str]:
+    """Which models came, went or moved since the base."""
+    lines = [
+        f"`{rename.new}` is compared with `{rename.old}`"
+        + (", which left the same folder" if rename.guessed else ", its old name")
+        for rename in changes.renamed
+    ]
+    for label, models in (("Added", changes.added), ("Removed", changes.removed)):
+        if models:
+            more = f" and {len(models) - 20} more" if len(models) > 20 else ""
+            lines.append(f"{label}: {', '.join(f'`{model}`' for model in models[:20])}{more}")
+    return lines
