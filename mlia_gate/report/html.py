@@ -1,0 +1,115 @@
+"""The report as one page that loads nothing from outside."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+
+import jinja2
+from markupsafe import Markup
+
+from mlia_gate import units
+from mlia_gate.report import html_charts, html_network, text
+from mlia_gate.results import Check, Layer, Op, Report, Result, Status
+
+MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
+_URGENCY: tuple[Status, ...] = ("error", "fail", "warn", "waived", "pass", "skipped")
+
+
+def render(report: Report) -> str:
+    environment = _environment()
+    style = environment.get_template("html/page.css").render()
+    script = environment.get_template("html/page.js").render()
+    results = sorted(report.results, key=lambda result: _URGENCY.index(result.status))
+    return environment.get_template("report.html.j2").render(
+        report=report,
+        results=results,
+        drawn=_drawn(results),
+        style=Markup(style),
+        script=Markup(script),
+        style_hash=_hash(style),
+        script_hash=_hash(script),
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mlia_gate"),
+        autoescape=True,
+        finalize=_plain,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(
+        units=units,
+        text=text,
+        charts=html_charts,
+        network=html_network.network,
+        URGENCY=_URGENCY,
+        ordered_checks=_ordered_checks,
+        operator_rows=_operator_rows,
+        new_ops=_new_ops,
+        known_fields=_known_fields,
+    )
+    environment.filters.update(prose=_prose, shape=units.show_shape)
+    return environment
+
+
+def _plain(value: object) -> object:
+    """Every string is cleaned as it is printed, so that no template can forget to."""
+    return text.plain(value) if type(value) is str else value
+
+
+def _prose(sentence: str) -> Markup:
+    parts = re.split(r"`([^`]+)`", text.plain(sentence))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if place % 2 else part
+        for place, part in enumerate(parts)
+    )
+
+
+def _hash(source: str) -> str:
+    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _drawn(results: Sequence[Result]) -> list[bool]:
+    """Which results get their pictures and their table of operators. The first always does."""
+    drawn, total = [], 0
+    for result in results:
+        drawn.append(total < MOST_OPERATORS)
+        total += len(result.layers)
+    return drawn
+
+
+def _ordered_checks(result: Result) -> list[Check]:
+    """Every check, worst first. Failures that share operators or advice show them once."""
+    brief = {(check.rule, check.message): check for check in text.notable_checks(result)}
+    checks = sorted(result.checks, key=lambda check: _URGENCY.index(check.status))
+    return [brief.pop((check.rule, check.message), check) for check in checks]
+
+
+def _new_ops(result: Result) -> set[tuple[int | None, int | None]]:
+    return {(op.subgraph, op.index) for op in result.cpu_ops if op.new}
+
+
+def _known_fields(layers: Sequence[Layer]) -> set[str]:
+    fields = Layer.__struct_fields__
+    return {name for name in fields if any(getattr(row, name) is not None for row in layers)}
+
+
+def _operator_rows(result: Result) -> list[tuple[int, Layer, Op | None]]:
+    """Each layer with its place in the model and its fallback, the ones that matter first."""
+    fallen = {(op.subgraph, op.index): op for op in result.cpu_ops}
+
+    def urgency(row: tuple[int, Layer, Op | None]) -> tuple[bool, bool, bool, int]:
+        _, layer, op = row
+        new = op is not None and op.new
+        return not new, layer.tosa is not False, layer.runs_on != "cpu", -(layer.cycles or 0)
+
+    rows = [
+        (place, layer, fallen.get((layer.subgraph, layer.index)))
+        for place, layer in enumerate(result.layers)
+    ]
+    return sorted(rows, key=urgency)
