@@ -51,6 +51,9 @@ class Operator(Struct, frozen=True, array_like=True, gc=False):
     activation: str
     calls: tuple[int, ...]  # the subgraphs that it runs
     window: int  # elements in a pooling window
+    # The options that a kernel's memory depends on: a custom operator's own bytes, BATCH_MATMUL's
+    # two transpose flags, or the name of VAR_HANDLE's variable.
+    settings: bytes = b""
 
     @property
     def key(self) -> tuple[int, int]:

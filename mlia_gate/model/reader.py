@@ -9,6 +9,7 @@ from mlia_gate.model.flatbuffer import Buffer, Table, damaged
 from mlia_gate.model.graph import Graph, Operator, Subgraph, Tensor
 
 _MAX_RANK = 32
+_MAX_SETTINGS = 1024
 _PRODUCTS = {0: "u55", 1: "u65", 2: "u85"}
 _CONFIG_WORD = {b"COP1": 8, b"COP2": 40}  # where each command stream format names its NPU
 _Span = tuple[int, int]
@@ -141,7 +142,6 @@ def _subgraph(
     for index, operator in enumerate(table.tables(3)):
         (code,) = _within((operator.number(0, "I"),), 0, len(codes), "an operator code")
         outputs = indices(operator, 2)
-        operator.span(5)
         operator.table(12)
         activation, calls, window = _options(operator)
         operators.append(
@@ -157,6 +157,7 @@ def _subgraph(
                 activation,
                 _within(calls, 0, subgraphs, "a subgraph"),
                 window,
+                _settings(operator, codes[code][0]),
             )
         )
     table.text(4)
@@ -174,6 +175,16 @@ def _options(operator: Table) -> tuple[str, tuple[int, ...], int]:
         tuple(options.number(slot, "i") for slot in schema.SUBGRAPH_SLOTS.get(kind, ())),
         options.number(3, "i") * options.number(4, "i") if kind == schema.POOL_OPTIONS else 0,
     )
+
+
+def _settings(operator: Table, type: str) -> bytes:
+    if 0 < operator.span(5)[1] <= _MAX_SETTINGS and not type.startswith("Flex"):
+        return bytes(operator.numbers(5, "B"))
+    if type == "BATCH_MATMUL" and (options := operator.table(4)):
+        return bytes([options.number(0, "B"), options.number(1, "B")])
+    if type == "VAR_HANDLE" and (options := operator.table(4)):
+        return f"{options.text(0)}\0{options.text(1)}".encode()
+    return b""
 
 
 def _entries(model: Table, subgraphs: int) -> tuple[int, ...]:
