@@ -9,8 +9,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from mlia_gate.model import cpp, kernels
-from mlia_gate.model.kernel_table import METHODS
+from mlia_gate.model import cpp
+from mlia_gate.model.kernel_table import BUILTIN, CUSTOM
 
 _MUTABLE, _EVERYTHING = "MicroMutableOpResolver", "AllOpsResolver"
 _NOT_TYPES = {"return", "else", "do", "case", "goto", "delete", "throw", "new", "sizeof", "extern"}
@@ -94,7 +94,7 @@ def _is_name(token: str) -> bool:
 class _Reader:
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = [";"] * 4 + tokens + [";"] * 4
-        self._methods = kernels.methods()
+        self._methods = {kernel.method for kernel in (BUILTIN | CUSTOM).values()}
         self._branch = _Branch(None)
         self._groups: list[tuple[list[_Branch], _Scope]] = []
         self._scope = _Scope(None, self._branch)
@@ -345,8 +345,8 @@ class _Reader:
         if name == "AddCustom":
             return "custom", "".join(token.strip('"') for token in self._constants(argument))
         if name == "AddBuiltin" and argument:
-            method = METHODS.get(argument[-1].removeprefix("BuiltinOperator_"))
-            return ("method", method) if method else None
+            kernel = BUILTIN.get(argument[-1].removeprefix("BuiltinOperator_"))
+            return ("method", kernel.method) if kernel else None
         return None
 
     def _variable(self, receiver: list[str]) -> _Variable:
