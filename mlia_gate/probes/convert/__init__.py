@@ -27,7 +27,7 @@ def preload() -> None:
 
 
 def convert(path: str, quantization: Quantization, calibration: str | None) -> Conversion:
-    """Convert one model. Use a new process for each: TensorFlow numbers names as it goes."""
+    """Convert one model. Give each a job of its own: TensorFlow numbers names as it goes."""
     preload()
     from mlia_gate.probes.convert import pipeline
 

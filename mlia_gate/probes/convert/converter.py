@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import tensorflow as tf
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
@@ -13,6 +14,8 @@ from mlia_gate.facts import ConversionError, Quantization
 from mlia_gate.probes.convert.messages import cause, one_line
 from mlia_gate.probes.convert.saved_model import Feeds
 
+# What follows is MLIR, or advice on flags that the user does not set.
+_DETAIL = re.compile(r"\nsee current operation|\nError code|: %\d|\s(Please c|C)onsider using")
 _OPS = tf.lite.OpsSet
 _SCHEMES = {
     "int8": (_OPS.TFLITE_BUILTINS_INT8, tf.int8),
@@ -20,30 +23,59 @@ _SCHEMES = {
 }
 
 
+class _Samples:
+    """The converter's representative dataset. It notes when the model has run on all of it."""
+
+    def __init__(self, feeds: Feeds) -> None:
+        self._feeds = feeds
+        self.finished = False
+
+    def __call__(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for key, feed in self._feeds.items():
+            for values in zip(*feed.values(), strict=True):
+                yield key, dict(zip(feed, values, strict=True))
+        self.finished = True
+
+
 def run(
     folder: str, feeds: Feeds, quantization: Quantization
 ) -> tuple[bytes, tuple[ConversionError, ...]]:
+    samples = _Samples(feeds)
+    try:
+        return _convert(folder, list(feeds), samples, quantization), ()
+    except ConverterError as error:
+        errors = sorted(set(map(_error, error.errors)), key=msgspec.structs.astuple)
+        return b"", tuple(errors) or (ConversionError("UNKNOWN", cause(error)),)
+    except (RuntimeError, ValueError, tf.errors.OpError) as error:
+        if samples.finished:
+            return b"", (ConversionError("UNKNOWN", cause(error)),)
+        # The samples may be at fault, so this says nothing about the model.
+        raise ModelError(
+            f"TensorFlow could not run it ({cause(error)}). Check that `convert.calibration` "
+            "names real samples, or convert it yourself and check the `.tflite`."
+        ) from None
+
+
+def _convert(folder: str, keys: list[str], samples: _Samples, quantization: Quantization) -> bytes:
     # `from_saved_model` would rebuild the model's Python objects, which fails on those of
     # Keras 2, and would drop every signature of a Keras 3 export but one.
-    converter = TFLiteSavedModelConverterV2(folder, {"serve"}, list(feeds))
+    converter = TFLiteSavedModelConverterV2(folder, {"serve"}, keys)
     if quantization != "none":
         operators, io_type = _SCHEMES[quantization]
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: _samples(feeds)
+        converter.representative_dataset = samples
         # An operator with no integer kernel stays in float, where the rules can point at it.
         converter.target_spec.supported_ops = [operators, _OPS.TFLITE_BUILTINS]
         converter.inference_input_type = converter.inference_output_type = io_type
-    try:
-        return bytes(converter.convert()), ()
-    except ConverterError as error:
-        errors = dict.fromkeys(map(_error, error.errors))
-        return b"", tuple(errors) or (ConversionError("UNKNOWN", cause(error)),)
-    except (RuntimeError, ValueError, tf.errors.OpError) as error:
-        raise ModelError(
-            f"the converter stopped before it could judge the model ({cause(error)}). "
-            "Set `convert.calibration` to real samples, or convert it yourself and check the "
-            "`.tflite`."
-        ) from None
+    while True:
+        try:
+            return bytes(converter.convert())
+        except RuntimeError as error:
+            # With int16, an input or output next to such an operator has to stay in float too.
+            side = re.match("Unsupported (input|output) type INT16", str(error))
+            if not side or getattr(converter, f"inference_{side[1]}_type") == tf.float32:
+                raise
+            setattr(converter, f"inference_{side[1]}_type", tf.float32)
 
 
 def unknown_operations(nodes: dict[str, str]) -> tuple[ConversionError, ...]:
@@ -54,15 +86,9 @@ def unknown_operations(nodes: dict[str, str]) -> tuple[ConversionError, ...]:
     )
 
 
-def _samples(feeds: Feeds) -> Iterator[tuple[str, dict[str, Any]]]:
-    for key, feed in feeds.items():
-        for values in zip(*feed.values(), strict=True):
-            yield key, dict(zip(feed, values, strict=True))
-
-
 def _error(data: Any) -> ConversionError:
     kind = data.ErrorCode.Name(data.error_code).removeprefix("ERROR_")
     names = [call.name for call in data.location.call]
     layer = names[0].partition("@")[0] if names else ""
-    message = re.split(r"\n(?:see current operation|Error code|\tFailed to)", data.error_message)[0]
+    message = _DETAIL.split(data.error_message)[0]
     return ConversionError(kind, one_line(message), data.operator.name, layer)

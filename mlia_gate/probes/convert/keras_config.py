@@ -1,4 +1,4 @@
-"""Decide whether a Keras config may be loaded, and bring one from Keras 2 up to date.
+"""Decide whether a Keras config may be loaded.
 
 Safe mode refuses stored bytecode, but still calls whatever public Keras function a config names.
 Here a config may name only the parts that models are made of.
@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from mlia_gate.errors import ModelError
+from mlia_gate.probes.convert import keras2
 
 EXPORT = "export a SavedModel with `model.export(...)`, or a `.tflite`, and check that instead"
 
@@ -40,13 +41,6 @@ _HOMES = (
     "keras.dtype_policies", "keras.src.models",
 )  # fmt: skip
 
-_KERNEL = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
-# Arguments that Keras 2 wrote and Keras 3 rejects.
-_UNUSED = dict.fromkeys(
-    ("DepthwiseConv1D", "DepthwiseConv2D", "SeparableConv1D", "SeparableConv2D"), _KERNEL
-)
-_DEFAULTS = {"groups": 1, "time_major": False}
-
 
 def prepare(value: Any) -> Any:
     """Return the config as Keras should load it, or raise ModelError."""
@@ -62,9 +56,8 @@ def prepare(value: Any) -> Any:
     # Losses, metrics and optimizers play no part in inference, and are often custom code.
     entry = {key: item for key, item in value.items() if key != "compile_config"}
     if "class_name" in entry:
+        keras2.upgrade(entry)
         _check(entry)
-        if isinstance(entry.get("config"), dict):
-            entry["config"] = _upgrade(entry["class_name"], entry["config"])
     return {key: prepare(item) for key, item in entry.items()}
 
 
@@ -107,11 +100,3 @@ def _is_part(module: str, name: str) -> bool:
         getattr(sys.modules.get(module), name, None) if module.split(".")[0] == "keras" else None
     )
     return isinstance(found, type) and issubclass(found, _PARTS) and found.__name__ not in _RUN_CODE
-
-
-def _upgrade(name: str, config: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in config.items()
-        if key not in _UNUSED.get(name, ()) and (key, value) not in _DEFAULTS.items()
-    }

@@ -20,8 +20,10 @@ _HARMLESS_STATEFUL = re.compile(
 )
 # These are not marked as having side effects, but reach files, Python or the network.
 _HARMFUL_STATELESS = re.compile(
-    r"^_|File|Reader|PyFunc|Dataset|Debug|ImmutableConst|Vocab|Proto|Xla|TPU|TRT|Tf[Rr]t|Ifrt"
+    r"^_|^Copy(Host)?$|File|Reader|PyFunc|Dataset|Debug|ImmutableConst|Vocab|Proto|Remote|Rpc"
+    r"|Mlir|Xla(Call|Custom|Launch|Host|Send|Recv)|TPU|TRT|Tf[Rr]t|Ifrt"
 )
+_STREAMS = (b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)")
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _COPIES = ("Identity", "PlaceholderWithDefault")
 
@@ -39,6 +41,19 @@ def called(node: Any) -> Iterator[str]:
         for function in [value.func] if value.HasField("func") else value.list.func:
             yield function.name
             pending += [function.attr[key] for key in sorted(function.attr)]
+
+
+def _arguments(node: Any, function: Any) -> list[tuple[str, str]]:
+    """Pair a function's parameters with a call's inputs, where the pairing is beyond doubt."""
+    parameters = function.signature.input_arg
+    names = [parameter.name for parameter in parameters]
+    plain = (
+        node.op in _CALLS
+        and list(called(node)) == [node.op, function.signature.name]
+        and not any(parameter.number_attr or parameter.type_list_attr for parameter in parameters)
+        and len(set(names) - {inner.name for inner in function.node_def}) == len(names)
+    )
+    return list(zip(names, node.input, strict=False)) if plain else []
 
 
 class Reach:
@@ -86,10 +101,11 @@ class Reach:
                 )
             for name in filter(self.all_functions.__contains__, called(node)):
                 function = self.functions[name] = self.all_functions[name]
-                given = node.input if paths and node.op in _CALLS else ()
-                arguments = zip(function.signature.input_arg, given, strict=False)
-                passed = frozenset(argument.name for argument, value in arguments if is_path(value))
-                passed -= {inner.name for inner in function.node_def}
+                passed = frozenset(
+                    argument
+                    for argument, value in (_arguments(node, function) if paths else ())
+                    if is_path(value)
+                )
                 if (name, passed) not in self._checked:
                     self._checked.add((name, passed))
                     self._check(where, function.node_def, passed)
@@ -101,8 +117,7 @@ class Reach:
                 self.unknown.setdefault(node.op, node.name)
             return True
         if node.op == "PrintV2":
-            stream = node.attr["output_stream"].s if "output_stream" in node.attr else b""
-            return not stream.startswith(b"file:")
+            return "output_stream" not in node.attr or node.attr["output_stream"].s in _STREAMS
         if definition.is_stateful:
             return bool(_HARMLESS_STATEFUL.fullmatch(node.op))
         return not _HARMFUL_STATELESS.search(node.op)

@@ -1,5 +1,6 @@
 """The data that quantization measures ranges on: the user's, or seeded random numbers."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -15,12 +16,19 @@ from mlia_gate.probes.convert.messages import cause
 Array = np.ndarray[Any, Any]
 MAX_SAMPLES = 200
 _RANDOM_SAMPLES = 8
+_TYPES = re.compile(r"(float|u?int)(8|16|32|64)|complex\d+|bool|string")
 
 
 def make(inputs: Sequence[Port], calibration: str | None) -> list[Array]:
     """One array for each input. Each row of it is a whole value for that input."""
     if not inputs:
         raise ModelError("it has no inputs. Export it with a signature that takes a tensor.")
+    for port in inputs:
+        if not _TYPES.fullmatch(port.type):
+            raise ModelError(
+                f"input `{port.name}` is of type {port.type}, which no samples can be made of. "
+                "Convert the model yourself and check the `.tflite`."
+            )
     if calibration is None:
         generator = np.random.default_rng(0)
         return [_random(port, generator) for port in inputs]
@@ -33,11 +41,11 @@ def make(inputs: Sequence[Port], calibration: str | None) -> list[Array]:
                 f"its arrays hold different numbers of samples ({counts[0]} and {counts[-1]}). "
                 "Give every input the same number."
             )
+        # Spread over the whole file, which may be sorted by class.
+        rows = np.linspace(0, counts[0] - 1, min(counts[0], MAX_SAMPLES)).round().astype(int)
+        return [_cast(port, array[rows]) for port, array in zip(inputs, data, strict=True)]
     except GateError as error:
         raise GateError(f"the calibration data cannot be used: {error}") from None
-    # Spread over the whole file, which may be sorted by class.
-    rows = np.linspace(0, counts[0] - 1, min(counts[0], MAX_SAMPLES)).round().astype(int)
-    return [array[rows] for array in data]
 
 
 def _shape(port: Port) -> tuple[int, ...]:
@@ -69,18 +77,17 @@ def _load(path: str) -> Array | dict[str, Array]:
     try:
         with open(path, "rb") as file:
             head = file.read(64)
-            refuse_lfs_pointer(head)
-            if not head.startswith((b"\x93NUMPY", b"PK")):
-                raise GateError("it is not a NumPy file. Write it with `numpy.save` or `savez`.")
-            file.seek(0)
-            loaded = np.load(file, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return loaded
-            return {name: np.asarray(loaded[name]) for name in loaded.files}
+        refuse_lfs_pointer(head)
+        if head.startswith(b"\x93NUMPY"):
+            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        if not head.startswith(b"PK"):
+            raise GateError("it is not a NumPy file. Write it with `numpy.save` or `numpy.savez`.")
+        with np.load(path, allow_pickle=False) as archive:
+            return {name: np.asarray(archive[name]) for name in archive.files}
     except OSError as error:
         raise GateError(f"{error.strerror}. Check `convert.calibration`.") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if "allow_pickle" in str(error):
+        if re.search("allow_pickle|Python objects", str(error)):
             raise GateError(
                 "it holds Python objects, which are never unpickled. Save arrays of numbers."
             ) from None
@@ -122,7 +129,7 @@ def _fit(port: Port, array: Array) -> Array:
             f"the array for `{port.name}` has the shape {list(array.shape)}. "
             f"Save it as [{expected}]."
         )
-    return _cast(port, rows)
+    return rows
 
 
 def _cast(port: Port, array: Array) -> Array:

@@ -17,7 +17,6 @@ from mlia_gate.errors import GateError, ModelError
 from mlia_gate.files import confine, relative, repository_root
 from mlia_gate.model.graph import Port
 from mlia_gate.model.reader import refuse_lfs_pointer
-from mlia_gate.probes.convert.messages import cause
 from mlia_gate.probes.convert.reach import Reach, called, node_of
 from mlia_gate.probes.convert.samples import Array
 
@@ -158,12 +157,12 @@ def _computation(signature: Any, reach: Reach) -> object:
         node = reach.nodes[node_of(info.name)]
         functions = [reach.functions[name] for name in called(node) if name in reach.functions]
         arguments = tuple(inputs.get(value, value) for value in node.input)
-        code = tuple(_digest(function, reach) for function in functions) or node.name
+        code = tuple(_digest(function) for function in functions) or node.name
         outputs.append((name, info.name.partition(":")[2], node.op, code, arguments))
     return tuple(outputs)
 
 
-def _digest(function: Any, reach: Reach) -> bytes:
+def _digest(function: Any) -> bytes:
     digest = hashlib.sha256(repr(sorted(function.ret.items())).encode())
     for node in function.node_def:
         digest.update(node.SerializeToString(deterministic=True))
@@ -172,9 +171,9 @@ def _digest(function: Any, reach: Reach) -> bytes:
 
 
 def _port(name: str, info: Any) -> Port:
-    return Port(
-        name, tf.as_dtype(info.dtype).name, tuple(dim.size for dim in info.tensor_shape.dim)
-    )
+    shape = tuple(dim.size for dim in info.tensor_shape.dim)
+    unknown = info.tensor_shape.unknown_rank
+    return Port(name, tf.as_dtype(info.dtype).name, (-1, -1) if unknown else shape)
 
 
 def _copy_checked(meta: Any, reach: Reach, signatures: Sequence[str], copy: Any) -> None:
@@ -190,7 +189,10 @@ def _copy_checked(meta: Any, reach: Reach, signatures: Sequence[str], copy: Any)
             node.attr["dtype"].type = tf.string.as_datatype_enum
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(""))
         else:
-            copy.graph_def.node.append(reach.nodes[name])
+            node = copy.graph_def.node.add()
+            node.CopyFrom(reach.nodes[name])
+            node.ClearField("device")
+            node.attr.pop("_class", None)  # ties it to the device of a node that may be gone
     for key in filter(meta.signature_def.__contains__, (*signatures, _INIT)):
         copy.signature_def[key].CopyFrom(meta.signature_def[key])
     for key in filter(meta.collection_def.__contains__, _INIT_COLLECTIONS):
