@@ -96,15 +96,21 @@ def _resources(graph: Graph) -> dict[tuple[int, int], int]:
     """The size of each resource variable, by the operator that first assigns to it."""
     sizes = {}
     seen = set()
-    for number, subgraph in enumerate(graph.subgraphs):
-        names: dict[int, bytes] = {}
-        for operator in subgraph.operators:
-            if operator.type == "VAR_HANDLE" and operator.outputs:
-                names[operator.outputs[0]] = operator.settings
-            elif operator.type == "ASSIGN_VARIABLE" and len(graph.inputs_of(operator)) > 1:
-                # A handle that was passed in could be any variable, so it counts as a new one.
-                variable = names.get(operator.inputs[0]) or (number, operator.inputs[0])
-                if variable not in seen:
-                    seen.add(variable)
-                    sizes[operator.key] = aligned(graph.inputs_of(operator)[1].size)
+    names: dict[tuple[int, int], bytes] = {}  # by subgraph and tensor; empty if it may be several
+    for operator in graph.operators():
+        here = operator.subgraph
+        if operator.type == "VAR_HANDLE" and operator.outputs:
+            names[here, operator.outputs[0]] = operator.settings
+        elif operator.type == "ASSIGN_VARIABLE" and len(graph.inputs_of(operator)) > 1:
+            handle = here, operator.inputs[0]
+            variable = names.get(handle) or handle
+            if variable not in seen:
+                seen.add(variable)
+                sizes[operator.key] = aligned(graph.inputs_of(operator)[1].size)
+        for called in operator.calls:
+            passed = operator.inputs[operator.type == "IF" :]  # after its condition
+            for outer, inner in zip(passed, graph.subgraphs[called].inputs, strict=False):
+                name = names.get((here, outer), b"")
+                if names.setdefault((called, inner), name) != name:
+                    names[called, inner] = b""
     return sizes

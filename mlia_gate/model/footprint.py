@@ -14,7 +14,7 @@ _STATE = {
     0: """BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO CEIL COS DYNAMIC_UPDATE_SLICE EXP
         EXPAND_DIMS FILL FLOOR FLOOR_DIV FLOOR_MOD LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR MAXIMUM
         MINIMUM NEG READ_VARIABLE REVERSE_V2 ROUND SIN SLICE SQRT SQUARE TRANSPOSE ZEROS_LIKE
-        SignalFftAutoScale SignalFilterBankSquareRoot""",
+        SignalFftAutoScale SignalFilterBankSquareRoot TFLM_DECODE""",
     16: """ARG_MAX ARG_MIN ASSIGN_VARIABLE CAST CIRCULAR_BUFFER LOGISTIC PACK RELU6
         RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SELECT_V2 SHAPE SPACE_TO_BATCH_ND SPLIT SPLIT_V TANH
         UNPACK SignalEnergy SignalFilterBankLog SignalPCAN SignalWindow ethos-u""",
@@ -150,7 +150,7 @@ def _custom(
         case "TFLite_Detection_PostProcess":
             return [], _detection(operator, _side(first, 1), inputs[1].elements)
         case "TFLM_DECODE":
-            return [192 * len(operator.outputs)], []
+            return [96 * len(operator.outputs)], []
     return [], []
 
 

@@ -15,6 +15,7 @@ from mlia_gate.model.kernel_table import BUILTIN, CUSTOM
 _MUTABLE, _EVERYTHING = "MicroMutableOpResolver", "AllOpsResolver"
 _NOT_TYPES = {"return", "else", "do", "case", "goto", "delete", "throw", "new", "sizeof", "extern"}
 _WRAPPERS = {"&", "*", ">", "const"}  # what may stand between a type and the name that it declares
+_AFTER_A_DECLARATION = {";", "=", "(", "{", ",", ")", "[", "__attribute__"}
 # These keep the time linear. No real file comes near them.
 _REACH = 64  # tokens in a declaration or a receiver, and scopes or branches around it
 _MAX_RESOLVERS = 256
@@ -41,6 +42,7 @@ def registered(source: str) -> list[Resolver]:
 
 
 _Call = tuple[str, str]  # "method", "custom" or "helper", and its name
+_NPU = ("method", "AddEthosU")
 
 
 class _Type(Struct, frozen=True):
@@ -54,6 +56,22 @@ class _Branch:
     def __init__(self, parent: "_Branch | None") -> None:
         self.parent = parent
         self.calls: dict[_Variable, set[_Call]] = {}
+        self.declares: set[_Variable] = set()
+
+    def absorb(self, branches: list["_Branch"]) -> None:
+        """Take the calls that every branch of an `#if` makes.
+
+        `AddEthosU` needs only one: firmware guards it with whether the build has an NPU, and only
+        such a build needs it.
+        """
+        for variable, calls in branches[0].calls.items():
+            if all(variable in branch.calls for branch in branches):
+                always = calls.intersection(*(branch.calls[variable] for branch in branches))
+                self.calls.setdefault(variable, set()).update(always)
+        for branch in branches:
+            for variable, calls in branch.calls.items():
+                if _NPU in calls and variable not in branch.declares:
+                    self.calls.setdefault(variable, set()).add(_NPU)
 
 
 class _Variable:
@@ -62,6 +80,7 @@ class _Variable:
         self.declarations = [(type, branch)]  # several when `#if` chooses among them
         self.calls: set[_Call] = set()  # in any branch
         self.parts: dict[str, _Variable] = {}  # `.member`, `[0]` and the like
+        self.declared = False
         self.parameter_of = ""
 
 
@@ -75,6 +94,10 @@ class _Scope:
         # Where a name that the file never declares belongs: to the class, else to the function.
         self.home: _Scope = parent.home if parent else self
         self.members: _Scope | None = None  # the class of a method that is defined outside it
+
+    def share(self, other: "_Scope") -> None:
+        """Make this block declare into another, as a namespace does."""
+        self.names, self.types, self.constants = other.names, other.types, other.constants
 
     def outward(self) -> Iterator["_Scope"]:
         scope: _Scope | None = self
@@ -98,7 +121,8 @@ class _Reader:
         self._branch = _Branch(None)
         self._groups: list[tuple[list[_Branch], _Scope]] = []
         self._scope = _Scope(None, self._branch)
-        self._classes: dict[str, _Scope] = {}
+        self._classes: dict[str, _Scope] = {}  # and namespaces
+        self._aliases: set[str] = set()  # other names for a resolver's type, in any scope
         self._members: dict[str, _Type | None] = {}  # None when classes disagree
         self._found: dict[_Variable, None] = {}
         self._helpers: dict[str, list[_Variable]] = {}
@@ -138,6 +162,8 @@ class _Reader:
             self._function = self._function or index
         elif token == ")":
             del self._open[-1:]
+        elif token == "=" and not self._open:
+            self._type = None
         elif _is_name(token):
             if token.startswith("Add") and self._tokens[index + 1] == "(":
                 self._call(index)
@@ -155,10 +181,8 @@ class _Reader:
         if marker == cpp.END:
             self._groups.pop()
             self._branch = parent
-            for variable, calls in branches[0].calls.items():
-                if all(variable in branch.calls for branch in branches):
-                    always = calls.intersection(*(branch.calls[variable] for branch in branches))
-                    parent.calls.setdefault(variable, set()).update(always)
+            if len(self._groups) < _REACH:
+                parent.absorb(branches)
         else:
             self._scope = scope  # each branch may open the same brace
             self._branch = _Branch(parent)
@@ -169,7 +193,11 @@ class _Reader:
         head = tokens[self._start : index]
         keys = [at for at, token in enumerate(head[:-1]) if token in ("class", "struct")]
         scope.names = self._parameters
-        if self._function and not scope.in_function:
+        if head[-1:] in (["namespace"], ['"C"']):
+            scope.share(self._scope)
+        elif "namespace" in head[:-1]:
+            scope.share(self._class(head[-1]))
+        elif self._function and not scope.in_function:
             scope.in_function = True
             owner, separator, name = tokens[self._function - 3 : self._function]
             if separator == "::":
@@ -200,11 +228,22 @@ class _Reader:
 
     def _constants(self, tokens: list[str]) -> list[str]:
         """Put the file's constants in place of their names."""
-        scopes = list(self._scope.outward())
-        return [
-            next((scope.constants[token] for scope in scopes if token in scope.constants), token)
-            for token in tokens
-        ]
+        result = []
+        for before, owner, token, after in zip(
+            ["", *tokens], ["", "", *tokens], tokens, [*tokens[1:], ""], strict=False
+        ):
+            if "::" not in (token, after):
+                scopes = self._visible(owner, before) if _is_name(token) else ()
+                result.append(
+                    next((s.constants[token] for s in scopes if token in s.constants), token)
+                )
+        return result
+
+    def _visible(self, owner: str, before: str) -> Iterator[_Scope]:
+        """Where to look up a name that follows these two tokens."""
+        if before == "::" and owner in self._classes:
+            return iter([self._classes[owner]])
+        return self._scope.outward()
 
     def _resolver_type(self, index: int) -> bool:
         """If a resolver's type starts here, note it and whatever it names or makes."""
@@ -216,16 +255,16 @@ class _Reader:
             end += len(size) + 2 * bool(size)
         elif tokens[index] == _EVERYTHING:
             type = _Type(everything=True)
-        else:
-            known = (scope.types.get(tokens[index]) for scope in self._scope.outward())
-            type = next(filter(None, known), None)
+        elif tokens[index] in self._aliases:
+            scopes = self._visible(tokens[index - 2], tokens[index - 1])
+            type = next(filter(None, (scope.types.get(tokens[index]) for scope in scopes)), None)
         if type is None:
             return False
         head = tokens[max(self._start, index - _REACH) : index]
-        if "typedef" in head:
-            self._scope.types[tokens[min(end, len(tokens) - 1)]] = type
-        elif "using" in head[:-2] and "=" in head:
-            self._scope.types[head[head.index("using") + 1]] = type
+        if "typedef" in head or ("using" in head[:-2] and "=" in head):
+            alias = tokens[end] if "typedef" in head else head[head.index("using") + 1]
+            self._scope.types[alias] = type
+            self._aliases.add(alias)
         elif "=" in head[1:] and not self._open:
             self._assign(head[head.index("=", 1) - 1], type)
         elif head[-5:-3] == ["reset", "("] or head[-3:-1] == ["reset", "("]:
@@ -249,17 +288,22 @@ class _Reader:
     def _name(self, index: int) -> None:
         tokens = self._tokens
         name, before, after = tokens[index], tokens[index - 1], tokens[index + 1]
-        if after == "=" or after == "{":
+        if after in ("=", "{", "["):
             self._constant(index)
-        if after not in (";", "=", "(", "{", ",", ")", "[") or before in (".", "::"):
+        if after not in _AFTER_A_DECLARATION or before in (".", "::"):
             return
         start = index
         while tokens[start - 1] in _WRAPPERS and index - start < 4:
             start -= 1
-        type = self._type[0] if self._type and start <= self._type[1] <= index else None
-        typed = _is_name(tokens[start - 1]) and tokens[start - 1] not in _NOT_TYPES
-        if type or (typed and name in self._receivers):
-            self._declare(index, type)
+        # Attributes and other variables may stand between a type and a name.
+        listed = name in self._receivers and not self._open and not self._function
+        if self._type and (start <= self._type[1] <= index or listed):
+            self._declare(index, self._type[0])
+        elif name in self._receivers and (
+            ">" in tokens[start:index]
+            or (_is_name(tokens[start - 1]) and tokens[start - 1] not in _NOT_TYPES)
+        ):
+            self._declare(index, None)
         if self._open and self._scope.in_function and after in (",", ")"):
             variable = self._holder(name).names.get(name)
             if variable and before in ("(", ",", "&", "*", "->"):
@@ -272,7 +316,8 @@ class _Reader:
         in_enum = "enum" in self._tokens[max(0, self._start - 6) : self._start]
         if self._open or not (in_enum or "const" in head or "constexpr" in head):
             return
-        tokens = self._constants(self._until(index + 2, (",", "}")))
+        start = index + (4 if self._tokens[index + 1] == "[" else 2)
+        tokens = self._constants(self._until(start, (",", "}")))
         number = cpp.value(tokens)
         text = tokens[0] if len(tokens) == 1 and tokens[0][0] == '"' else "?"
         text = text if number is None else str(number)
@@ -286,10 +331,14 @@ class _Reader:
             return  # a function that returns a resolver
         names = self._parameters if self._open else self._scope.names
         variable = names.get(name)
-        if variable and variable.declarations[-1][1] is not self._branch:
+        if variable and not variable.declared:  # a member that a method above it uses
+            variable.declarations = [(type, self._branch)]
+        elif variable and variable.declarations[-1][1] is not self._branch:
             variable.declarations.append((type, self._branch))
         else:
             variable = names[name] = _Variable(name, type, self._branch)
+        variable.declared = True
+        self._branch.declares.add(variable)
         if self._tokens[index - 1] == "*":
             variable.access = "->"
         if type and not self._open and not self._scope.in_function:
@@ -304,8 +353,9 @@ class _Reader:
             del source[0]
         elif self._tokens[index - 1] not in ("&", "*"):
             return
-        if len(source) == 1 and (variable := self._holder(source[0]).names.get(source[0])):
-            self._holder(self._tokens[index]).names[self._tokens[index]] = variable
+        name = self._tokens[index]
+        if len(source) == 1 and _is_name(source[0]) and name in self._receivers:
+            self._holder(name).names[name] = self._variable(source)
 
     def _receiver(self, end: int) -> list[str]:
         """The expression that ends before this `.` or `->`."""
@@ -350,8 +400,8 @@ class _Reader:
         return None
 
     def _variable(self, receiver: list[str]) -> _Variable:
-        if receiver[:2] == ["(", "*"] and receiver[-1] == ")":
-            receiver = receiver[2:-1] or receiver
+        if receiver[0] == "(" and receiver[-1] == ")":
+            receiver = [token for token in receiver[1:-1] if token != "*"] or receiver
         scope = self._holder(receiver[0])
         if receiver[:2] == ["this", "->"] and len(receiver) > 2:
             scope, receiver = self._scope.home, receiver[2:]
