@@ -48,7 +48,7 @@ def convert_all(requests):
         )
         for path, mode, data in requests.values()
     ]
-    answers = dict(workers.run_preloaded(jobs, 2, _preload))
+    answers = dict(workers.run_preloaded(jobs, 2, _preload, tick=lambda: None))
     return {
         key: msgspec.msgpack.decode(answers[index], type=Conversion)
         if isinstance(answers[index], bytes)

@@ -235,7 +235,7 @@ def test_each_flex_operator_is_named(converted):
 def test_a_recurrent_layer_crashes_only_the_quantizer(converted):
     assert converted["lstm.keras"].crashed
     assert "WHILE" in operators(converted["lstm.keras", "none"])
-    assert "tf.TensorListReserve" in [error.operator for error in converted["lstm"].errors]
+    assert {error.operator for error in converted["lstm"].errors} == {"tf.TensorListReserve"}
 
 
 @pytest.mark.parametrize("name", UNREADABLE)

@@ -15,7 +15,8 @@ from mlia_gate.probes.convert.messages import cause, one_line
 from mlia_gate.probes.convert.saved_model import Feeds
 
 # What follows is MLIR, or advice on flags that the user does not set.
-_DETAIL = re.compile(r"\nsee current operation|\nError code|: %\d|\s(Please c|C)onsider using")
+_DETAIL = re.compile(r"\nsee current operation|\nError code|\n\t|: %\d|\s(Please c|C)onsider using")
+_SUMMARY = "Lowering tensor list ops"  # repeats other errors, and blames an unrelated operator
 _OPS = tf.lite.OpsSet
 _SCHEMES = {
     "int8": (_OPS.TFLITE_BUILTINS_INT8, tf.int8),
@@ -44,7 +45,8 @@ def run(
     try:
         return _convert(folder, list(feeds), samples, quantization), ()
     except ConverterError as error:
-        errors = sorted(set(map(_error, error.errors)), key=msgspec.structs.astuple)
+        found = [data for data in error.errors if not data.error_message.startswith(_SUMMARY)]
+        errors = sorted(set(map(_error, found or error.errors)), key=msgspec.structs.astuple)
         return b"", tuple(errors) or (ConversionError("UNKNOWN", cause(error)),)
     except (RuntimeError, ValueError, tf.errors.OpError) as error:
         if samples.finished:

@@ -13,8 +13,8 @@ import tensorflow as tf
 from msgspec import Struct
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
-from mlia_gate.errors import GateError, ModelError
-from mlia_gate.files import confine, relative, repository_root
+from mlia_gate.errors import ModelError
+from mlia_gate.files import relative
 from mlia_gate.model.graph import Port
 from mlia_gate.model.reader import refuse_lfs_pointer
 from mlia_gate.probes.convert.reach import Reach, called, node_of
@@ -78,12 +78,11 @@ def _own_files(folder: str) -> list[str]:
 
 
 def _check_files(folder: str) -> None:
-    root = repository_root(folder)
     for path in _own_files(folder):
         try:
-            with open(confine(path, root), "rb") as file:
+            with open(path, "rb") as file:
                 refuse_lfs_pointer(file.read(64))
-        except GateError as error:
+        except ModelError as error:
             raise ModelError(f"`{relative(path, folder)}`: {error}") from None
 
 
@@ -157,7 +156,7 @@ def _computation(signature: Any, reach: Reach) -> object:
         node = reach.nodes[node_of(info.name)]
         functions = [reach.functions[name] for name in called(node) if name in reach.functions]
         arguments = tuple(inputs.get(value, value) for value in node.input)
-        code = tuple(_digest(function) for function in functions) or node.name
+        code: object = tuple(map(_digest, functions)) or (node.name, *sorted(inputs))
         outputs.append((name, info.name.partition(":")[2], node.op, code, arguments))
     return tuple(outputs)
 
