@@ -1,3 +1,46 @@
 """A merge check for neural networks that ship on Arm."""
 
+import os
+from collections.abc import Iterable
+
+TYPE_CHECKING = False  # importing `typing` here would slow every command, `--version` too
+if TYPE_CHECKING:
+    from mlia_gate.results import Report
+
 __version__ = "0.1.0"
+__all__ = ["__version__", "check"]
+
+_Path = str | os.PathLike[str]
+
+
+def check(
+    models: _Path | Iterable[_Path] = (),
+    *,
+    policy: _Path | None = None,
+    targets: str | Iterable[str] = (),
+    base: str | None = None,
+    base_policy: bool = False,
+    shard: tuple[int, int] | None = None,
+    what_if: bool = False,
+    figures: bool = True,
+    cache: bool = True,
+    jobs: int | None = None,
+) -> "Report":
+    """Do what `mlia-gate check` does, and return the report that it renders.
+
+    A bad policy does not raise: the verdict is `error`, and `errors` has the cause.
+    With `figures=False`, only what the rules need is measured, which is quicker.
+    """
+    from mlia_gate.errors import GateError
+    from mlia_gate.gate import run
+    from mlia_gate.results import error_report
+
+    paths = [models] if isinstance(models, str | os.PathLike) else models
+    named = [os.fspath(path) for path in paths]
+    names = [targets] if isinstance(targets, str) else list(targets)
+    options = run.Options(names, base, base_policy, shard, what_if, figures, cache, jobs)
+    try:
+        path = None if policy is None else os.fspath(policy)
+        return run.check(run.find_policy(path, bool(named)), named, options)
+    except (GateError, OSError) as error:
+        return error_report(str(error))

@@ -16,22 +16,31 @@ class Snapshot(NamedTuple):
     """A file as it was when it was hashed, so that a worker measures the same bytes."""
 
     path: str
-    stamp: tuple[int, int, int]
+    size: int
+    stamp: tuple[int, int]
 
     @classmethod
     def of(cls, path: str) -> Self:
         status = os.stat(path)
-        return cls(path, (status.st_size, status.st_mtime_ns, status.st_ino))
+        return cls(path, status.st_size, (status.st_mtime_ns, status.st_ino))
+
+    def verify(self) -> None:
+        if self != self.of(self.path):
+            raise GateError("the file changed while it was being checked. Run the check again.")
 
     def read(self) -> bytes:
         data = read_bytes(self.path)
-        if self != self.of(self.path):
-            raise GateError("the file changed while it was being checked. Run the check again.")
+        self.verify()
         return data
 
 
 def text_of(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+
+def encodable(text: str) -> str:
+    """A file name that is not UTF-8 leaves lone surrogates, which no format can hold."""
+    return text.encode(errors="replace").decode()
 
 
 def write_atomically(path: str, data: bytes) -> None:
@@ -74,6 +83,22 @@ def confine(path: str, root: str | None) -> str:
                 "Copy the file into the repository."
             )
     return path
+
+
+def read_named(path: str, root: str | None) -> bytes:
+    """Read a text file that a policy or an option names."""
+    confine(path, root)
+    name = os.path.basename(path)
+    if not os.path.isfile(path):
+        raise GateError(
+            f"`{name}` {'is not a file' if os.path.exists(path) else 'does not exist'}."
+        )
+    try:
+        if os.path.getsize(path) > 64 << 20:
+            raise GateError(f"`{name}` is over the limit of 64 MiB for such a file.")
+        return read_bytes(path)
+    except OSError as error:
+        raise GateError(f"`{name}` cannot be read: {error.strerror}.") from None
 
 
 def relative(path: str, folder: str) -> str:

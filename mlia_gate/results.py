@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mlia_gate.files import encodable
+
 FORMAT_VERSION = 1
 
 Status = Literal["pass", "fail", "warn", "waived", "skipped", "error"]
@@ -148,7 +150,7 @@ class Report(Struct, frozen=True):
     changes: Changes | None = None
     shard: Shard | None = None
     folder: str = ""  # from the repository's root to where `model` paths start
-    engines: dict[str, str] = {}  # noqa: RUF012
+    engines: dict[str, str] = {}
 
     @property
     def exit_code(self) -> int:
@@ -174,4 +176,4 @@ def verdict_of(results: Iterable[Result], errors: tuple[str, ...]) -> Verdict:
 
 def error_report(message: str) -> Report:
     """The report of a run that could not start."""
-    return Report(FORMAT_VERSION, "error", (), errors=(message,))
+    return Report(FORMAT_VERSION, "error", (), errors=(encodable(message),))

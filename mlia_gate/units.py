@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 
 from mlia_gate.errors import GateError
 
@@ -20,11 +21,11 @@ def _split(value: object, example: str) -> tuple[float, str]:
         if match:
             number, unit = float(match[1]), match[2]
     if not number >= 0:
-        raise GateError(f"{_quoted(value)} is not {example}.")
+        raise GateError(f"{_as_typed(value)} is not {example}.")
     return number, unit
 
 
-def _quoted(value: object) -> str:
+def _as_typed(value: object) -> str:
     return f'"{value}"' if isinstance(value, str) else str(value).lower()
 
 
@@ -34,7 +35,7 @@ def parse_ratio(value: object, most: float = 1) -> float:
         raise GateError(f'{number:g} is ambiguous. Write "{number:g}%" or {number / 100:g}.')
     ratio = round(number / 100, 12) if unit == "%" else number
     if unit not in ("", "%") or ratio > most:
-        raise GateError(f'{_quoted(value)} is not a ratio from "0%" to "100%".')
+        raise GateError(f'{_as_typed(value)} is not a ratio from "0%" to "100%".')
     return ratio
 
 
@@ -45,13 +46,13 @@ def parse_size(value: object) -> int:
         prefix = unit[0].upper()
         decimal = next(name for name in _DECIMAL_SIZES if name[0].upper() == prefix)
         raise GateError(
-            f'{_quoted(value)} is ambiguous. Write "{number:g} {prefix}iB" for powers of 1,024 '
+            f'{_as_typed(value)} is ambiguous. Write "{number:g} {prefix}iB" for powers of 1,024 '
             f'or "{number:g} {decimal}" for powers of 1,000.'
         )
     if factor is None:
         raise GateError(f"`{unit}` is not a unit of size. Use B, KiB, MiB, kB or MB.")
     if factor == 1 and number != int(number):
-        raise GateError(f'{_quoted(value)} is no whole number of bytes. Add a unit: "1.5 MiB".')
+        raise GateError(f'{_as_typed(value)} is no whole number of bytes. Add a unit: "1.5 MiB".')
     return int(round(number * factor, 6))
 
 
@@ -59,21 +60,23 @@ def parse_time(value: object) -> float:
     """Return milliseconds."""
     number, unit = _split(value, 'a time such as "20 ms"')
     if unit.lower() not in _MILLISECONDS:
-        raise GateError(f'{_quoted(value)} needs a unit of time, as in "{number:g} ms": us, ms, s.')
+        raise GateError(
+            f'{_as_typed(value)} needs a unit of time, as in "{number:g} ms": us, ms, s.'
+        )
     return round(number * _MILLISECONDS[unit.lower()], 9)
 
 
 def parse_number(value: object) -> float:
     number, unit = _split(value, "a number such as 0.1")
     if unit:
-        raise GateError(f"{_quoted(value)} takes no unit.")
+        raise GateError(f"{_as_typed(value)} takes no unit.")
     return number
 
 
 def parse_count(value: object) -> int:
     number, unit = _split(value, "a whole number")
     if unit or number != int(number):
-        raise GateError(f"{_quoted(value)} is not a whole number.")
+        raise GateError(f"{_as_typed(value)} is not a whole number.")
     return int(number)
 
 
@@ -97,6 +100,11 @@ def show_bytes(size: float) -> str:
     return f"{size:,.0f} B" if size < 1024 else f"{show_size(size)} ({size:,.0f} B)"
 
 
+def show_limit(size: float) -> str:
+    """A size that is never rounded."""
+    return show_size(size) if parse_size(show_size(size)) == size else f"{size:,.0f} B"
+
+
 def show_time(milliseconds: float) -> str:
     return f"{milliseconds:,.0f} ms" if abs(milliseconds) >= 100 else f"{milliseconds:.3g} ms"
 
@@ -107,6 +115,11 @@ def show_count(count: float) -> str:
 
 def show_shape(shape: tuple[int, ...]) -> str:
     return "×".join("?" if size < 0 else str(size) for size in shape) or "scalar"
+
+
+def quoted(text: str) -> str:
+    """A string in TOML."""
+    return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda c: f"\\u{ord(c[0]):04x}", text) + '"'
 
 
 def plural(count: int, noun: str) -> str:
@@ -120,3 +133,17 @@ def short_name(name: str) -> str:
         folder = first.rpartition("/")[0]
         first = folder if folder and all(step.startswith(folder + "/") for step in rest) else first
     return first if len(first) <= 80 else f"…{first[-79:]}"
+
+
+# The figures that reports show: a field of Metrics, its label, and how it is written.
+FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "npu_ratio": ("NPU", show_ratio),
+    "npu_mac_ratio": ("NPU MACs", show_ratio),
+    "cpu_operators": ("CPU operators", show_count),
+    "npu_segments": ("Segments", show_count),
+    "sram_needed_bytes": ("SRAM", show_size),
+    "arena_needed_bytes": ("Arena", show_size),
+    "flash_bytes": ("Flash", show_size),
+    "npu_cycles": ("NPU cycles", show_count),
+    "npu_latency_ms": ("NPU time", show_time),
+}

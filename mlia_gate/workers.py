@@ -9,15 +9,16 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO, NoReturn, Protocol
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NoReturn, Protocol
 
 import msgspec
 
 from mlia_gate.errors import GateError
-from mlia_gate.files import Scratch
+from mlia_gate.files import Scratch, encodable
 
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "GIT_CONFIG")
+_CANNOT_WRITE = 74
 _own_path = ""  # inside a job: how the names of its files start
 
 
@@ -34,6 +35,7 @@ class Failure(msgspec.Struct, frozen=True, tag=True):
 
     reason: str
     crashed: bool = False
+    by_probe: bool = False  # the job itself raised a GateError
 
 
 class _Process(Protocol):
@@ -60,25 +62,60 @@ def scratch_file() -> str:
     return f"{_own_path}.scratch"
 
 
-def run(jobs: Sequence[Job], parallel: int) -> Iterator[tuple[int, bytes | Failure]]:
-    """Start jobs in order. As each ends, yield its index and its result in MessagePack."""
+def run(
+    jobs: Sequence[Job],
+    parallel: int,
+    deadline: float = float("inf"),
+    tick: Callable[[], None] = lambda: None,
+) -> Generator[tuple[int, bytes | Failure], None, None]:
+    """Start jobs in order. As each ends, yield its index and its result in MessagePack.
+
+    At the deadline, a `time.monotonic()`, the jobs that are left are dropped.
+    `tick` is called a few times a second.
+    """
     waiting = list(enumerate(jobs))[::-1]
     running: dict[int, _Worker] = {}
+    next_tick = 0.0
     with Scratch() as scratch:
         try:
-            while waiting or running:
+            while (waiting or running) and time.monotonic() < deadline:
                 while waiting and len(running) < parallel:
                     index, job = waiting.pop()
                     running[index] = _Worker(job, scratch.path())
                 ended = [index for index, worker in running.items() if worker.ended()]
                 for index in ended:
                     yield index, running.pop(index).result()
+                if time.monotonic() > next_tick:
+                    next_tick = time.monotonic() + 0.1
+                    tick()
                 if not ended:
                     age = time.monotonic() - max(worker.started for worker in running.values())
                     time.sleep(min(max(age / 100, 0.0003), 0.01))
         finally:
             for worker in running.values():
                 worker.stop()
+
+
+def run_preloaded(
+    jobs: Sequence[Job], parallel: int, preload: Callable[[], None], tick: Callable[[], None]
+) -> Generator[tuple[int, bytes | Failure], None, None]:
+    """Like `run`, from one worker that first makes a slow import for all the jobs."""
+    seconds = sum(job.seconds for job in jobs) + 120
+    host = Job(jobs[0].label, _host, (jobs, parallel, preload), seconds, 2 * jobs[0].memory + 2**32)
+    ((_, answers),) = run([host], 1, tick=tick)
+    if isinstance(answers, Failure):
+        yield from ((index, answers) for index in range(len(jobs)))
+    else:
+        yield from msgspec.msgpack.decode(answers, type=list[tuple[int, bytes | Failure]])
+
+
+def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> object:
+    import tempfile
+
+    tempfile.tempdir = os.environ["TMPDIR"] = os.path.dirname(_own_path)  # cleared by the gate
+    if _may_fork():
+        preload()
+    return list(run(jobs, parallel))
 
 
 class _Worker:
@@ -113,18 +150,35 @@ class _Worker:
                     f"{label} did not finish within {self._job.seconds:g} s. "
                     "Raise `time` under [limits] in the policy."
                 )
+            if code == _CANNOT_WRITE:
+                return Failure(f"{label} could not write to the temporary folder. Is it full?")
             if code != 0:
                 how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-                return Failure(f"{label} crashed on this model ({how}).", crashed=True)
+                if self._out_of_memory():
+                    return _no_memory(label)
+                # A worker that something else killed says nothing about the model.
+                killed = code in (-9, -signal.SIGTERM, -signal.SIGINT)
+                verb = "was stopped from outside" if killed else "crashed on this model"
+                return Failure(f"{label} {verb} ({how}).", crashed=not killed)
             with open(f"{self._path}.result", "rb") as file:
                 failed, payload = file.read(1) == b"!", file.read()
-            return Failure(payload.decode()) if failed else payload
+            return msgspec.msgpack.decode(payload, type=Failure) if failed else payload
         except FileNotFoundError:
             return Failure(f"{label} stopped without an answer.", crashed=True)
         finally:
             for suffix in (".result", ".log", ".scratch"):
                 with contextlib.suppress(OSError):
                     os.remove(self._path + suffix)
+
+    def _out_of_memory(self) -> bool:
+        with open(f"{self._path}.log", "rb") as log:
+            log.seek(max(0, os.fstat(log.fileno()).st_size - 4096))
+            last = log.read().lower()
+        return any(sign in last for sign in (b"bad_alloc", b"out of memory", b"cannot allocate"))
+
+
+def _no_memory(label: str) -> Failure:
+    return Failure(f"{label} ran out of memory. Raise `memory` under [limits] in the policy.")
 
 
 def _may_fork() -> bool:
@@ -194,23 +248,24 @@ def _work(job: Job, path: str, lifeline: int) -> NoReturn:
             del os.environ[name]
         _confine(job, lifeline)
         with open(f"{path}.result", "wb") as file:
-            _answer(job, file)
+            file.write(_answer(job))
         code = 0
+    except OSError:
+        code = _CANNOT_WRITE
     finally:
         os._exit(code)
 
 
-def _answer(job: Job, file: BinaryIO) -> None:
+def _answer(job: Job) -> bytes:
     try:
-        file.write(b"=" + msgspec.msgpack.encode(job.function(*job.args)))
-        return
-    except GateError as error:
-        reason = str(error)
+        return b"=" + msgspec.msgpack.encode(job.function(*job.args))
     except MemoryError:
-        reason = f"{job.label} ran out of memory. Raise `memory` under [limits] in the policy."
+        failure = _no_memory(job.label)
+    except GateError as error:
+        failure = Failure(encodable(str(error)), by_probe=True)
     except Exception as error:
-        reason = f"{job.label} failed: {type(error).__name__}: {error}"
-    file.write(b"!" + reason.encode(errors="replace"))
+        failure = Failure(encodable(f"{job.label} failed: {type(error).__name__}: {error}"))
+    return b"!" + msgspec.msgpack.encode(failure)
 
 
 def _confine(job: Job, lifeline: int) -> None:

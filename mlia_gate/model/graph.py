@@ -93,6 +93,7 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     # Empty when the file holds no plan.
     plan: tuple[int, ...]
     accelerators: tuple[str, ...]  # the NPUs that its `ethos-u` operators were compiled for
+    external_weights: bool  # they follow the flatbuffer, where TFLite Micro does not look
 
     @property
     def compiled(self) -> bool:

@@ -49,6 +49,7 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
         _entries(model, len(subgraphs)),
         _plan(model, data, spans, sum(len(subgraph.tensors) for subgraph in subgraphs)),
         _accelerators(data, subgraphs),
+        any(start + size > buffer.end for start, size in spans),
     )
     # Labels and other metadata files come as a zip archive after the model.
     tail = data[max([buffer.end, *(start + size for start, size in spans)]) :].lstrip(b"\0")

@@ -27,6 +27,5 @@ def measure(model: Snapshot, board: Board | None) -> Build:
 def memory(deployed: Graph, source: Graph, sram: int | None, arena_in_sram: bool) -> Memory:
     if work.has_dynamic_shapes(source):
         return Memory(deployed.size, None, None, sram, arena_in_sram)
-    return Memory(
-        deployed.size, arena.planned(deployed), arena.needed(deployed), sram, arena_in_sram
-    )
+    needed = None if deployed.external_weights else arena.needed(deployed)
+    return Memory(deployed.size, arena.planned(deployed), needed, sram, arena_in_sram)

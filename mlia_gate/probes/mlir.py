@@ -28,9 +28,10 @@ def operations(text: str) -> list[Operation]:
     for line in lines:
         head = line[:2000].lstrip()
         if head.startswith("}"):
-            place = line.endswith(")") and open_regions.pop(len(line) - len(line.lstrip()), None)
-            if place:
-                found[place - 1] = found[place - 1]._replace(tensor=_tensor(line, aliases))
+            indent = len(line) - len(line.lstrip())
+            if line.endswith(")") and indent in open_regions:
+                place = open_regions.pop(indent)
+                found[place] = found[place]._replace(tensor=_tensor(line, aliases))
         elif head and not head.startswith(("#", "^", "!")):
             match = _OPERATION.match(line)
             if not match:
@@ -40,7 +41,7 @@ def operations(text: str) -> list[Operation]:
             opens = line.endswith("{")
             found.append(Operation(name, legal, "" if legal or opens else _tensor(line, aliases)))
             if opens and not legal:
-                open_regions[len(match[1])] = len(found)
+                open_regions[len(match[1])] = len(found) - 1
     if not any(operation.name == "func.func" for operation in found) or not text.count("\n}"):
         raise GateError("the TOSA engine wrote no complete program.")
     return found

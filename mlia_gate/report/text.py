@@ -2,30 +2,24 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from mlia_gate import units
 from mlia_gate.results import Changes, Check, Op, Report, Result, Status
-from mlia_gate.units import plural, short_name
+from mlia_gate.units import FIGURES, plural, short_name
 
 MARKS: dict[Status, str] = {
     "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",
 }  # fmt: skip
 
-# A field of Metrics, its label, and how it is shown.
-FIGURES: list[tuple[str, str, Callable[[float], str]]] = [
-    ("npu_ratio", "NPU", units.show_ratio),
-    ("npu_mac_ratio", "NPU MACs", units.show_ratio),
-    ("cpu_operators", "CPU operators", units.show_count),
-    ("npu_segments", "Segments", units.show_count),
-    ("sram_needed_bytes", "SRAM", units.show_size),
-    ("arena_needed_bytes", "Arena", units.show_size),
-    ("flash_bytes", "Flash", units.show_size),
-    ("npu_cycles", "NPU cycles", units.show_count),
-    ("npu_latency_ms", "NPU time", units.show_time),
-]
+
+_BUDGETS = {
+    "max-sram": "sram_needed_bytes",
+    "max-arena": "arena_needed_bytes",
+    "max-flash": "flash_bytes",
+    "max-npu-latency": "npu_latency_ms",
+}
 
 
 def plain(text: str) -> str:
@@ -133,7 +127,7 @@ def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
     Before and change are empty without a base, and the change is empty where there is none.
     """
     rows = []
-    for field, label, show in FIGURES:
+    for field, (label, show) in FIGURES.items():
         after, before = getattr(result.metrics, field), getattr(result.base_metrics, field, None)
         if after is None and before is None:
             continue
@@ -158,3 +152,32 @@ def change_lines(changes: Changes) -> list[str]:
             more = f" and {len(models) - 20} more" if len(models) > 20 else ""
             lines.append(f"{label}: {', '.join(f'`{model}`' for model in models[:20])}{more}")
     return lines
+
+
+def movements(result: Result) -> str:
+    """The figures that differ from the base, in one line."""
+    rows = (row for row in figure_rows(result) if row[3] and row[0] != "NPU cycles")
+    return ", ".join(f"{label} {old} → {new} ({change})" for label, old, new, change in rows)
+
+
+def headrooms(result: Result) -> list[str]:
+    """Each budget that holds, with what is left of it."""
+    found: dict[str, str] = {}
+    for check in result.checks:
+        field = _BUDGETS.get(check.rule)
+        if field and check.status == "pass" and check.value is not None and check.limit is not None:
+            label, show = FIGURES[field]
+            left = f"{label} {show(check.value)} ({show(check.limit - check.value)} left)"
+            found.setdefault(field, left)
+    return list(found.values())
+
+
+def worth_showing(results: list[Result]) -> list[Result]:
+    """Of one model's results, leave out the one for no target if all is well with it."""
+    shown = [
+        result
+        for result in results
+        if result.status != "pass"
+        or (result.target and any(check.status != "skipped" for check in result.checks))
+    ]
+    return shown or results[-1:]

@@ -1,0 +1,3 @@
+from mlia_gate.cli import run
+
+run()

@@ -1,0 +1,80 @@
+"""mlia-gate explain"""
+
+import argparse
+import functools
+
+from msgspec.structs import replace
+
+from mlia_gate import engines, units
+from mlia_gate.cli import describe, output
+from mlia_gate.errors import GateError
+from mlia_gate.facts import Tosa
+from mlia_gate.gate import run as gate
+from mlia_gate.gate.explain import Extras, explain
+from mlia_gate.probes import mlir
+from mlia_gate.report import explanation
+from mlia_gate.report.text import for_log
+from mlia_gate.results import error_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL")
+    add("--target", metavar="NAME", help="by default the model's first in the policy")
+    add("--policy", metavar="FILE", help="for its profiles and settings; none is needed")
+    add("--tosa", action="store_true", help="list the TOSA operators used")
+    add("--mlir", action="store_true", help="print the TOSA MLIR instead")
+    add("--full", action="store_true", help="keep large constants in the MLIR")
+    add("--tosa-engine", choices=list(engines.TOSA_ENGINES), help="by default the policy's")
+    add("--what-if", action="store_true", help="measure other NPUs, settings and weights")
+    add("--prune", type=_share, default=0.0, metavar="SHARE", help="measure pruning, such as 0.6")
+    add("--clusters", type=output.at_least(2), default=0, metavar="N", help="measure clustering")
+    output.add_arguments(parser, "html", "json")
+    output.add_work_arguments(parser)
+
+
+def _share(text: str) -> float:
+    try:
+        share = units.parse_ratio(text)
+    except GateError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not 0 < share < 1:
+        raise argparse.ArgumentTypeError("this takes a share above 0 and below 1")
+    return share
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.full and not args.mlir:
+        raise GateError("`--full` goes with `--mlir`.")
+    if args.clusters > 256:
+        raise GateError("int8 weights have 256 values, so `--clusters` takes at most that.")
+    output.prepare(args)
+    try:
+        policy = gate.find_policy(args.policy, have_models=True)
+        policy = replace(policy, tosa_engine=args.tosa_engine or policy.tosa_engine)
+        with output.progress_bar() as progress:
+            options = gate.Options(
+                [args.target] if args.target else [],
+                what_if=args.what_if,
+                cache=not args.no_cache,
+                jobs=args.jobs,
+                progress=progress,
+            )
+            extras = Extras(args.mlir, args.prune, args.clusters)
+            report, tosa = explain(policy, args.model, options, extras)
+    except Exception as error:
+        report, tosa = error_report(describe(error)), None
+    if args.mlir and tosa and tosa.mlir:
+        output.emit(report, args, lambda *_: _mlir(tosa, args.full))
+        return 0
+    code = output.emit(report, args, functools.partial(explanation.render, tosa=args.tosa))
+    if code == 0 and (args.mlir or (args.tosa and tosa is None)):
+        raise GateError("the TOSA engine gave no program for this model.")
+    return code
+
+
+def _mlir(tosa: Tosa, full: bool) -> str:
+    program = tosa.mlir
+    if tosa.mlir_before:
+        program = f"// Before legalization\n{tosa.mlir_before}\n// After legalization\n{program}"
+    return "\n".join(map(for_log, (program if full else mlir.elided(program)).split("\n")))

@@ -1,0 +1,102 @@
+"""mlia-gate init"""
+
+import argparse
+import os
+import re
+import sys
+
+from mlia_gate.cli import output
+from mlia_gate.errors import GateError
+from mlia_gate.files import relative, repository_root, write_atomically
+from mlia_gate.gate import first_policy
+from mlia_gate.gate import run as gate
+from mlia_gate.model import formats
+from mlia_gate.policy import load
+from mlia_gate.report import terminal
+from mlia_gate.units import quoted
+
+_NEXT_STEPS = """
+Wrote mlia-gate.toml. Read it, and put in your board's budgets.
+
+Save this as .github/workflows/mlia-gate.yml, and mark the job as required:
+
+name: mlia-gate
+on:
+  pull_request:
+  merge_group:
+  push:
+    branches: [main]
+permissions:
+  contents: read
+  pull-requests: write
+jobs:
+  mlia-gate:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      - uses: {action}@{revision}{inputs}
+
+Add this to .pre-commit-config.yaml, and run `pre-commit install`:
+
+repos:
+  - repo: {url}
+    rev: {revision}
+    hooks:
+      - id: {hook}
+        language_version: python{python}
+"""
+_UNKNOWN_ORIGIN = "\nFor OWNER and COMMIT, put in where you cloned mlia-gate from, and its commit."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    help_text = "repeat it for several; ethos-u55-256 by default"
+    parser.add_argument("--target", action="append", default=[], metavar="NAME", help=help_text)
+    output.add_work_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = os.getcwd()
+    path, shared = (os.path.join(folder, name) for name in load.FILE_NAMES)
+    if os.path.lexists(path) or load.at(shared):
+        raise GateError("there is a policy here already, and `init` overwrites nothing.")
+    with output.progress_bar() as progress:
+        options = gate.Options(
+            args.target, cache=not args.no_cache, jobs=args.jobs, progress=progress
+        )
+        write_atomically(path, first_policy.write(folder, options).encode())
+        report = gate.check(load.named(path), (), gate.Options(cache=options.cache, jobs=args.jobs))
+    sys.stdout.write(terminal.render(report))
+    kinds = {formats.of_path(result.model) for result in report.results}
+    print(_next_steps(folder, tensorflow=bool(kinds & {"keras", "saved-model"})))
+    return report.exit_code
+
+
+def _next_steps(folder: str, tensorflow: bool) -> str:
+    here = relative(folder, repository_root(folder) or folder)
+    inputs = ["extras: tensorflow"] * tensorflow + [f"working-directory: {quoted(here)}"] * (
+        here != "."
+    )
+    url, revision = _origin()
+    github = re.fullmatch(r".*github\.com[/:](.+?)(\.git)?/?", url)
+    steps = _NEXT_STEPS.format(
+        action=github[1] if github else "OWNER/mlia-gate",
+        revision=revision,
+        inputs="\n          ".join(["\n        with:", *inputs]) if inputs else "",
+        url=url,
+        hook="mlia-gate-tensorflow" if tensorflow else "mlia-gate",
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+    )
+    return steps + (_UNKNOWN_ORIGIN if "OWNER/" in steps else "")
+
+
+def _origin() -> tuple[str, str]:
+    """The git URL and the commit that this copy was installed from, where pip recorded them."""
+    import importlib.metadata
+    import json
+
+    try:
+        record = importlib.metadata.distribution("mlia-gate").read_text("direct_url.json")
+        origin = json.loads(record or "{}")
+        return origin["url"], origin["vcs_info"]["commit_id"]
+    except (importlib.metadata.PackageNotFoundError, KeyError):
+        return "https://github.com/OWNER/mlia-gate", "COMMIT"

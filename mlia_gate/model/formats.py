@@ -1,0 +1,31 @@
+"""Which kinds of file hold a model."""
+
+import os
+from typing import Literal
+
+Format = Literal["tflite", "c", "keras", "saved-model", "other"]
+
+SAVED_MODEL = "saved_model.pb"
+_SUFFIXES: dict[Format, str] = {
+    "tflite": ".tflite .lite .tfl",
+    "c": ".c .cc .cpp .cxx .h .hh .hpp",
+    "keras": ".keras .h5 .hdf5",
+    "other": ".onnx .ort .pt .pth .pte .pt2 .pb .tosa .safetensors .gguf .mlmodel .caffemodel",
+}
+_FORMATS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+
+
+def by_name(name: str) -> Format | None:
+    """`other` is a model that the gate cannot check, and None is no model at all."""
+    last = name.rpartition("/")[2].lower()
+    if last.startswith("._"):  # macOS leaves one beside each file on a foreign disk
+        return None
+    return "saved-model" if last == SAVED_MODEL else _FORMATS.get(last[last.rfind(".") :])
+
+
+def of_path(path: str) -> Format:
+    """The format to read a path in, once it has been chosen as a model."""
+    if os.path.isdir(path):
+        return "saved-model"
+    kind = by_name(os.path.basename(path))
+    return kind if kind in ("c", "keras") else "tflite"

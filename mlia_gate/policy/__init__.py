@@ -1,0 +1,1 @@
+"""From a TOML file to the models, targets and limits that it means."""

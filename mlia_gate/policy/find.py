@@ -1,0 +1,141 @@
+"""Find the models that patterns name."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from mlia_gate import git
+from mlia_gate.errors import GateError
+from mlia_gate.files import confine, relative
+from mlia_gate.model import formats
+from mlia_gate.policy.patterns import Pattern, Patterns
+
+_SNIFFED = 64 << 20
+
+
+class Found(Struct, frozen=True):
+    models: tuple[str, ...] = ()  # sorted; a literal name is listed even if the file is missing
+    unchecked: tuple[str, ...] = ()  # models in other formats
+    empty: tuple[Pattern, ...] = ()  # patterns that found no model
+
+
+def find(patterns: Patterns, folder: str, root: str | None) -> Found:
+    models, unchecked, empty = set(), set(), []
+    for pattern in patterns.items:
+        if pattern.excludes:
+            continue
+        path = os.path.join(folder, pattern.text)
+        saved_model = os.path.lexists(os.path.join(path, formats.SAVED_MODEL))
+        if pattern.literal and (saved_model or not os.path.isdir(path)):
+            found = {model_name(pattern.text)} if patterns.matches(pattern.text) else set()
+        else:
+            found = set()
+            for name in _files(pattern, folder, root):
+                if not (selects(Patterns((pattern,)), name) and selects(patterns, name)):
+                    continue
+                kind = formats.by_name(name)
+                if kind == "other":
+                    unchecked.add(name)
+                elif kind != "c" or _holds_model(os.path.join(folder, name), root):
+                    found.add(model_name(name))
+        models |= found
+        if not found:
+            empty.append(pattern)
+    return Found(tuple(sorted(models)), tuple(sorted(unchecked - models)), tuple(empty))
+
+
+def model_name(name: str) -> str:
+    """A SavedModel goes by its folder."""
+    saved = formats.by_name(name) == "saved-model"
+    return (posixpath.dirname(name) or ".") if saved else name
+
+
+def selects(patterns: Patterns, name: str) -> bool:
+    """Whether the patterns take a file, or the SavedModel that it stands for."""
+    for item in reversed(patterns.items):
+        if item.matches(name) or item.matches(model_name(name)):
+            return not item.excludes
+    return False
+
+
+def _holds_model(path: str, root: str | None) -> bool:
+    from mlia_gate.model import c_array
+
+    try:
+        if not os.path.isfile(confine(path, root)):
+            return False
+        with open(path, "rb") as file:
+            return c_array.holds_model(file.read(_SNIFFED)) or bool(file.read(1))
+    except (OSError, GateError):
+        return True  # so that it is reported, since it might
+
+
+def _files(pattern: Pattern, folder: str, root: str | None) -> Iterator[str]:
+    """Yield each file under the pattern's prefix that could be a model, a level at a time."""
+    start = "" if pattern.prefix == "." else pattern.prefix
+    steps = pattern.text[len(start) :].strip("/").split("/")
+    recursive = pattern.literal or "**" in pattern.text
+    named = {step.lower() for step in steps}
+    # Below a folder that the pattern names, being ignored is no reason to stay out.
+    level, depth = {start: not recursive or root is None}, 0
+    passed_over: list[str] = []
+    while level:
+        below: dict[str, bool] = {}
+        for parent, wanted in level.items():
+            files, folders = _list(os.path.join(folder, parent), follow=not recursive)
+            if formats.SAVED_MODEL in files:
+                files, folders = [formats.SAVED_MODEL], []
+            if "pyvenv.cfg" in files and depth:
+                continue
+            yield from (posixpath.join(parent, name) for name in files if formats.by_name(name))
+            below |= {posixpath.join(parent, n): wanted or n.lower() in named for n in folders}
+        depth += 1
+        if not recursive and depth > len(steps):
+            return
+        doubtful = [name for name, wanted in below.items() if not wanted]
+        ignored = _ignored([start, *doubtful], folder, root) if root and doubtful else set()
+        if start in ignored:
+            below, ignored = dict.fromkeys(below, True), set()
+        passed_over += ignored
+        level = {name: wanted for name, wanted in below.items() if name not in ignored}
+    if passed_over:
+        yield from _committed(passed_over, folder)
+
+
+def _committed(ignored: list[str], folder: str) -> Iterator[str]:
+    """Yield the models that were committed in spite of an ignore rule."""
+    for first in range(0, len(ignored), 200):
+        command = ("--literal-pathspecs", "ls-files", "-z", "--", *ignored[first : first + 200])
+        for name in git.names(git.run(folder, *command)):
+            if formats.by_name(name) and os.path.lexists(os.path.join(folder, name)):
+                yield name
+
+
+def _list(path: str, follow: bool) -> tuple[list[str], list[str]]:
+    files: list[str] = []
+    folders: list[str] = []
+    try:
+        with os.scandir(path) as entries:
+            for entry in entries:
+                if entry.name != ".git":
+                    (folders if entry.is_dir(follow_symlinks=follow) else files).append(entry.name)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        raise GateError(f"cannot look for models in `{path}`: {error.strerror}.") from None
+    return files, folders
+
+
+def _ignored(names: list[str], folder: str, root: str) -> set[str]:
+    """Which of these folders git ignores. The first holds all the others."""
+    start = relative(os.path.realpath(os.path.join(folder, names[0])), os.path.realpath(root))
+    if start.startswith(".."):
+        return set()
+    cut = len(names[0])
+    paths = {
+        posixpath.join(start, name[cut:].lstrip("/")).removeprefix("./"): name for name in names
+    }
+    paths.pop("", None)
+    return {paths[path] for path in git.ignored(root, paths)}

@@ -1,0 +1,84 @@
+"""How a change weakens the policy."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from mlia_gate.files import relative
+from mlia_gate.policy.settings import Policy, Settings, Waiver
+from mlia_gate.rules.table import RULES
+from mlia_gate.targets import Target
+
+
+def loosened(
+    old: Policy, new: Policy, before: Iterable[str], now: Collection[str], renamed: dict[str, str]
+) -> list[str]:
+    """Compare what the two policies ask of each model, however they spell it.
+
+    `before` names the models that the old policy finds today, and `now` those of the new one.
+    `renamed` gives the old name of a model that has moved.
+    """
+    old_names = {relative(old.locate(name), new.folder): name for name in before}
+    lines = [f"`{name}` is no longer checked" for name in old_names if name not in now]
+    models: dict[str, list[str]] = defaultdict(list)
+    for name in now:
+        was = old.settings(relative(new.locate(renamed.get(name, name)), old.folder))
+        for line in dict.fromkeys(_weakened(was, new.settings(name))):
+            models[line].append(name)
+    for line, names in models.items():
+        some = ", ".join(f"`{name}`" for name in names[:3])
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        lines.append(line if len(names) == len(now) > 1 else f"{line}, for {some}{more}")
+    if old.tosa_engine != new.tosa_engine:
+        lines.append(f"`tosa-engine` changed from {old.tosa_engine} to {new.tosa_engine}")
+    return lines + [
+        _described(w) for w in new.waivers if not any(_covers(o, w) for o in old.waivers)
+    ]
+
+
+def _weakened(old: Settings, new: Settings) -> Iterator[str]:
+    targets = {target.name: target for target in new.targets}
+    for target in old.targets:
+        if target.name not in targets:
+            yield f"the target `{target.name}` was dropped"
+        elif target != targets[target.name]:
+            yield f"the definition of the target `{target.name}` changed"
+    kept = [target for target in old.targets if target.name in targets]
+    places: dict[str, list[Target | None]] = defaultdict(list)
+    for place in (None, *kept):
+        for line in _weakened_limits(old, new, place):
+            places[line].append(place)
+    for line, where in places.items():
+        names = [f"`{target.name}`" for target in where if target]
+        yield f"{line} on {', '.join(names)}" if 0 < len(names) < len(kept) else line
+    if old.convert != new.convert:
+        yield "the settings under [convert] changed"
+
+
+def _weakened_limits(old: Settings, new: Settings, target: Target | None) -> Iterator[str]:
+    limits = {(limit.rule.name, limit.blocking): limit.value for limit in new.on(target)}
+    for limit in old.on(target):
+        name, kind = limit.rule.name, limit.rule.kind
+        if not limit.blocking:
+            continue
+        if (name, True) not in limits:
+            yield f"`{name}` {'now only warns' if (name, False) in limits else 'was turned off'}"
+        elif kind.looser(value := limits[name, True], limit.value):
+            yield f"`{name}` went from {kind.show(limit.value)} to {kind.show(value)}"
+
+
+def _covers(old: Waiver, new: Waiver) -> bool:
+    looser = RULES[new.rule].kind.looser
+    return (
+        (old.model, old.rule) == (new.model, new.rule)
+        and new.expires <= old.expires
+        and (old.on is None or (new.on is not None and new.on <= old.on))
+        and (old.up_to is None or (new.up_to is not None and not looser(new.up_to, old.up_to)))
+    )
+
+
+def _described(waiver: Waiver) -> str:
+    up_to = "" if waiver.up_to is None else f" up to {RULES[waiver.rule].kind.show(waiver.up_to)}"
+    return (
+        f"a new waiver of `{waiver.rule}`{up_to} for `{waiver.model}`, "
+        f"until {waiver.expires}: {waiver.reason}"
+    )

@@ -1,0 +1,158 @@
+"""`explain` for a terminal: what matters first, and the table of all operators last."""
+
+from collections.abc import Iterator
+
+from mlia_gate.report import tables, text
+from mlia_gate.results import Check, Layer, Metrics, Report, Result, Trial
+from mlia_gate.units import (
+    FIGURES,
+    plural,
+    short_name,
+    show_bytes,
+    show_count,
+    show_ratio,
+    show_shape,
+    show_size,
+)
+
+_TRIAL_FIGURES = (
+    "npu_ratio",
+    "sram_needed_bytes",
+    "flash_bytes",
+    "weights_bytes",
+    "npu_cycles",
+    "npu_latency_ms",
+)
+
+
+def render(report: Report, colour: bool, tosa: bool = False) -> str:
+    sections: list[tuple[str, list[str]]] = [(f"! {error}", []) for error in report.errors]
+    for result in report.results:
+        sections += _sections(result, tosa)
+    lines = []
+    for heading, body in sections:
+        heading = text.for_log(heading)
+        lines += [f"\033[1m{heading}\033[0m" if colour else heading]
+        lines += [*(text.for_log(f"  {line}") for line in body), ""]
+    return "\n".join(lines)
+
+
+def _sections(result: Result, tosa: bool) -> Iterator[tuple[str, list[str]]]:
+    head = [
+        line
+        for check in text.notable_checks(result)
+        for line in (f"{text.MARKS[check.status]} {check.message}", *text.check_lines(check))
+    ]
+    if head or result.target or result.notes:
+        yield text.title(result), [*head, *_totals(result), *result.notes]
+    advice = [line for line in result.advice if line not in head]
+    parts = {
+        "On the CPU": text.check_lines(Check("", "pass", "", ops=result.cpu_ops)),
+        "Advice": advice,
+        "What if": _trials(result),
+        "TOSA operators": list(result.tosa_operators) if tosa else [],
+        "Operators": _operators(result),
+    }
+    yield from ((heading, body) for heading, body in parts.items() if body)
+
+
+def _totals(result: Result) -> Iterator[str]:
+    m = result.metrics
+    if m.cpu_operators is not None and m.npu_segments is not None:
+        share = "" if m.npu_ratio is None else f"{show_ratio(m.npu_ratio)} of the operators "
+        macs = "" if m.npu_mac_ratio is None else f"and {show_ratio(m.npu_mac_ratio)} of the MACs "
+        yield (
+            f"NPU    {share}{macs}in {plural(m.npu_segments, 'segment')}; "
+            f"{plural(m.cpu_operators, 'operator')} on the CPU"
+        )
+    if m.npu_cycles and m.npu_latency_ms:
+        yield (
+            f"Time   {m.npu_latency_ms:.4g} ms, {m.npu_cycles:,} cycles, "
+            f"{1000 / m.npu_latency_ms:,.2f} inferences a second (Vela's estimate, NPU only)"
+        )
+    needs = (
+        ("SRAM ", m.sram_needed_bytes),
+        ("Arena", m.arena_needed_bytes),
+        ("Flash", m.flash_bytes),
+    )
+    yield from (f"{label}  {show_bytes(size)}" for label, size in needs if size is not None)
+    rows = [
+        (
+            area.name,
+            show_bytes(area.used_bytes),
+            show_bytes(area.traffic_bytes),
+            f"{show_size(area.traffic_bytes * 1000 / m.npu_latency_ms)}/s"
+            if m.npu_latency_ms
+            else "",
+        )
+        for area in result.memory
+    ]
+    header = ("Vela's memory", "Used", "Moved per inference", "Bandwidth")
+    yield from tables.aligned(header, rows, right=header[1:])
+
+
+def _trials(result: Result) -> list[str]:
+    if not result.what_if:
+        return []
+    shown = {"weights_bytes": ("Weights", show_size)} | FIGURES
+
+    def cell(metrics: Metrics | None, field: str) -> str:
+        value, before = getattr(metrics, field, None), getattr(result.metrics, field)
+        if value is None:
+            return "?"
+        moved = before and field != "npu_ratio" and abs(value / before - 1) >= 0.005
+        return shown[field][1](value) + (f" ({value / before - 1:+.0%})" if moved else "")
+
+    trials = (Trial("as it is", result.metrics), *result.what_if)
+    notes = list(dict.fromkeys(trial.note for trial in trials if trial.note))
+    rows = [
+        (
+            trial.change + (f" [{notes.index(trial.note) + 1}]" if trial.note else ""),
+            *(cell(trial.metrics, field) for field in _TRIAL_FIGURES),
+        )
+        for trial in trials
+    ]
+    header = ("Change", *(shown[field][0] for field in _TRIAL_FIGURES))
+    return tables.aligned(header, rows) + [f"[{n}] {note}" for n, note in enumerate(notes, 1)]
+
+
+def _operators(result: Result) -> list[str]:
+    reasons = {(op.subgraph, op.index): op.reasons[:1] for op in result.cpu_ops}
+    total = result.metrics.npu_cycles
+
+    def row(layer: Layer) -> tuple[str, ...]:
+        shapes = (
+            ", ".join(map(show_shape, side[:2])) + ", …" * (len(side) > 2)
+            for side in (layer.inputs, layer.outputs)
+        )
+        name = short_name(layer.name)
+        return (
+            f"{layer.subgraph}.{layer.index}" if layer.subgraph else str(layer.index),
+            layer.type,
+            name if len(name) <= 32 else f"…{name[-31:]}",
+            " → ".join(shapes).strip(),
+            (layer.runs_on or "").upper(),
+            "?" if layer.macs is None else show_count(layer.macs) if layer.macs else "",
+            show_ratio(layer.cycles / total) if layer.cycles and total else "",
+            "" if layer.utilization is None else show_ratio(layer.utilization),
+            show_size(layer.sram_bytes) if layer.sram_bytes else "",
+            {True: "yes", False: "NO", None: ""}[layer.tosa],
+            " ".join(reasons.get((layer.subgraph, layer.index), ())),
+            layer.tosa_operation,
+        )
+
+    header = (
+        "#",
+        "Type",
+        "Name",
+        "Shapes",
+        "On",
+        "MACs",
+        "Cycles",
+        "Util.",
+        "SRAM",
+        "TOSA",
+        "Reason",
+        "In MLIR",
+    )
+    return tables.aligned(header, list(map(row, result.layers)), right=("#", *header[5:9]))

@@ -1,0 +1,56 @@
+"""The report for a terminal or a log. A passing model takes one line."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from mlia_gate.report import text
+from mlia_gate.results import Report, Result, Status
+from mlia_gate.units import show_ratio
+
+_COLOURS = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "waived": 33, "skipped": 2}
+_Line = tuple[str, Status | None]
+
+
+def render(report: Report, colour: bool = False) -> str:
+    lines = ((text.for_log(line), status) for line, status in _lines(report))
+    return "".join(
+        f"\033[{_COLOURS[status]}m{line}\033[0m\n" if colour and status else f"{line}\n"
+        for line, status in lines
+    )
+
+
+def _lines(report: Report) -> Iterator[_Line]:
+    yield from ((note, None) for note in report.notes)
+    if changes := report.changes:
+        yield from ((f"▲ The policy was loosened: {line}", "warn") for line in changes.loosened)
+        yield from ((line, None) for line in text.change_lines(changes))
+    for _, group in groupby(report.results, lambda result: result.model):
+        results = list(group)
+        for result in text.worth_showing(results):
+            yield from _result(result)
+        yield from ((f"    {note}", "skipped") for result in results for note in result.notes)
+    yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
+    yield from ((f"! {error}", "error") for error in report.errors)
+    yield text.headline(report), report.verdict
+
+
+def _result(result: Result) -> Iterator[_Line]:
+    status = result.status
+    summary = _summary(result) if status in ("pass", "warn", "waived") else ""
+    yield f"{text.MARKS[status]} {text.title(result)}{summary and '   '}{summary}", status
+    for check in text.notable_checks(result):
+        kind = "" if check.status == "fail" else f" ({check.status})"
+        yield f"    {check.rule}{kind}  {check.message}", None
+        yield from ((f"      {line}", None) for line in text.check_lines(check))
+    if status != "pass" and (moved := text.movements(result)):
+        yield f"    Changed: {moved}", None
+
+
+def _summary(result: Result) -> str:
+    """The NPU ratio, the headroom of each budget, and what moved."""
+    ratio = result.metrics.npu_ratio
+    parts = [] if ratio is None else [f"NPU {show_ratio(ratio)}"]
+    parts += text.headrooms(result)
+    if result.status == "pass" and (moved := text.movements(result)):
+        parts.append(f"changed: {moved}")
+    return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""Pure functions from a limit and facts to a finding. `table` lists them."""

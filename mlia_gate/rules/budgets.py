@@ -1,0 +1,129 @@
+"""Rules on memory and time."""
+
+from mlia_gate.errors import GateError
+from mlia_gate.model.graph import Operator
+from mlia_gate.results import Op
+from mlia_gate.rules import remedies
+from mlia_gate.rules.placement import blaming, busy_cpu_ops
+from mlia_gate.rules.subject import Finding, Hidden, Skip, Subject, pointed_at
+from mlia_gate.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
+
+
+def flash(subject: Subject) -> int:
+    return subject.memory.flash
+
+
+def arena(subject: Subject) -> int:
+    if subject.memory.arena_needed is None:
+        raise _unknown(subject)
+    return subject.memory.arena_needed
+
+
+def sram(subject: Subject) -> int:
+    if not subject.memory.arena_in_sram and not subject.build.segments:
+        raise Skip("nothing runs on the NPU and the arena is in DRAM, so use `max-arena`")
+    if subject.metrics.sram_needed_bytes is None:
+        raise _unknown(subject)
+    return subject.metrics.sram_needed_bytes
+
+
+def latency(subject: Subject) -> float:
+    if subject.build and subject.graph.compiled:
+        raise Hidden("a compiled model holds no estimate of its time")
+    if subject.build.performance is None:
+        raise GateError("its time was not measured.")
+    return subject.metrics.npu_latency_ms or 0.0
+
+
+def _unknown(subject: Subject) -> GateError:
+    if subject.memory.arena is not None:
+        return GateError(
+            "its weights are stored after the flatbuffer, where TFLite Micro does not find them. "
+            "Export it without `_experimental_use_buffer_offset`."
+        )
+    return GateError(
+        f"a shape is only known at run time, and so is the memory. {remedies.FIX_BATCH}"
+    )
+
+
+def max_flash(subject: Subject, limit: int) -> Finding:
+    return _within(flash(subject), limit) or _over(flash(subject), limit, *flash_causes(subject))
+
+
+def max_arena(subject: Subject, limit: int) -> Finding:
+    return _within(arena(subject), limit) or _over(arena(subject), limit, *memory_causes(subject))
+
+
+def max_sram(subject: Subject, limit: int) -> Finding:
+    return _within(sram(subject), limit) or _over(sram(subject), limit, *memory_causes(subject))
+
+
+def max_npu_latency(subject: Subject, limit: float) -> Finding:
+    time = latency(subject)
+    if not subject.build.segments:
+        return blaming(subject, False, "nothing runs on the NPU, so Vela has no estimate")
+    figure = f"{show_time(time)}, limit {limit:g} ms"
+    if busy := busy_cpu_ops(subject):
+        left_out = f"leaves out the work of {plural(len(busy), 'operator')} on the CPU"
+        return blaming(subject, False, f"{figure}, but that {left_out}", busy)
+    if time <= limit:
+        return Finding(True, f"{figure}: {show_time(limit - time)} left")
+    return Finding(False, f"{figure}: {show_time(time - limit)} over", *time_causes(subject))
+
+
+def _within(size: int, limit: int) -> Finding | None:
+    message = f"{show_bytes(size)}, limit {show_limit(limit)}: {show_size(limit - size)} left"
+    return Finding(True, message) if size <= limit else None
+
+
+def _over(size: int, limit: int, ops: tuple[Op, ...], advice: tuple[str, ...]) -> Finding:
+    message = f"{show_bytes(size)}, limit {show_limit(limit)}: {show_size(size - limit)} over"
+    return Finding(False, message, ops, advice)
+
+
+Causes = tuple[tuple[Op, ...], tuple[str, ...]]
+
+
+def _heaviest(subject: Subject, constant: bool) -> tuple[Operator, int] | None:
+    """The operator whose weights, or whose other tensors, take the most bytes."""
+    graph = subject.graph
+
+    def size(op: Operator) -> int:
+        tensors = graph.inputs_of(op) + graph.outputs_of(op)
+        return sum(tensor.size for tensor in tensors if tensor.constant == constant)
+
+    sizes = ((op, size(op)) for op in graph.operators() if not op.is_npu)
+    return None if graph.compiled else max(sizes, key=lambda pair: pair[1], default=None)
+
+
+def _advice(subject: Subject, remedy: str) -> tuple[str, ...]:
+    floats = remedies.for_floats(subject.graph)
+    unquantized = floats != remedies.FLOAT_ISLAND and not subject.graph.compiled
+    return (floats, remedy) if unquantized else (remedy,)
+
+
+def flash_causes(subject: Subject) -> Causes:
+    found = _heaviest(subject, constant=True)
+    ops = (pointed_at(found[0], f"The most weights, {show_size(found[1])}"),) if found else ()
+    return ops, _advice(subject, "Give the layers with the most weights fewer filters or units.")
+
+
+def memory_causes(subject: Subject) -> Causes:
+    found = _heaviest(subject, constant=False)
+    ops = (pointed_at(found[0], f"The largest tensors, {show_size(found[1])}"),) if found else ()
+    remedy = "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
+    return ops, _advice(subject, remedy)
+
+
+def time_causes(subject: Subject) -> Causes:
+    speed, graphs = subject.build.performance, subject.graph.subgraphs
+    layers = sorted(speed.layers, key=lambda layer: -layer.cycles)[:3] if speed else []
+    ops = tuple(
+        pointed_at(
+            graphs[layer.subgraph].operators[layer.index],
+            f"{show_ratio(layer.cycles / speed.cycles)} of the cycles",
+        )
+        for layer in layers
+        if speed and layer.cycles
+    )
+    return ops, ("Give the slowest layers fewer filters, a smaller kernel or a smaller input.",)

@@ -1,0 +1,58 @@
+"""What the Arm NN TFLite delegate takes, from its documentation and source."""
+
+from mlia_gate.model.graph import Operator
+from mlia_gate.rules import remedies
+from mlia_gate.rules.subject import Finding, Subject, pointed_at
+
+DELEGATE = "the Arm NN TFLite delegate (operator table of 24.05)"
+CAVEAT = "This goes by operator type: parameters can still cause a fallback at run time."
+
+_UNLISTED = """
+    ABS ADD ARG_MAX ARG_MIN BATCH_MATMUL BATCH_TO_SPACE_ND BROADCAST_TO CAST CEIL DEPTH_TO_SPACE
+    DEQUANTIZE DIV ELU EQUAL EXP EXPAND_DIMS FILL FLOOR FLOOR_DIV GATHER GATHER_ND GELU GREATER
+    GREATER_EQUAL HARD_SWISH L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LESS LESS_EQUAL
+    LOCAL_RESPONSE_NORMALIZATION LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX
+    LSTM MAXIMUM MEAN MINIMUM MIRROR_PAD MUL NEG NOT_EQUAL PACK PAD PADV2 POW PRELU QUANTIZE
+    RANK REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR
+    RESIZE_NEAREST_NEIGHBOR REVERSE_V2 RSQRT SCATTER_ND SHAPE SIN SLICE SOFTMAX
+    SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE
+    SUB SUM TANH TILE TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNPACK
+"""
+_FUSING = """
+    AVERAGE_POOL_2D CONCATENATION CONV_2D CONV_3D DEPTHWISE_CONV_2D FULLY_CONNECTED MAX_POOL_2D
+"""
+_ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1", "SIGMOID", "TANH")
+# Each operator's fused activations. Empty where the delegate states no list and so refuses none.
+SUPPORTED: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_UNLISTED.split(), ()),
+    **dict.fromkeys(_FUSING.split(), _ACTIVATIONS),
+    **dict.fromkeys(("AveragePool3D", "MaxPool3D"), (*_ACTIVATIONS, "SIGN_BIT")),
+}
+
+
+def _fault(op: Operator) -> tuple[str, str] | None:
+    """Return why the delegate declines an operator, and the remedy."""
+    if op.custom and (op.type not in SUPPORTED or op.type.isupper()):
+        kind = "Flex" if op.is_flex else "custom"
+        return f"The delegate takes no such {kind} operator", remedies.for_custom(op.type)
+    if op.type not in SUPPORTED:
+        remedy = "Replace the layer with ones that `mlia-gate operators --target cortex-a` lists."
+        return "The delegate does not take this operator", remedy
+    activations = SUPPORTED[op.type]
+    if activations and op.activation not in activations:
+        reason = f"Its fused activation is {op.activation}; supported: {', '.join(activations)}"
+        return reason, "Use a supported activation, or move this one into a layer of its own."
+    return None
+
+
+def cortex_a_compatible(subject: Subject, _: bool) -> Finding:
+    faults = [(op, fault) for op in subject.graph.operators() if (fault := _fault(op))]
+    if not faults:
+        return Finding(True, f"{DELEGATE} takes every operator. {CAVEAT}")
+    kinds = ", ".join(dict.fromkeys(op.type for op, _ in faults))
+    return Finding(
+        False,
+        f"{kinds} would fall back from {DELEGATE} to the TFLite runtime. {CAVEAT}",
+        tuple(pointed_at(op, reason) for op, (reason, _) in faults),
+        tuple(dict.fromkeys(remedy for _, (_, remedy) in faults)),
+    )

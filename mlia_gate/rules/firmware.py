@@ -1,0 +1,107 @@
+"""Rules on what TFLite Micro needs in order to run the model."""
+
+from typing import TYPE_CHECKING
+
+from mlia_gate.errors import GateError
+from mlia_gate.model.graph import Graph, Operator
+from mlia_gate.rules import remedies
+from mlia_gate.rules.subject import Finding, Subject, pointed_at
+from mlia_gate.units import plural
+
+if TYPE_CHECKING:
+    from mlia_gate.model.resolver import Resolver
+
+
+def tflm_kernels(subject: Subject, _: bool) -> Finding:
+    from mlia_gate.model import kernels
+
+    graph, operators = subject.graph, subject.cpu_operators()
+    faults = [(op, fault) for op in operators if (fault := kernels.fault(graph, op))]
+    if not faults:
+        return Finding(
+            True, f"{plural(len(operators), 'operator')} on the CPU, none without a kernel"
+        )
+    floats = remedies.for_floats(graph)
+    return Finding(
+        False,
+        f"no kernel runs {', '.join(dict.fromkeys(op.type for op, _ in faults))}",
+        tuple(pointed_at(op, fault) for op, fault in faults),
+        tuple(dict.fromkeys(_remedy(graph, op, fault, floats) for op, fault in faults)),
+    )
+
+
+def _remedy(graph: Graph, op: Operator, fault: str, floats: str) -> str:
+    types = {tensor.type for tensor in graph.inputs_of(op) + graph.outputs_of(op)}
+    if op.custom:
+        return remedies.for_custom(op.type)
+    if "hybrid" in fault or "float16" in types:
+        return floats
+    if "uint8" in types:
+        return f"TFLite Micro computes in int8, not uint8. {remedies.QUANTIZE}"
+    if op.type in ("ARG_MAX", "ARG_MIN"):
+        return "Ask for 32-bit indices, as in `tf.argmax(x, output_type=tf.int32)`."
+    return "Replace the layer with ones that `mlia-gate operators --target cortex-m` lists."
+
+
+def op_resolver(subject: Subject, path: str) -> Finding:
+    from mlia_gate.model import kernels, resolver
+
+    assert subject.read_text
+    resolvers = resolver.registered(subject.read_text(path))
+    if not resolvers:
+        raise GateError(
+            f"`{path}` has no op resolver. Name the file that calls `AddConv2D()` and the like."
+        )
+    # Each operator that the deployed model needs, and the method that registers it.
+    needed = {"ethos-u": "AddEthosU"} if subject.build.segments else {}
+    first: dict[str, Operator] = {}
+    for op in subject.cpu_operators():
+        needed[op.type] = kernels.method(op) or ("AddCustom" if op.custom else "")
+        first.setdefault(op.type, op)
+    nearest = min(resolvers, key=lambda each: (len(_missing(each, needed)), _overfull(each)))
+    missing = _missing(nearest, needed)
+    if not missing and not _overfull(nearest):
+        unsized = "" if nearest.size or nearest.everything else "; the file does not show its size"
+        return Finding(
+            True, f"`{path}` registers {plural(len(needed), 'needed operator')}{unsized}"
+        )
+    call = nearest.name + nearest.access
+    lines = [
+        f'{call}AddCustom("{kind}", /* its registration */);'
+        if needed[kind] == "AddCustom"
+        else f"{call}{needed[kind]}();"
+        for kind in missing
+        if needed[kind]
+    ]
+    size = max(len(nearest.methods) + len(nearest.custom) + len(lines), nearest.size or 0)
+    advice = [f"Give the resolver in `{path}` this size{' and these lines' if lines else ''}:"]
+    if absent := [kind for kind in missing if not needed[kind]]:
+        advice.insert(0, f"TFLite Micro has no kernel for {', '.join(absent)}. Replace the layer.")
+    if guarded := [kind for kind in missing if {kind, needed[kind]} & nearest.conditional]:
+        advice.insert(
+            0, f"Only some builds register {', '.join(guarded)}. Move that out of its `#if`."
+        )
+    fault = f"does not register {', '.join(missing)}" if missing else "has too small a resolver"
+    return Finding(
+        False,
+        f"`{path}` {fault}",
+        tuple(pointed_at(first[kind], "Not registered") for kind in missing if kind in first),
+        tuple(advice),
+        (f"tflite::MicroMutableOpResolver<{size}> {nearest.name};", *lines),
+    )
+
+
+def _missing(resolver: "Resolver", needed: dict[str, str]) -> list[str]:
+    def has(kind: str, method: str) -> bool:
+        built_in = method not in ("", "AddCustom")
+        return kind in resolver.custom or (
+            built_in and (resolver.everything or method in resolver.methods)
+        )
+
+    return [kind for kind, method in needed.items() if not has(kind, method)]
+
+
+def _overfull(resolver: "Resolver") -> bool:
+    return resolver.size is not None and resolver.size < len(resolver.methods) + len(
+        resolver.custom
+    )

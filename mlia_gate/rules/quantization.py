@@ -1,0 +1,137 @@
+"""Rules on a model's types, scales and shapes."""
+
+from mlia_gate.model import work
+from mlia_gate.model.graph import Graph, Operator, Subgraph
+from mlia_gate.rules import remedies
+from mlia_gate.rules.subject import Finding, Skip, Subject, none_of, pointed_at
+from mlia_gate.units import show_shape
+
+# Which input decides the shape of the output.
+_SHAPE_INPUT = {
+    "BROADCAST_TO": 1, "CONV_3D_TRANSPOSE": 0, "EXPAND_DIMS": 1, "FILL": 0, "MIRROR_PAD": 1,
+    "PAD": 1, "PADV2": 1, "RANGE": 1, "RESHAPE": 1, "RESIZE_BILINEAR": 1,
+    "RESIZE_NEAREST_NEIGHBOR": 1, "SCATTER_ND": 2, "SLICE": 2, "TILE": 1, "TRANSPOSE_CONV": 0,
+}  # fmt: skip
+_SHAPE_OPERATORS = ("SHAPE", "BROADCAST_ARGS", "WHERE", "UNIQUE")
+
+
+def _skip_our_export(subject: Subject) -> None:
+    if subject.model.conversion:
+        raise Skip(
+            "this would judge the gate's own export settings, so check the `.tflite` you ship"
+        )
+
+
+def _converts_port(graph: Graph, op: Operator) -> bool:
+    subgraph = graph.subgraphs[op.subgraph]
+    if op.subgraph not in graph.entries or op.custom:
+        return False
+    if op.type == "QUANTIZE":
+        return set(op.inputs) <= set(subgraph.inputs)
+    return op.type == "DEQUANTIZE" and set(op.outputs) <= set(subgraph.outputs)
+
+
+def fully_quantized(subject: Subject, _: bool) -> Finding:
+    graph = subject.graph
+    ops = [
+        pointed_at(
+            op, "Hybrid: integer weights, float arithmetic" if hybrid else "Computes in float"
+        )
+        for op in graph.operators()
+        if remedies.is_float(graph, op) and not _converts_port(graph, op)
+        for hybrid in [remedies.is_hybrid(graph, op)]
+    ]
+    return none_of(ops, "float operator", *([remedies.for_floats(graph)] if ops else []))
+
+
+def io_types(subject: Subject, allowed: tuple[str, ...]) -> Finding:
+    _skip_our_export(subject)
+    wrong = [
+        f"{side} `{port.name}` is {port.type}"
+        for side, ports in zip(("input", "output"), subject.graph.ports(), strict=True)
+        for port in ports
+        if port.type not in allowed
+    ]
+    if not wrong:
+        return Finding(True, f"every input and output is {' or '.join(allowed)}")
+    remedy = remedies.INTEGER_IO.replace("tf.int8", f"tf.{allowed[0]}")
+    return Finding(False, f"{', '.join(wrong[:6])}; needs {' or '.join(allowed)}", (), (remedy,))
+
+
+def _output_scale(subgraph: Subgraph, producers: dict[int, Operator], index: int) -> float:
+    """Converting an output to float, or to another type, does not make it finer."""
+    scale = subgraph.tensors[index].scale
+    for _ in range(4):
+        op = producers.get(index)
+        if op is None or op.type not in ("DEQUANTIZE", "QUANTIZE") or not op.inputs:
+            break
+        index = op.inputs[0]
+        scale = max(scale, subgraph.tensors[index].scale)
+    return float(f"{scale:.7g}")  # all that a float32 holds
+
+
+def max_output_scale(subject: Subject, limit: float) -> Finding:
+    if subject.model.conversion and not subject.model.conversion.calibrated:
+        raise Skip(
+            "scales from random data mean nothing, so check the `.tflite` you ship, "
+            "or name `calibration` data under [convert]"
+        )
+    coarse, ops, largest = [], [], 0.0
+    for subgraph in map(subject.graph.subgraphs.__getitem__, subject.graph.entries):
+        producers = {index: op for op in subgraph.operators for index in op.outputs}
+        for index in subgraph.outputs:
+            scale = _output_scale(subgraph, producers, index)
+            largest = max(largest, scale)
+            if not scale <= limit:
+                coarse.append(f"`{subgraph.tensors[index].name}` has a scale of {scale:.3g}")
+                ops += [pointed_at(producers[index])] if index in producers else []
+    if not coarse:
+        found = f"the largest scale is {largest:.3g}" if largest else "no output is quantized"
+        return Finding(True, f"{found}, limit {limit:g}")
+    remedy = (
+        "Values of very different ranges share this output, as boxes in pixels and scores do. "
+        "Give each an output of its own, or scale them all to 0..1."
+    )
+    return Finding(False, f"{', '.join(coarse[:6])}, limit {limit:g}", tuple(ops), (remedy,))
+
+
+def no_per_channel_dense(subject: Subject, _: bool) -> Finding:
+    _skip_our_export(subject)
+    graph = subject.graph
+    ops = (
+        pointed_at(op, "Its weights have a scale for each channel")
+        for op in graph.operators()
+        if op.type == "FULLY_CONNECTED" and any(t.scales > 1 for t in graph.inputs_of(op))
+    )
+    remedy = (
+        "Set `converter._experimental_disable_per_channel_quantization_for_dense_layers = True`."
+    )
+    return none_of(ops, "per-channel dense layer", remedy)
+
+
+def _shape_fault(graph: Graph, op: Operator) -> str:
+    if op.type in _SHAPE_OPERATORS:
+        return "Computes a shape at run time"
+    position = _SHAPE_INPUT.get(op.type, len(op.inputs))
+    if position < len(op.inputs) and op.inputs[position] >= 0:
+        shape = graph.subgraphs[op.subgraph].tensors[op.inputs[position]]
+        if not shape.constant and shape.elements:
+            return "Takes a shape that is computed at run time"
+    if any(map(work.is_dynamic, graph.outputs_of(op))):
+        return "Its output has a dynamic dimension besides the batch"
+    return ""
+
+
+def static_shapes(subject: Subject, _: bool) -> Finding:
+    inputs, outputs = subject.model.ports()
+    faults = [
+        f"`{port.name}` has the shape {show_shape(port.shape)}"
+        for port in inputs + outputs
+        if min(port.shape[1:], default=0) < 0
+    ]
+    operators = () if subject.model.conversion else subject.graph.operators()
+    ops = tuple(pointed_at(op, why) for op in operators if (why := _shape_fault(subject.graph, op)))
+    if not faults and not ops:
+        return Finding(True, "every shape is fixed, apart from the batch")
+    message = ", ".join(faults[:6]) or "shapes are only known at run time"
+    return Finding(False, message, ops, (remedies.FIX_BATCH,))

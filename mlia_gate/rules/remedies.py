@@ -1,0 +1,186 @@
+"""What to change, in the terms of a model's author: a Keras layer or a converter setting."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from mlia_gate.model import edits, work
+from mlia_gate.model.graph import Graph, Operator
+from mlia_gate.results import Op
+from mlia_gate.rules.subject import Subject
+
+QUANTIZE = (
+    "Quantize the whole model: set `converter.optimizations = [tf.lite.Optimize.DEFAULT]`, "
+    "give a `representative_dataset`, and set "
+    "`converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]`."
+)
+CALIBRATE = (
+    "Only the weights are quantized. Convert with a representative dataset "
+    "(`converter.representative_dataset`), so that the activations are int8 too."
+)
+INTEGER_IO = (
+    "Set `converter.inference_input_type` and `converter.inference_output_type` to `tf.int8`."
+)
+FLOAT_ISLAND = (
+    "The converter has no int8 form of this step, so it stays in float. Build it from other "
+    "operators: `x * x` for a square, BatchNormalization for LayerNormalization, ReLU for ELU."
+)
+FIX_BATCH = (
+    "Export with a fixed batch size 1, as in `keras.Input(shape, batch_size=1)`, "
+    "and a number for every other dimension."
+)
+UNROLL = "Export the recurrent layer with a fixed batch size of 1 and `unroll=True`."
+REPLACE_FLEX = (
+    "Flex operators need the full TensorFlow runtime. Replace the layer with builtin operators: "
+    "https://ai.google.dev/edge/litert/models/ops_select"
+)
+REPLACE_CUSTOM = (
+    "A custom operator needs a kernel of your own in the firmware. Replace the layer with builtin "
+    "operators, or write and register one: https://ai.google.dev/edge/litert/models/ops_custom"
+)
+
+# For operators that an NPU lacks.
+_BY_TYPE = {
+    "VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE CALL_ONCE": (
+        "These hold the model's state, and cost little. Pass the state as inputs and outputs "
+        "instead, or permit them with `allowed-cpu-ops`. An Ethos-U85 runs all but CALL_ONCE."
+    ),
+    "WHILE": f"A loop stays on the CPU. {UNROLL}",
+    "IF": "A branch stays on the CPU. Decide in the firmware, with a model for each side.",
+    "SHAPE FILL RANGE BROADCAST_ARGS": f"A shape is computed at run time. {FIX_BATCH}",
+    "DEPTH_TO_SPACE": "Upsample with `Conv2DTranspose` or `UpSampling2D` instead.",
+    "SPACE_TO_DEPTH": "Downsample with a strided `Conv2D` instead.",
+    "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": f"These come from a dilated convolution. {FIX_BATCH}",
+    "SVDF": "Build the layer from `DepthwiseConv1D` and `Dense` instead.",
+    "CONV_3D CONV_3D_TRANSPOSE": "Fold one dimension into the channels and use `Conv2D`.",
+    "SQUARE POW": "Write a square as `x * x`.",
+    "CAST": "Keep the tensors in one quantized type, or cast in the firmware.",
+    "DIV": "Multiply by the reciprocal instead.",
+    "GATHER EMBEDDING_LOOKUP": "Look values up in the firmware, or slice at fixed positions.",
+}
+# For constraints that an operator breaks. The first that matches Vela's words is used.
+_BY_REASON = [
+    (r"Stride>3", 'Use a stride of 3 or less, or VALID padding (`padding="valid"`).'),
+    (r"stride.*\(1,3\)", "Use a stride of 3 or less, if need be in two layers."),
+    (r"Stride values|Shape constraints", "Use `Conv2DTranspose` with `strides` of 1 or 2."),
+    (r"dynamic weights", "Multiply by constant weights, or keep both sides in int8."),
+    (r"[Dd]ynamic|shapeless|constant shape|Batch must be 1", FIX_BATCH),
+    (r"must be constant", "Give this layer constant parameters, not ones computed at run time."),
+    (
+        r"quantization parameters must match",
+        "Quantize after training, so that the layer's inputs and output share one scale.",
+    ),
+    (
+        r"missing quantization|must have quantization",
+        "Plain integers have no scale. Do this step in the firmware, or on quantized tensors.",
+    ),
+    (
+        r"(?i)zero-?point",
+        "The zero point is not valid for this type. Convert again with a current converter, "
+        "with int8 or int16 inputs and outputs.",
+    ),
+    (
+        r"(?i)dataType|32-bit|64-bit|must be Int8",
+        "The NPU does not compute in this type. Use int8 or int16 here, or do it in the firmware.",
+    ),
+    (r"sum of absolute weights", "Give each output fewer inputs: pool first, or split the layer."),
+    (r"[Kk]ernel (constraints|product)", "Use a smaller window, in two layers if need be."),
+    (r"(?i)scale-factor", "Resize by 2, 4 or 8 at a time, the same in height and width."),
+    (r"(?i)reduced|depth must be", "Reduce over fewer elements, in two steps if need be."),
+    (r"Per-axis", "Quantize this layer with one scale for the whole tensor."),
+    (r"Peephole|Projection|[Gg]ate ", "Use a plain `LSTM`, with no peephole or projection."),
+    (r"ignore-ops", "Take the operator out of the profile's `ignore-ops`."),
+    (r"no such operator", "Replace the layer with ones that `mlia-gate operators` lists."),
+    (r"when it compiled", "Run `mlia-gate explain` on the source model for the reasons."),
+]
+
+
+def is_float(graph: Graph, operator: Operator) -> bool:
+    return any(tensor.is_float for tensor in graph.inputs_of(operator) + graph.outputs_of(operator))
+
+
+def is_hybrid(graph: Graph, operator: Operator) -> bool:
+    inputs = graph.inputs_of(operator)
+    quantized = any(tensor.constant and tensor.scales and not tensor.is_float for tensor in inputs)
+    return quantized and any(tensor.is_float and not tensor.constant for tensor in inputs)
+
+
+def for_floats(graph: Graph) -> str:
+    """The remedy for float operators depends on how far quantization went."""
+    if any(is_hybrid(graph, operator) for operator in graph.operators()):
+        return CALIBRATE
+    quantized = any(
+        tensor.scales and not tensor.is_float
+        for operator in graph.operators()
+        for tensor in graph.outputs_of(operator)
+    )
+    return FLOAT_ISLAND if quantized else QUANTIZE
+
+
+def for_custom(kind: str) -> str:
+    if kind.startswith("FlexTensorList"):
+        return f"TensorList operators come from a loop over a dynamic batch. {UNROLL}"
+    return REPLACE_FLEX if kind.startswith("Flex") else REPLACE_CUSTOM
+
+
+def for_refusal(graph: Graph) -> tuple[str, ...]:
+    """An engine that declines a model often does not say why. Name the usual causes."""
+    operators = list(graph.operators())
+    odd = sorted({op.activation for op in operators} & {"SIGN_BIT", "TANH"} - _lstm_tanh(operators))
+    causes = [
+        odd and f"Move the fused activation {' and '.join(odd)} into a layer of its own.",
+        (work.has_dynamic_shapes(graph) or any(op.type == "SHAPE" for op in operators))
+        and FIX_BATCH,
+    ]
+    found = tuple(cause for cause in causes if isinstance(cause, str))
+    if not found and any(is_float(graph, operator) for operator in operators):
+        return (for_floats(graph),)
+    return found or ("Export the model again with a current TFLite converter.",)
+
+
+def _lstm_tanh(operators: list[Operator]) -> set[str]:
+    """TANH is at home in a recurrent operator."""
+    elsewhere = any(op.activation == "TANH" and "LSTM" not in op.type for op in operators)
+    return set() if elsewhere else {"TANH"}
+
+
+def for_fallbacks(subject: Subject, ops: Iterable[Op]) -> tuple[str, ...]:
+    """One line for each cause, however many operators share it."""
+    graph, ops = subject.graph, list(ops)
+    if not ops:
+        return ()
+    conversions = {operator.key for operator in edits.io_conversions(graph)}
+    floats = for_floats(graph)
+    groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
+    for op in ops:
+        operator = graph.subgraphs[op.subgraph or 0].operators[op.index or 0]
+        if operator.key in conversions:
+            cause = "converting float inputs or outputs", INTEGER_IO
+        elif operator.custom:
+            cause = "", for_custom(op.type)
+        elif is_float(graph, operator) and not operator.calls:
+            cause = "float", floats
+        else:
+            cause = "", _remedy(op)
+        groups[cause].append(op)
+    return tuple(
+        _line(state, remedy, members, alone=len(ops) == 1)
+        for (state, remedy), members in groups.items()
+    )
+
+
+def _remedy(op: Op) -> str:
+    words = " ".join(op.reasons)
+    if "no such operator" in words or "when it compiled" in words:
+        for kinds, remedy in _BY_TYPE.items():
+            if op.type in kinds.split():
+                return remedy
+    found = (remedy for pattern, remedy in _BY_REASON if re.search(pattern, words))
+    return next(found, f"Change the layer to meet Vela's condition: {words}")
+
+
+def _line(state: str, remedy: str, ops: list[Op], alone: bool) -> str:
+    if state:
+        return f"{len(ops)} {'operator is' if len(ops) == 1 else 'operators are'} {state}. {remedy}"
+    kinds = ", ".join(list(dict.fromkeys(op.type for op in ops))[:6])
+    return remedy if alone else f"{kinds}: {remedy}"

@@ -1,0 +1,121 @@
+"""The kinds of value that a rule takes: how each is read, shown and compared."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from mlia_gate import units
+from mlia_gate.errors import GateError, suggest
+from mlia_gate.model.schema import TYPES
+
+
+class Kind(Struct, frozen=True):
+    parse: Callable[[object], Any]
+    show: Callable[[Any], str]
+    looser: Callable[[Any, Any], bool]  # whether the first lets through what the second does not
+    schema: dict[str, object]
+    numeric: bool = True
+
+
+class Growth(Struct, frozen=True):
+    """How much a figure may grow: a share of the base's, or an amount."""
+
+    share: float = 0.0
+    amount: float = 0.0
+
+    def allowed(self, before: float) -> float:
+        return before * self.share + self.amount
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise GateError("this takes text in quotes.")
+    return value.strip()
+
+
+def texts(value: object) -> tuple[str, ...]:
+    """A list of strings. One string is a list of one."""
+    if not isinstance(value, str | list):
+        raise GateError('this takes a list of text in quotes, such as ["a", "b"].')
+    return tuple(map(text, [value] if isinstance(value, str) else value))
+
+
+def path(value: object) -> str:
+    if isinstance(value, str) and any(character < " " for character in value):
+        raise GateError("a backslash in double quotes starts an escape. Write paths with `/`.")
+    return text(value).replace("\\", "/")
+
+
+def choice(value: object, options: list[str]) -> str:
+    name = text(value)
+    for option in options:
+        if option.lower() == name.lower():
+            return option
+    raise GateError(f"`{name}` is not known. {suggest(name, options)}")
+
+
+def words(value: object) -> tuple[str, ...]:
+    """Names that hold no comma, so that `"a, b"` can only mean two."""
+    return tuple(text(word) for item in texts(value) for word in item.split(","))
+
+
+def _flag(value: object) -> bool:
+    if value is not True:
+        raise GateError("this takes true or false, without quotes.")
+    return True
+
+
+def _types(value: object) -> tuple[str, ...]:
+    if not (names := words(value)):
+        raise GateError('this needs at least one type, such as ["int8"].')
+    return tuple(choice(name, TYPES) for name in names)
+
+
+def _growth(parse_amount: Callable[[object], float], show: Callable[[float], str]) -> Kind:
+    def parse(value: object) -> Growth:
+        if isinstance(value, str) and value.strip().endswith("%"):
+            return Growth(share=units.parse_ratio(value, most=1e6))
+        if value == 0 or (isinstance(value, float) and value <= 1):
+            return Growth(share=units.parse_ratio(value))
+        return Growth(amount=parse_amount(value))
+
+    return Kind(
+        parse,
+        lambda growth: show(growth.amount) if growth.amount else _percent(growth.share),
+        lambda new, old: bool(new.share > old.share or new.amount > old.amount),
+        _QUANTITY,
+    )
+
+
+def _percent(ratio: float) -> str:
+    return f"{ratio * 100:.10g}%"
+
+
+def _list(parse: Callable[[object], tuple[str, ...]]) -> Kind:
+    return Kind(
+        parse,
+        lambda names: ", ".join(names) or "none",
+        lambda new, old: not set(new) <= set(old),
+        TEXTS,
+        numeric=False,
+    )
+
+
+TEXTS: dict[str, object] = {"type": ["array", "string"], "items": {"type": "string"}}
+_QUANTITY: dict[str, object] = {"type": ["string", "number"], "minimum": 0}
+_RATIO = _QUANTITY | {"maximum": 1}
+
+FLAG = Kind(_flag, lambda _: "true", operator.ne, {"const": True}, numeric=False)
+PATH = Kind(path, str, operator.ne, {"type": "string"}, numeric=False)
+MIN_RATIO = Kind(units.parse_ratio, _percent, operator.lt, _RATIO)
+MAX_RATIO = Kind(units.parse_ratio, _percent, operator.gt, _RATIO)
+COUNT = Kind(units.parse_count, units.show_count, operator.gt, {"type": "integer", "minimum": 0})
+NUMBER = Kind(units.parse_number, "{:g}".format, operator.gt, {"type": "number", "minimum": 0})
+SIZE = Kind(units.parse_size, units.show_limit, operator.gt, _QUANTITY)
+TIME = Kind(units.parse_time, "{:g} ms".format, operator.gt, {"type": "string"})
+SIZE_GROWTH = _growth(units.parse_size, units.show_limit)
+TIME_GROWTH = _growth(units.parse_time, "{:g} ms".format)
+OPERATORS = _list(words)
+TENSOR_TYPES = _list(_types)
