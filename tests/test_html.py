@@ -3,6 +3,7 @@ import shutil
 from itertools import combinations
 
 import pytest
+from builder import classifier
 from conftest import need
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -59,6 +60,7 @@ FAILING = Result(
     Metrics(npu_ratio=0.75, sram_needed_bytes=7 * KIB, npu_latency_ms=2.0),
     Metrics(npu_ratio=1.0, sram_needed_bytes=5 * KIB, flash_bytes=KIB),
     cpu_ops=(STRIDE,),
+    advice=("Use `strides=2`.", "Try `int8`."),
     checks=(
         Check("max-sram", "fail", "7 KiB, limit 4 KiB", 7 * KIB, 4 * KIB),
         Check("min-npu-ratio", "fail", "75%", ops=(STRIDE,), advice=("Use `strides=2`.",)),
@@ -128,7 +130,7 @@ def test_failures_come_first_and_open(show):
     assert texts(page, ".overview a") == ["b.tflite", "a.tflite"]
     assert texts(page, ".result[open] h2") == ["b.tflite on ethos-u55-128"]
     assert texts(page, ".check .ops") == ["#1 CONV_2D conv1 new The stride is over 3"]
-    assert texts(page, ".advice code") == ["strides=2"]
+    assert texts(page, ".advice code") == ["strides=2", "int8"]
     page.click("text=a.tflite")
     assert page.locator(".result[open]").count() == 2
 
@@ -339,3 +341,24 @@ def test_odd_figures_stay_inside_the_charts(figure):
     )
     shares = re.findall(r'(?:x|y1?|width|height)="([^"]*)%"', html.render(report_of(result)))
     assert shares and all(0 <= float(share) <= 100 for share in shares)
+
+
+def test_check_and_report_write_the_same_page_of_a_real_compile(project, show):
+    name = "<img src=x onerror=alert(1)>"
+    project.write("model.tflite", classifier(stride=4, name=name))
+    project.policy('min-npu-ratio = "95%"\nmax-sram = "16 KiB"')
+    assert project.run("check", "--html", "a.html", "--json", "a.json").returncode == 1
+    project.run("report", "a.json", "--html", "b.html", env={"PYTHONHASHSEED": "7"})
+    assert (project.path / "a.html").read_bytes() == (project.path / "b.html").read_bytes()
+    page = show(project.path / "a.html")
+    assert page.locator(".flow g.npu").count() == 4
+    assert page.text_content(".flow g.cpu title") == f"#1 CONV_2D {name}, on the CPU"
+    assert "Budget: 16 KiB" in page.inner_text(".sram")
+
+
+def test_explain_writes_a_page_with_the_model_open(project, show):
+    project.write("model.tflite", classifier())
+    assert project.run("explain", "model.tflite", "--html", "page.html").returncode == 0
+    page = show(project.path / "page.html")
+    assert len(listed(page)) == 5
+    assert page.locator(".cycles .bar").first.is_visible()

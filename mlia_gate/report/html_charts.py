@@ -9,7 +9,8 @@ from msgspec import Struct
 from mlia_gate.results import Layer, Result
 
 MOST_BARS = 130  # with more operators, a bar stands for the largest of its neighbours
-_FARTHEST_BUDGET = 4  # times the peak: a larger budget would flatten the bars
+_MOST_LABELS = 12
+_FARTHEST_BUDGET = 5  # times the peak: a larger budget would flatten the bars
 
 
 class Span(Struct, frozen=True):
@@ -32,6 +33,7 @@ class Chart(Struct, frozen=True):
     first: Layer
     last: Layer
     per_bar: int  # operators
+    few: bool  # each bar has room for a label
 
     @property
     def top(self) -> float:
@@ -108,7 +110,8 @@ def _chart(
             x = round(place * slot + (slot - width) / 2, 2)
             height = max(percent(value, ticks[0]), 0.6 if value > 0 else 0)
             bars.append(Bar(layer, value, x, round(width, 2), height))
-    return Chart(tuple(bars), cpu_spans(layers), ticks, layers[0], layers[-1], len(groups[0]))
+    per_bar, few = len(groups[0]), len(groups) <= _MOST_LABELS
+    return Chart(tuple(bars), cpu_spans(layers), ticks, layers[0], layers[-1], per_bar, few)
 
 
 def _ticks(most: float, base: int) -> tuple[float, ...]:
