@@ -1,0 +1,164 @@
+"""The steps of action.yml. Each ends well whatever the verdict, so that the next one runs."""
+
+import argparse
+import contextlib
+import glob
+import os
+import tempfile
+
+import msgspec
+from msgspec.structs import replace
+
+import mlia_gate
+from mlia_gate.cli import describe, output
+from mlia_gate.errors import GateError
+from mlia_gate.files import read_bytes, repository_root, write_atomically
+from mlia_gate.github import annotations, draft, facts_cache, inputs, runner
+from mlia_gate.github.inputs import Inputs
+from mlia_gate.report import markdown, stored
+from mlia_gate.results import Report, Status, error_report
+
+_FILES = {
+    "junit": "mlia-gate.xml",
+    "markdown": "mlia-gate.md",
+    "json": "mlia-gate.json",
+    "html": "mlia-gate.html",
+}
+_COUNTS: dict[str, Status] = {
+    "passed": "pass",
+    "failed": "fail",
+    "errors": "error",
+    "warnings": "warn",
+    "waived": "waived",
+    "skipped": "skipped",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("step", choices=("fetch", "check", "comment"))
+
+
+def run(args: argparse.Namespace) -> int:
+    {"fetch": _fetch, "check": _check, "comment": _comment}[args.step]()
+    return 0
+
+
+def _fetch() -> None:
+    """With the token. A failure is handed on, and becomes the check's error report."""
+    from mlia_gate.gate.run import find_policy
+    from mlia_gate.github import base, downloads, event
+    from mlia_gate.github.clone import Clone
+
+    try:
+        given, trigger = inputs.load(), event.load()
+        runner.set_outputs({"scope": facts_cache.scope(given)})
+        if trigger.name == "pull_request_target":
+            raise GateError(
+                "On `pull_request_target` the checkout is the base branch, so any change would "
+                "pass. Use `pull_request`, and comment on forks from `workflow_run`."
+            )
+        os.chdir(given.working_directory)
+        root = repository_root(os.path.dirname(given.policy))
+        if root is None:
+            if given.base == "none":
+                return
+            raise GateError(
+                "There is no git repository here. Run `actions/checkout` first, with git "
+                "installed, and set `working-directory` to its `path`."
+            )
+        clone = Clone(root)
+        with clone.logged_in():
+            if found := base.fetch(clone, trigger, given.base):
+                runner.log(f"The base is {found.commit}.")
+                runner.set_outputs({"base": found.commit, "name": found.name})
+            with contextlib.suppress(GateError):  # the check reports a bad policy
+                policy = find_policy(given.policy, False)
+                downloads.bring(policy, found.commit if found else None, given.by_base_policy)
+    except Exception as error:
+        runner.set_outputs({"error": describe(error)})
+
+
+def _check() -> None:
+    """Without the token: judge or merge, and write all that will be published."""
+    folder = tempfile.mkdtemp(prefix="mlia-gate-report-", dir=os.environ.get("RUNNER_TEMP"))
+    paths = defaults = {kind: os.path.join(folder, name) for kind, name in _FILES.items()}
+    given = Inputs(comment="never")  # with bad inputs it is not known which comment is ours
+    try:
+        given = inputs.load()
+        os.chdir(given.working_directory)
+        merged = _merged(given.reports) if given.reports else None
+        named = {kind: os.path.abspath(path) for kind in paths if (path := getattr(given, kind))}
+        output.prepare(argparse.Namespace(**named))
+        paths = defaults | named
+        report = merged or _judged(given)
+    except Exception as error:
+        report = error_report(describe(error))
+
+    try:
+        summary, comment = _render(report, given, paths, given.template or None)
+    except GateError as error:  # a bad template, or a report that cannot be written
+        report = replace(report, verdict="error", errors=(*report.errors, str(error)))
+        paths = defaults | {kind: path for kind, path in paths.items() if _writable(path)}
+        summary, comment = _render(report, given, paths, None)
+
+    runner.add_summary(summary)
+    # The job that made a report has already annotated its files.
+    annotations.write(replace(report, results=(), warnings=()) if given.reports else report)
+    counts = report.counts()
+    outputs = paths | {name: str(counts[status]) for name, status in _COUNTS.items()}
+    if given.comment != "never" and not given.shard:
+        outputs["draft"] = os.path.join(folder, "comment")
+        write_atomically(outputs["draft"], msgspec.json.encode(comment))
+    outputs["facts"] = facts_cache.trim(os.environ.get("MLIA_GATE_CACHE_DIR", ""))
+    runner.set_outputs(outputs | {"verdict": report.verdict})
+
+
+def _writable(path: str) -> bool:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab"):
+            return True
+    except OSError:
+        return False
+
+
+def _judged(given: Inputs) -> Report:
+    if problem := os.environ.get("MLIA_FETCH_ERROR"):
+        return error_report(problem)
+    index, _, count = given.shard.partition("/")
+    return mlia_gate.check(
+        policy=given.policy or None,
+        base=os.environ.get("MLIA_FETCHED_BASE") or None,
+        base_policy=given.by_base_policy,
+        shard=(int(index), int(count)) if given.shard else None,
+        what_if=given.what_if == "true",
+    )
+
+
+def _merged(patterns: str) -> Report:
+    paths = []
+    for pattern in filter(None, map(str.strip, patterns.splitlines())):
+        # A pattern that finds nothing stays, and is reported as a missing file.
+        found = [] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+        paths += sorted(found) or [pattern]
+    return stored.load(paths)
+
+
+def _render(
+    report: Report, given: Inputs, paths: dict[str, str], template: str | None
+) -> tuple[str, draft.Draft]:
+    summary = markdown.render(report, template, runner.SUMMARY_BYTES)
+    comment = draft.of(report, given.comment_id, given.comment, template)
+    output.emit(report, argparse.Namespace(**paths, template=template))
+    return summary, comment
+
+
+def _comment() -> None:
+    """With the token. Whatever happens here leaves the verdict as it is."""
+    from mlia_gate.github import comment
+
+    try:
+        text = msgspec.json.decode(read_bytes(os.environ["MLIA_DRAFT"]), type=draft.Draft)
+        comment.post(text, inputs.given("comment_author"))
+    except Exception as error:
+        runner.annotate("warning", f"The comment was not posted. {describe(error)}")

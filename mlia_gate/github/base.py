@@ -1,0 +1,71 @@
+"""Find the commit that a run is compared with, and fetch it into the checkout."""
+
+import re
+
+from msgspec import Struct
+
+from mlia_gate.errors import GateError
+from mlia_gate.github.clone import Clone
+from mlia_gate.github.event import Event, PullRequest
+
+_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+class Base(Struct, frozen=True):
+    commit: str
+    name: str = ""  # for reports, which otherwise show the short hash
+
+
+def fetch(clone: Clone, event: Event, wanted: str) -> Base | None:
+    """`wanted` is the `base` input. None means that this run has no base, never that it failed."""
+    if wanted == "none":
+        return None
+    try:
+        base = _named(clone, wanted) if wanted else _of_event(clone, event)
+        if base:
+            clone.fetch(_checked(base.commit))
+    except GateError as error:
+        raise GateError(
+            f"The base could not be fetched: {str(error).rstrip('.')}. Give the job "
+            "`contents: read`, or name another commit in the `base` input."
+        ) from None
+    return base
+
+
+def _named(clone: Clone, name: str) -> Base:
+    if _COMMIT.fullmatch(name):
+        return Base(name)
+    return Base(clone.commit(name) or clone.remote_commit(name.removeprefix("origin/")), name)
+
+
+def _of_event(clone: Clone, event: Event) -> Base | None:
+    if event.name == "pull_request" or event.pull_request:
+        return _of_pull_request(clone, event.pull_request or PullRequest())
+    if event.name == "merge_group":
+        group = event.merge_group
+        return Base(group.base_sha, group.base_ref.removeprefix("refs/heads/"))
+    if event.name not in ("push", "workflow_dispatch"):
+        return None
+    if event.before.strip("0") and not (event.ref or "").startswith("refs/tags/"):
+        return Base(event.before)
+    # A new branch or a manual run: what has this branch changed?
+    default, ref = event.repository.default_branch, event.ref or ""
+    if not default or not ref.startswith("refs/heads/") or ref == f"refs/heads/{default}":
+        return None
+    tip = clone.commit(f"refs/remotes/origin/{default}") or clone.remote_commit(default)
+    return Base(clone.merge_base(clone.commit("HEAD"), tip), default)
+
+
+def _of_pull_request(clone: Clone, pull: PullRequest) -> Base:
+    parents = clone.parents()
+    if parents[1:] == [pull.head.sha]:
+        # GitHub's test merge. The event's `base.sha` can lag behind its first parent.
+        return Base(parents[0], pull.base.ref)
+    # The workflow checked out the branch itself, which lacks the base branch's later changes.
+    return Base(clone.merge_base(clone.commit("HEAD"), _checked(pull.base.sha)), pull.base.ref)
+
+
+def _checked(commit: str) -> str:
+    if not _COMMIT.fullmatch(commit):
+        raise GateError("the event names no base commit")
+    return commit

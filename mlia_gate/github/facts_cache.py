@@ -1,0 +1,33 @@
+"""Keys and upkeep for the folder of measured facts that `actions/cache` carries between runs."""
+
+import hashlib
+import os
+
+from mlia_gate.github.inputs import Inputs
+
+MAX_BYTES = 256 * 2**20
+
+
+def scope(inputs: Inputs) -> str:
+    """Jobs that measure different things each keep a cache of their own."""
+    return _digest((inputs.working_directory, inputs.policy, inputs.shard, inputs.comment_id))
+
+
+def trim(folder: str) -> str:
+    """Drop the oldest entries above the limit. Return a digest of the rest, if there are any.
+
+    A cache entry on GitHub never changes, so new facts need a new key, and old ones need none.
+    """
+    entries = list(os.scandir(folder)) if os.path.isdir(folder) else []
+    kept, size = [], 0
+    for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
+        size += entry.stat().st_size
+        if size > MAX_BYTES:
+            os.remove(entry)
+        else:
+            kept.append(entry.name)
+    return _digest(sorted(kept)) if kept else ""
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
