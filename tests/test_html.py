@@ -166,9 +166,9 @@ def test_figures_show_their_change_and_unknown_is_not_zero(show):
     assert "SRAM 7 KiB +2 KiB from 5 KiB" in figures
     assert "Flash unknown was 1 KiB" in figures
     assert texts(page, ".what-if tbody tr") == [
-        "As it is 75% 7 KiB – –",
-        "Optimise for size ✓ fixes max-sram – 3 KiB −4 KiB – –",
-        "Prune It timed out. – – – –",
+        "As it is 75% 7 KiB – – –",
+        "Optimise for size ✓ fixes max-sram – 3 KiB −4 KiB – – –",
+        "Prune It timed out. – – – – –",
     ]
     assert texts(page, "tr[data-op='0:1'] td")[-3:] == ["CPU new", "–", "–"]
     assert texts(page, ".memory tbody td") == ["Sram", "6 KiB (6,144 B)", "2 KiB", "1000 KiB/s"]
@@ -360,5 +360,7 @@ def test_explain_writes_a_page_with_the_model_open(project, show):
     project.write("model.tflite", classifier())
     assert project.run("explain", "model.tflite", "--html", "page.html").returncode == 0
     page = show(project.path / "page.html")
+    assert page.inner_text("h1") == "model.tflite"
+    assert page.locator(".pass").count() == 0
     assert len(listed(page)) == 5
     assert page.locator(".cycles .bar").first.is_visible()

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 
 import jinja2
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from mlia_gate import units
 from mlia_gate.report import html_charts, html_network, text
 from mlia_gate.results import Check, Layer, Op, Report, Result, Status
+from mlia_gate.rules import keyless
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
 _URGENCY: tuple[Status, ...] = ("error", "fail", "warn", "waived", "pass", "skipped")
+_KEYLESS = (keyless.READABLE, keyless.CONVERTS, keyless.COMPILED_FOR)
 
 
 def render(report: Report) -> str:
@@ -21,8 +24,13 @@ def render(report: Report) -> str:
     style = environment.get_template("html/page.css").render()
     script = environment.get_template("html/page.js").render()
     results = sorted(report.results, key=lambda result: _URGENCY.index(result.status))
+    judged = _judged(report)
+    if not judged:
+        bare = [replace(result, checks=()) for result in results]
+        results = [r for r in bare if r.target or r.layers or r.notes or r.advice] or bare
     return environment.get_template("report.html.j2").render(
         report=report,
+        judged=judged,
         results=results,
         drawn=_drawn(results),
         style=Markup(style),
@@ -72,6 +80,16 @@ def _prose(sentence: str) -> Markup:
 
 def _hash(source: str) -> str:
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _judged(report: Report) -> bool:
+    """Not so for one model that no rule was applied to, as in `explain`: that is no pass."""
+    checks = [check for result in report.results for check in result.checks]
+    return (
+        report.verdict != "pass"
+        or len({result.model for result in report.results}) != 1
+        or any(check.rule not in _KEYLESS or check.status != "pass" for check in checks)
+    )
 
 
 def _drawn(results: Sequence[Result]) -> list[bool]:
