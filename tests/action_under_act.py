@@ -122,7 +122,7 @@ def test_a_regression_is_blocked_and_its_revert_turns_the_comment_green(
     code, log = act.run(workflow)
     assert code == 1 and act.outputs()["verdict"] == "fail" and act.outputs()["failed"] == "4"
     (comment,) = github.comments
-    assert "CONV_2D" in comment["body"] and "conv2" in comment["body"]
+    assert all(name in comment["body"] for name in ("CONV_2D", "conv2", "net/down"))
     assert "models/kws.tflite" in comment["body"] and "models/built.tflite" in comment["body"]
     assert "::error file=models/kws.tflite," in log and "Summary" in log
     assert JUnitXml.fromfile(act.store / "junit.xml").failures == 4

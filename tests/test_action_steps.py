@@ -361,7 +361,7 @@ def test_shards_post_nothing_and_their_merge_does(team, project, runner):
     assert merged.outputs["verdict"] == "fail" and "file=" not in merged.log
     assert "1 of 2 models" in team.server.comments[0]["body"]
     for part in parts:
-        assert runner.run(reports=part.outputs["json"]).is_error("hard")
+        assert runner.run(reports=part.outputs["json"]).is_error("is missing")
 
 
 def test_a_forks_report_is_posted_by_workflow_run(team, regressed):

@@ -1,6 +1,6 @@
 """Download what a checkout lacks of the policy's models, so that the check needs no token.
 
-The files are only copied and hashed here. What cannot be had is left for the check to report.
+No model is parsed here. What cannot be had is left for the check to report.
 """
 
 import contextlib
