@@ -44,7 +44,7 @@ class Memory(Struct, frozen=True):
 class Performance(Struct, frozen=True):
     cycles: int
     clock_hz: float
-    weights: int  # bytes, encoded
+    weights: int  # bytes of encoded weights and other constants
     areas: tuple[tuple[str, int, int], ...]  # name, bytes used, bytes moved
     layers: tuple[LayerCost, ...]  # in the order of the schedule
 

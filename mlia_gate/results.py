@@ -1,5 +1,6 @@
 """The report: all that any output format shows. Its JSON form is a public format."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
@@ -49,8 +50,8 @@ class Check(Struct, frozen=True):
     rule: str
     status: Status
     message: str
-    value: float | None = None  # for a rule with a number: the figure and its limit
-    limit: float | None = None
+    value: int | float | None = None  # for a rule with a number: the figure and its limit
+    limit: int | float | None = None
     ops: tuple[Op, ...] = ()
     advice: tuple[str, ...] = ()
     code: tuple[str, ...] = ()  # lines to paste
@@ -165,6 +166,18 @@ class Report(Struct, frozen=True):
     def changed(self) -> bool:
         """Whether any model, or the policy's strictness, differs from the base."""
         return self.changes is not None and self.changes != Changes(self.changes.ref)
+
+
+def gist(advice: str) -> str:
+    """A line of advice without the operators that it is for, to tell when it is said twice."""
+    return re.sub(r"^(\d+ operators? (is|are) [^.]*\. |(\w+, )*(?!Measured)\w+: )", "", advice)
+
+
+def distinct(advice: Iterable[str]) -> tuple[str, ...]:
+    first: dict[str, str] = {}
+    for line in advice:
+        first.setdefault(gist(line), line)
+    return tuple(first.values())
 
 
 def verdict_of(results: Iterable[Result], errors: tuple[str, ...]) -> Verdict:

@@ -91,7 +91,7 @@ def show_ratio(ratio: float) -> str:
 def show_size(size: float) -> str:
     for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(size) >= factor:
-            return f"{round(size / factor, 1 if unit == 'KiB' else 2):g} {unit}"
+            return f"{round(size / factor, 1 if unit == 'KiB' else 2):.15g} {unit}"
     return f"{size:.0f} B"
 
 

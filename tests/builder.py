@@ -25,10 +25,8 @@ class Net:
         if type.startswith("float") or type in ("bool", "resource"):
             scale = None
         name = f"t{len(self.tensors)}" if name is None else name
-        self.tensors.append(
-            dict(shape=list(shape), type=type, name=name, data=data, scale=scale, zero=zero_point)
-            | more
-        )
+        fields = {"shape": list(shape), "type": type, "name": name, "data": data, "scale": scale}
+        self.tensors.append(fields | {"zero": zero_point} | more)
         return len(self.tensors) - 1
 
     def input(self, shape, type="int8", **more):

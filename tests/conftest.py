@@ -35,7 +35,8 @@ def clean_environment(monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     """The folder that holds `corpus/`, `cases/` and `data/`."""
-    need(os.environ.get("MLIA_GATE_CORPUS"), "MLIA_GATE_CORPUS")
+    if not os.environ.get("MLIA_GATE_CORPUS"):
+        pytest.skip("needs MLIA_GATE_CORPUS")
     folder = Path(os.environ["MLIA_GATE_CORPUS"]).resolve()
     return folder if (folder / "corpus").is_dir() else folder.parent
 

@@ -140,7 +140,7 @@ def _hot_spots(rows: Sequence[Layer], total: int) -> Iterator[str]:
     def cycles(row: Layer) -> str:
         return f"{show_ratio(share(row))} of the cycles"
 
-    yield f"Most cycles: {named(timed, cycles)}. Fewer filters there gain the most."
+    yield f"Most cycles: {named(timed, cycles)}. Making these smaller gains the most."
     heavy = [row for place, row in enumerate(timed) if place < 10 or share(row) >= _WORTH_NAMING]
     idle = [
         r
@@ -161,5 +161,5 @@ def _hot_spots(rows: Sequence[Layer], total: int) -> Iterator[str]:
     if peak.sram_bytes:
         yield (
             f"SRAM peaks at {named([peak], lambda row: show_size(row.sram_bytes or 0))}. "
-            'Smaller feature maps there, or `optimise = "Size"`, lower it.'
+            "Smaller feature maps there lower it, and `--what-if` measures other schedules."
         )

@@ -13,7 +13,7 @@ from mlia_gate.gate.cases import Case
 from mlia_gate.gate.waivers import Waivers
 from mlia_gate.model.graph import Graph
 from mlia_gate.policy.settings import Limit
-from mlia_gate.results import Check, Metrics, Result, Status
+from mlia_gate.results import Check, Metrics, Result, Status, distinct
 from mlia_gate.rules import keyless, remedies
 from mlia_gate.rules.subject import Finding, Hidden, Model, Refused, Skip, Subject
 from mlia_gate.rules.table import Rule
@@ -101,7 +101,7 @@ def _result(
 
 def _with_advice(result: Result, general: tuple[str, ...] = ()) -> Result:
     advice = [line for check in result.checks for line in check.advice]
-    return replace(result, advice=tuple(dict.fromkeys([*advice, *general])))
+    return replace(result, advice=distinct([*advice, *general]))
 
 
 def _plain(limit: Limit, status: Status, message: str) -> Check:

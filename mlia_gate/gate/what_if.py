@@ -15,8 +15,9 @@ from mlia_gate.model import edits, weights
 from mlia_gate.model.edits import Edit
 from mlia_gate.model.graph import Graph
 from mlia_gate.policy.settings import Limit
-from mlia_gate.results import Check, Metrics, Result, Trial
+from mlia_gate.results import Check, Metrics, Result, Trial, distinct
 from mlia_gate.rules.subject import Subject
+from mlia_gate.rules.table import RULES
 from mlia_gate.rules.values import Growth
 from mlia_gate.targets import BOARDS, Board, Target
 from mlia_gate.units import FIGURES
@@ -192,56 +193,60 @@ def for_failures(session: Session, cases: Sequence[Case], results: list[Result])
     return list(by_place.values())
 
 
+def _fair(change: Change, limits: list[Limit]) -> list[Limit]:
+    """The base was measured on the model's own NPU, so it is no yardstick for another."""
+    return [limit for limit in limits if not (limit.rule.base and change.family == "npu")]
+
+
 def _advised(
     result: Result, outcomes: list[tuple[Change, Subject | str]], limits: dict[str, list[Limit]]
 ) -> Result:
-    trials = [trial(change, outcome, limits["fail"]) for change, outcome in outcomes]
-    figures = {limit.rule.name: limit.rule.figure or "npu_ratio" for limit in limits["fail"]}
+    trials = [trial(change, after, _fair(change, limits["fail"])) for change, after in outcomes]
+    # For each rule and family, the first change among those that break the fewest other rules.
+    best: dict[tuple[str, str], tuple[int, str]] = {}
+    for (change, after), found in zip(outcomes, trials, strict=True):
+        if isinstance(after, str) or not found.fixes:
+            continue
+        broken = [
+            limit.rule.name
+            for limit in _fair(change, limits["pass"])
+            if not judge.holds(limit.rule, after, limit.value)
+        ]
+        line = _sentence(change, found.fixes, result.metrics, after.metrics, broken)
+        for place in ((rule, change.family) for rule in found.fixes):
+            if place not in best or len(broken) < best[place][0]:
+                best[place] = len(broken), line
 
     def advised(check: Check) -> Check:
-        if check.status != "fail" or check.rule not in figures:
-            return check
-        best: dict[str, tuple[int, str]] = {}
-        for (change, after), found in zip(outcomes, trials, strict=True):
-            if isinstance(after, Subject) and check.rule in found.fixes:
-                broken = [
-                    limit.rule.name
-                    for limit in limits["pass"]
-                    if not (limit.rule.base and change.family == "npu")
-                    and not judge.holds(limit.rule, after, limit.value)
-                ]
-                line = _sentence(
-                    change, check.rule, figures[check.rule], result.metrics, after.metrics, broken
-                )
-                if len(broken) < best.get(change.family, (len(broken) + 1, ""))[0]:
-                    best[change.family] = len(broken), line
-        return replace(check, advice=(*check.advice, *(line for _, line in best.values())))
+        lines = [line for (rule, _), (_, line) in best.items() if rule == check.rule]
+        return replace(check, advice=(*check.advice, *lines)) if check.status == "fail" else check
 
     checks = tuple(map(advised, result.checks))
-    advice = dict.fromkeys([*(line for check in checks for line in check.advice), *result.advice])
-    notes = list(result.notes)
-    if missed := sum(found.metrics is None for found in trials):
-        why = next(found.note for found in trials if found.metrics is None)
-        notes.append(f"{missed} of {len(trials)} changes could not be measured. {why}")
-    return replace(
-        result, checks=checks, advice=tuple(advice), notes=tuple(notes), what_if=tuple(trials)
-    )
+    advice = distinct([*(line for check in checks for line in check.advice), *result.advice])
+    notes = result.notes
+    if missed := [found.note for found in trials if found.metrics is None]:
+        notes += (f"{len(missed)} of {len(trials)} changes could not be measured. {missed[0]}",)
+    return replace(result, checks=checks, advice=advice, notes=notes, what_if=tuple(trials))
 
 
 def _sentence(
-    change: Change, rule: str, figure: str, before: Metrics, after: Metrics, broken: list[str]
+    change: Change, fixes: Sequence[str], before: Metrics, after: Metrics, broken: Sequence[str]
 ) -> str:
-    label, show = FIGURES[figure]
+    def listed(rules: Sequence[str], verb: str) -> str:
+        return " and ".join(f"`{rule}`" for rule in rules) + f" {verb}{'s' * (len(rules) == 1)}"
+
     how = f"with {change.label}"
+    fields = dict.fromkeys(RULES[rule].figure or "npu_ratio" for rule in fixes)
+    figures = ", ".join(f"{FIGURES[f][0]} {FIGURES[f][1](getattr(after, f) or 0)}" for f in fields)
     if change.family == "npu":
         how = f"on {change.label}, the smallest Ethos-U that passes"
     elif change.family == "schedule":
         key, value = change.label.replace('"', "").split(" = ")
         how = f"with `{change.label}` in a profile (`vela --{key} {value}`)"
-    cost = ""
-    if change.family == "schedule" and before.npu_cycles and after.npu_cycles:
-        share = after.npu_cycles / before.npu_cycles - 1
-        cost = f", at {after.npu_cycles:,} cycles against {before.npu_cycles:,} ({share:+.1%})"
-    but = f" But then {' and '.join(f'`{name}`' for name in broken)} fails." if broken else ""
-    figures = f"{label} {show(getattr(after, figure) or 0)}{cost}"
-    return f"Measured: `{rule}` holds {how}: {figures}.{but} {change.note}".rstrip()
+        if before.npu_cycles and after.npu_cycles:
+            share = after.npu_cycles / before.npu_cycles - 1
+            figures += (
+                f", at {after.npu_cycles:,} cycles against {before.npu_cycles:,} ({share:+.1%})"
+            )
+    but = f" But then {listed(broken, 'fail')}." if broken else ""
+    return f"Measured: {listed(fixes, 'hold')} {how}: {figures}.{but} {change.note}".rstrip()

@@ -7,8 +7,8 @@ from mlia_gate.errors import GateError
 
 _OPERATION = re.compile(r'( *)(?:%[^=]*= )?"?([A-Za-z_][\w.]*)')
 _STRUCTURE = ("module", "func", "return", "call")
-# Constants and terminators, which are no operators.
-_HARMLESS = {
+# Constants and terminators.
+NO_OPERATORS = {
     "tfl.no_value", "tfl.pseudo_const", "tfl.pseudo_qconst", "tfl.yield", "arith.constant",
 }  # fmt: skip
 
@@ -69,7 +69,9 @@ def _is_legal(name: str, line: str) -> bool:
         return before == after != ""
     dialect = name.partition(".")[0]
     return (
-        name in _HARMLESS or dialect in _STRUCTURE or (dialect == "tosa" and name != "tosa.custom")
+        name in NO_OPERATORS
+        or dialect in _STRUCTURE
+        or (dialect == "tosa" and name != "tosa.custom")
     )
 
 

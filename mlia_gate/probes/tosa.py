@@ -97,7 +97,7 @@ def _checker(path: str, places: _Places, text: bool) -> Tosa:
     operations = []
     for op in checker._get_tosa_compatibility_for_ops(True):
         tensor = mlir.tensor_in(op.location)
-        if tensor in places or not op.is_tosa_compatible:
+        if tensor in places or not (op.is_tosa_compatible or op.name in mlir.NO_OPERATORS):
             attributes = ", ".join(
                 f"{name} = {value[:80]}" for name, value in op.attributes.items()
             )

@@ -103,7 +103,7 @@ def _build(data: bytes, graph: Graph, board: Board, figures: bool) -> Build | Re
         Performance(
             report.totalCycles,
             system.clock_hz,
-            report.encodedWeights,
+            report.readOnlyPeakUsage,
             areas if segments else (),
             _layers(output, graph, board),
         ),

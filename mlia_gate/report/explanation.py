@@ -94,7 +94,7 @@ def _totals(result: Result) -> Iterator[str]:
 def _trials(result: Result) -> list[str]:
     if not result.what_if:
         return []
-    shown = {"weights_bytes": ("Weights", show_size)} | FIGURES
+    shown = {"weights_bytes": ("Weights in flash", show_size)} | FIGURES
 
     def cell(metrics: Metrics | None, field: str) -> str:
         value, before = getattr(metrics, field, None), getattr(result.metrics, field)

@@ -40,10 +40,10 @@ def render(report: Report, template: str | None = None, max_bytes: int | None = 
     except GateError as error:
         raise GateError(f"the template `{template}`: {error}") from None
     # The sandbox limits what a template can reach, and a worker how long it can take.
-    job = workers.Job("The template", _fitted, (report, source, max_bytes), 30, 1 << 30)
+    job = workers.Job("Rendering", _fitted, (report, source, max_bytes), 30, 1 << 30)
     ((_, answer),) = workers.run([job], 1)
     if isinstance(answer, workers.Failure):
-        raise GateError(answer.reason.partition(" Raise `")[0])
+        raise GateError(f"the template `{template}`: {answer.reason.partition(' Raise `')[0]}")
     return msgspec.msgpack.decode(answer, type=str)
 
 
@@ -57,9 +57,12 @@ def _fitted(report: Report, source: str | None, max_bytes: int | None) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"code": escape.code, "cell": escape.cell, "block": escape.block}
-    template = (
-        environment.from_string(source) if source else environment.get_template("report.md.j2")
-    )
+    try:
+        template = (
+            environment.from_string(source) if source else environment.get_template("report.md.j2")
+        )
+    except jinja2.TemplateSyntaxError as error:
+        raise GateError(f"line {error.lineno}: {error.message}") from None
     for detail in _less_and_less(len(report.results)):
         page = template.render(_context(report, detail))
         if max_bytes is None or len(page.encode()) <= max_bytes:

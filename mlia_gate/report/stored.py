@@ -30,10 +30,11 @@ def _read(path: str) -> Report:
         text = text_of(read_bytes(path))
         if (version := msgspec.json.decode(text, type=_Versioned).version) != FORMAT_VERSION:
             return error_report(f"`{path}` has format version {version}. Upgrade mlia-gate.")
-        report = msgspec.json.decode(text, type=Report)
+        # MessagePack holds no integer past 64 bits, and no figure that the gate writes is one.
+        msgspec.msgpack.encode(report := msgspec.json.decode(text, type=Report))
     except OSError as error:
         return error_report(f"the report `{path}` cannot be read: {error.strerror}.")
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, OverflowError, RecursionError) as error:
         return error_report(f"`{path}` is not a whole mlia-gate report: {error}.")
     if report.verdict != verdict_of(report.results, report.errors):
         return error_report(f"the verdict in `{path}` does not follow from its results.")

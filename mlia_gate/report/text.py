@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from mlia_gate.results import Changes, Check, Op, Report, Result, Status
+from mlia_gate.results import Changes, Check, Metrics, Op, Report, Result, Status, gist
 from mlia_gate.units import FIGURES, plural, short_name
 
 MARKS: dict[Status, str] = {
@@ -53,7 +53,9 @@ def headline(report: Report) -> str:
     elif report.verdict == "fail":
         line = f"Failed: {plural(counts['fail'], 'check')} on {share('fail')}"
     else:
-        line = f"Could not check {share('error') or 'the policy'}"
+        line = (
+            f"Could not check {share('error')}" if share("error") else "Could not finish the check"
+        )
         line += f"; {plural(counts['fail'], 'check')} failed" if counts["fail"] else ""
     skipped = Counter(
         check.rule for r in report.results for check in r.checks if check.status == "skipped"
@@ -116,9 +118,20 @@ def notable_checks(result: Result) -> Iterator[Check]:
         for check in result.checks:
             if check.status == status and check.rule not in seen:
                 ops = tuple(op for op in check.ops if op not in seen)
-                advice = tuple(line for line in check.advice if line not in seen)
-                yield replace(check, ops=ops, advice=advice)
-                seen.update((check.rule, *ops, *advice))
+                advice = tuple(
+                    line for line in check.advice if check.code or gist(line) not in seen
+                )
+                message = "the same" if check.message in seen else check.message
+                yield replace(check, message=message, ops=ops, advice=advice)
+                seen.update((check.rule, check.message, *ops, *map(gist, advice)))
+
+
+def _partial(metrics: Metrics | None, field: str) -> bool:
+    """Vela counts work on the CPU as free, so a layer that falls there would look like a gain."""
+    timed = field in ("npu_cycles", "npu_latency_ms")
+    return (
+        timed and metrics is not None and bool(metrics.cpu_operators) and metrics.npu_mac_ratio != 1
+    )
 
 
 def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
@@ -131,12 +144,17 @@ def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
         after, before = getattr(result.metrics, field), getattr(result.base_metrics, field, None)
         if after is None and before is None:
             continue
+        sides = (result.base_metrics, before), (result.metrics, after)
+        old, new = (
+            "unknown" if figure is None else show(figure) + " + CPU" * _partial(metrics, field)
+            for metrics, figure in sides
+        )
         change = ""
         if after is not None and before is not None and after != before:
             amount = show(abs(after - before)).replace("%", " points")
-            change = ("+" if after > before else "−") + amount
-        shown = ["unknown" if figure is None else show(figure) for figure in (before, after)]
-        rows.append((label, shown[0] if result.base_metrics else "", shown[1], change))
+            comparable = not any(_partial(metrics, field) for metrics, _ in sides)
+            change = ("+" if after > before else "−") + amount if comparable else ""
+        rows.append((label, old if result.base_metrics else "", new, change))
     return rows
 
 

@@ -1,7 +1,7 @@
 """Rules on memory and time."""
 
 from mlia_gate.errors import GateError
-from mlia_gate.model.graph import Operator
+from mlia_gate.model.graph import Graph, Operator
 from mlia_gate.results import Op
 from mlia_gate.rules import remedies
 from mlia_gate.rules.placement import blaming, busy_cpu_ops
@@ -84,16 +84,16 @@ def _over(size: int, limit: int, ops: tuple[Op, ...], advice: tuple[str, ...]) -
 Causes = tuple[tuple[Op, ...], tuple[str, ...]]
 
 
-def _heaviest(subject: Subject, constant: bool) -> tuple[Operator, int] | None:
-    """The operator whose weights, or whose other tensors, take the most bytes."""
-    graph = subject.graph
+def _bytes(graph: Graph, op: Operator, constant: bool) -> int:
+    tensors = graph.inputs_of(op) + graph.outputs_of(op)
+    return sum(tensor.size for tensor in tensors if tensor.constant == constant)
 
-    def size(op: Operator) -> int:
-        tensors = graph.inputs_of(op) + graph.outputs_of(op)
-        return sum(tensor.size for tensor in tensors if tensor.constant == constant)
 
-    sizes = ((op, size(op)) for op in graph.operators() if not op.is_npu)
-    return None if graph.compiled else max(sizes, key=lambda pair: pair[1], default=None)
+def _largest(graph: Graph, sizes: dict[tuple[int, int], int], what: str) -> tuple[Op, ...]:
+    if not sizes or graph.compiled:
+        return ()
+    (subgraph, index), size = max(sizes.items(), key=lambda item: item[1])
+    return (pointed_at(graph.subgraphs[subgraph].operators[index], f"{what}, {show_size(size)}"),)
 
 
 def _advice(subject: Subject, remedy: str) -> tuple[str, ...]:
@@ -103,16 +103,21 @@ def _advice(subject: Subject, remedy: str) -> tuple[str, ...]:
 
 
 def flash_causes(subject: Subject) -> Causes:
-    found = _heaviest(subject, constant=True)
-    ops = (pointed_at(found[0], f"The most weights, {show_size(found[1])}"),) if found else ()
-    return ops, _advice(subject, "Give the layers with the most weights fewer filters or units.")
+    graph = subject.graph
+    sizes = {op.key: _bytes(graph, op, constant=True) for op in graph.operators()}
+    remedy = "Give the layers with the most weights fewer filters or units."
+    return _largest(graph, sizes, "Has the most weights"), _advice(subject, remedy)
 
 
 def memory_causes(subject: Subject) -> Causes:
-    found = _heaviest(subject, constant=False)
-    ops = (pointed_at(found[0], f"The largest tensors, {show_size(found[1])}"),) if found else ()
+    """Vela knows what its own layers take. For one on the CPU, it is the layer's tensors."""
+    speed, graph = subject.build.performance, subject.graph
+    sizes = {op.key: _bytes(graph, op, constant=False) for op in subject.cpu_operators()}
+    for layer in speed.layers if speed else ():
+        op = graph.subgraphs[layer.subgraph].operators[layer.index]
+        sizes[op.key] = layer.sram if subject.memory.arena_in_sram else _bytes(graph, op, False)
     remedy = "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
-    return ops, _advice(subject, remedy)
+    return _largest(graph, sizes, "Takes the most memory"), _advice(subject, remedy)
 
 
 def time_causes(subject: Subject) -> Causes:

@@ -37,7 +37,7 @@ def tosa_compatible(subject: Subject, _: bool) -> Finding:
     ops = tuple(dict.fromkeys(op for op, _ in faults))
     kinds = ", ".join(dict.fromkeys(op.type for op in ops)) or "the model"
     advice = tuple(dict.fromkeys(remedy for _, remedy in faults))
-    return Finding(False, f"{kinds} does not legalize ({subject.tosa_engine})", ops, advice)
+    return Finding(False, f"cannot legalize {kinds} ({subject.tosa_engine})", ops, advice)
 
 
 def _fault(graph: Graph, operation: TosaOperation) -> tuple[Op, str]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from mlia_gate.errors import GateError
 from mlia_gate.results import Op
 from mlia_gate.rules import remedies
@@ -19,7 +17,8 @@ def blaming(
     if holds:
         return Finding(True, message)
     ops = subject.cpu_ops if ops is None else ops
-    return Finding(False, message, tuple(ops), remedies.for_fallbacks(subject, ops))
+    advice = remedies.for_fallbacks(subject, ops)
+    return Finding(False, message, tuple(ops), advice or ("The NPU has nothing to compute here.",))
 
 
 def npu_ratio(subject: Subject) -> float:
@@ -39,10 +38,7 @@ def min_npu_ratio(subject: Subject, limit: float) -> Finding:
     share = show_ratio(ratio)
     if total is not None:
         share += f" ({total - len(subject.build.cpu_ops)} of {plural(total, 'operator')})"
-    finding = blaming(subject, ratio >= limit, f"{share}, needs {MIN_RATIO.show(limit)}")
-    if total == 0 and not finding.holds:
-        return replace(finding, advice=("The model computes nothing. Export it again.",))
-    return finding
+    return blaming(subject, ratio >= limit, f"{share}, needs {MIN_RATIO.show(limit)}")
 
 
 def min_npu_mac_ratio(subject: Subject, limit: float) -> Finding:

@@ -89,8 +89,8 @@ def max_output_scale(subject: Subject, limit: float) -> Finding:
         found = f"the largest scale is {largest:.3g}" if largest else "no output is quantized"
         return Finding(True, f"{found}, limit {limit:g}")
     remedy = (
-        "Values of very different ranges share this output, as boxes in pixels and scores do. "
-        "Give each an output of its own, or scale them all to 0..1."
+        "The output spans a wide range. If values of different ranges share it, as boxes in pixels "
+        "and scores do, give each an output of its own, or scale them all to 0..1."
     )
     return Finding(False, f"{', '.join(coarse[:6])}, limit {limit:g}", tuple(ops), (remedy,))
 

@@ -43,7 +43,7 @@ REPLACE_CUSTOM = (
 _BY_TYPE = {
     "VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE CALL_ONCE": (
         "These hold the model's state, and cost little. Pass the state as inputs and outputs "
-        "instead, or permit them with `allowed-cpu-ops`. An Ethos-U85 runs all but CALL_ONCE."
+        "instead, or judge this model by `allowed-cpu-ops`. An Ethos-U85 runs all but CALL_ONCE."
     ),
     "WHILE": f"A loop stays on the CPU. {UNROLL}",
     "IF": "A branch stays on the CPU. Decide in the firmware, with a model for each side.",

@@ -1,0 +1,166 @@
+"""The hook, under real git and real pre-commit, and `init`."""
+
+import os
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import yaml
+import zoo
+from conftest import ROOT, Project
+
+RULES = "no-new-cpu-ops = true\nmax-cpu-ops = 1"
+
+
+def install_hook(project):
+    """Use the project's own hook definition, but with this interpreter: nothing is installed."""
+    hook = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())[0]
+    entry = hook["entry"].replace("mlia-gate", f'"{sys.executable}" -m mlia_gate')
+    hooks = [hook | {"language": "system", "entry": entry, "verbose": True}]
+    config = {"repos": [{"repo": "local", "hooks": hooks}]}
+    project.write(".pre-commit-config.yaml", yaml.safe_dump(config))
+    project.git("init")
+    assert pre_commit(project, "install").returncode == 0
+
+
+def pre_commit(project, *args):
+    return run(project, sys.executable, "-m", "pre_commit", *args)
+
+
+def run(project, *command):
+    environment = os.environ | {"PRE_COMMIT_HOME": str(project.path.parent / "pre-commit")}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+    return subprocess.run(command, cwd=project.path, env=environment, **options)
+
+
+def commit(project, *options):
+    if not options:
+        project.git("add", "-A")
+    done = run(project, "git", "commit", "-m", "change", *options)
+    return done.returncode == 0, done.stdout
+
+
+@pytest.fixture
+def repository(project):
+    """With the policy in a subfolder, after a first commit that went through the hook."""
+    install_hook(project)
+    Project(project.path / "ml").policy(
+        f'{RULES}\nop-resolver = "../fw/main.cc"', "models/*.tflite"
+    )
+    project.write("fw/main.cc", "ops.AddEthosU(); ops.AddConv2D();")
+    project.write("ml/models/a.tflite", zoo.GOOD)
+    project.write("ml/models/b.tflite", zoo.wide(8))
+    passed, output = commit(project)
+    assert passed, output
+    assert "Passed: 2 models" in output
+    return project
+
+
+def test_a_regression_is_blocked_and_only_the_changed_model_is_checked(repository):
+    repository.write("ml/models/a.tflite", zoo.REGRESSED)
+    for options in (["--all"], []):
+        passed, output = commit(repository, *options)
+        assert not passed
+        assert "CONV_2D conv2 (new)" in output
+        assert "b.tflite" not in output
+
+
+def test_what_is_staged_is_judged_and_not_what_is_on_the_disk(repository):
+    repository.write("ml/models/a.tflite", zoo.REGRESSED)
+    repository.git("add", "-A")
+    repository.write("ml/models/a.tflite", zoo.GOOD)
+    assert not commit(repository, "--quiet")[0]
+
+
+def test_other_files_check_nothing_and_named_files_check_everything(repository):
+    for name in ("README.md", "ml/notes.md", "ml/util.c", "tests/fixture.tflite"):
+        repository.write(name, "text")
+    passed, output = commit(repository)
+    assert (passed, "model" in output.partition("[main")[0]) == (True, False)
+    repository.write("fw/main.cc", "ops.AddConv2D();")
+    passed, output = commit(repository)
+    assert (passed, "2 of 2 models" in output) == (False, True)
+
+
+def test_deleting_or_renaming_the_models_does_not_turn_the_gate_off(repository):
+    repository.git("rm", "-r", "ml/models")
+    assert "finds no model" in commit(repository)[1]
+    repository.write("ml/elsewhere/a.tflite", zoo.GOOD)
+    assert "finds no model" in commit(repository)[1]
+
+
+def test_all_files_and_a_linked_worktree(repository, tmp_path):
+    assert "Passed: 2 models" in pre_commit(repository, "run", "--all-files").stdout
+    repository.git("worktree", "add", tmp_path / "linked")
+    linked = Project(tmp_path / "linked")
+    linked.write("ml/models/a.tflite", zoo.REGRESSED)
+    passed, output = commit(linked, "--all")
+    assert (passed, "newly on the CPU since HEAD" in output) == (False, True)
+
+
+def test_a_c_array_and_no_policy(project):
+    project.write("m.tflite", zoo.REGRESSED)
+    assert "built-in" in project.run("hook", "m.tflite", "README.md").stdout
+    project.write("src/model.cc", zoo.as_c_array(zoo.REGRESSED))
+    project.policy("max-cpu-ops = 0", "src/**")
+    assert project.run("hook", "src/model.cc").returncode == 1
+    project.write("src/model.cc", "// the array is gone")
+    assert project.run("hook", "src/model.cc").returncode == 2
+
+
+def test_the_manifest_is_valid(project):
+    assert pre_commit(project, "validate-manifest", ROOT / ".pre-commit-hooks.yaml").returncode == 0
+
+
+def test_the_hook_installs_from_this_repository_and_blocks_a_commit(project, shared):
+    """This one downloads the dependencies, so it only runs with the corpus."""
+    project.policy("no-new-cpu-ops = true")
+    project.write("m.tflite", (shared / "cases/base_int8.tflite").read_bytes())
+    revision = Project(ROOT).git("rev-parse", "HEAD")
+    python = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    hooks = [{"id": "mlia-gate", "language_version": python}]
+    config = {"repos": [{"repo": ROOT.as_uri(), "rev": revision, "hooks": hooks}]}
+    project.write(".pre-commit-config.yaml", yaml.safe_dump(config))
+    project.commit()
+    pre_commit(project, "install")
+    project.write("m.tflite", (shared / "cases/head_regressed_int8.tflite").read_bytes())
+    passed, output = commit(project)
+    assert (passed, "CONV_2D net/down (new)" in output) == (False, True), output
+
+
+@pytest.mark.parametrize(
+    "targets", [[], ["ethos-u55-128", "ethos-u85-256", "cortex-m", "cortex-a"]]
+)
+def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
+    models = {
+        "models/good.tflite": zoo.GOOD,
+        "models/slow.TFLITE": zoo.REGRESSED,
+        "models/torn.tflite": zoo.GOOD[:99],
+        'odd [1]/fl"oat.tflite': zoo.classifier(type="float32"),
+        "odd [1]/flex.tflite": zoo.loop("FlexErf"),
+        "src/model.cc": zoo.as_c_array(zoo.float_io()),
+        "src/main.cc": "int main() {}",
+        "out/other_vela.tflite": zoo.vela(zoo.REGRESSED, tmp_path / "vela", "ethos-u55-32")[0],
+    }
+    for name, content in models.items():
+        project.write(name, content)
+    done = project.run("init", *(f"--target={target}" for target in targets))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Passed: 6 models" in done.stdout
+    workflow, config = (yaml.safe_load(done.stdout.split("\n\n")[place]) for place in (3, 5))
+    assert "merge_group" in workflow[True]  # YAML reads `on` as true
+    assert config["repos"][0]["hooks"][0]["language_version"].startswith("python3.1")
+    text = (project.path / "mlia-gate.toml").read_text(encoding="utf-8")
+    assert "!models/torn.tflite" in tomllib.loads(text)["models"]
+    project.commit()
+    assert project.check("--base", "main")["verdict"] == "pass"
+    project.write("models/good.tflite", zoo.classifier(filters=12))
+    assert project.check().checks("max-flash", "models/good.tflite")[0]["status"] == "fail"
+    assert project.run("init").returncode == 2
+    assert (project.path / "mlia-gate.toml").read_text(encoding="utf-8") == text
+
+
+def test_init_with_no_model_writes_nothing(project):
+    assert "no model" in project.run("init").stderr
+    assert list(project.path.iterdir()) == []
