@@ -1,0 +1,117 @@
+"""The manual's examples work. Run this file to rewrite the parts that come from the command."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import jsonschema
+import msgspec
+import pytest
+from conftest import ROOT, Project, need
+from test_vela import INI
+
+from mlia_gate import engines
+from mlia_gate.policy import load
+from mlia_gate.policy.schema import schema
+from mlia_gate.policy.settings import Limits
+from mlia_gate.results import Report
+
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+GENERATED = re.compile(r"(<!-- mlia-gate (.*) -->\n)(?s:.*?)(<!-- end -->)")
+
+
+def blocks(language):
+    return [
+        pytest.param(block, id=f"{page.name}-{number}")
+        for page in sorted(PAGES)
+        for number, block in enumerate(
+            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+        )
+    ]
+
+
+def refreshed(text):
+    def output(match):
+        printed = Project(ROOT).run(*match[2].split()).stdout
+        body = printed if "--markdown" in match[2] else f"```text\n{printed}```\n"
+        return match[1] + body + match[3]
+
+    return GENERATED.sub(output, text)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_generated_parts_are_fresh_and_links_lead_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    if page.name == "README.md":
+        need(engines.version("tosa-converter-for-tflite"), "the TOSA converter")
+    assert text == refreshed(text), "run `python tests/test_docs.py`"
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_policies_load(project, text):
+    project.write("boards/vela.ini", INI.replace("Mode.Shared", "Mode.Shared_Sram"))
+    jsonschema.validate(tomllib.loads(text), schema())
+    if "rules" not in tomllib.loads(text):  # a part of a policy
+        text += "\n[rules]\nno-flex-ops = true"
+    policy = load.named(str(project.write("mlia-gate.toml", text)))
+    assert policy.rules_in_use()
+    assert policy.limits == Limits()  # the ones that the manual gives are the defaults
+
+
+@pytest.mark.parametrize(
+    "text", [block for block in blocks("sh") if "examples/" in block.values[0]]
+)
+def test_commands_on_the_examples_run(text):
+    command = shlex.split(text.rpartition("mlia-gate ")[2])
+    done = Project(ROOT).run(*command)
+    assert done.returncode == (command[0] == "check")
+    assert "downsample" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "text", [block for block in blocks("python") if "import mlia_gate" in block.values[0]]
+)
+def test_python_examples_run(text):
+    done = subprocess.run([sys.executable, "-c", text], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "gesture.tflite pass 1.0" in done.stdout) == (0, True), done.stderr
+
+
+@pytest.mark.parametrize("text", blocks("json"))
+def test_json_examples_are_reports(text):
+    assert msgspec.json.decode(text, type=Report).results
+
+
+@pytest.mark.parametrize("text", blocks("jinja"))
+def test_templates_render(project, text):
+    shutil.copytree(ROOT / "examples", project.path, dirs_exist_ok=True)
+    project.write("t.j2", text)
+    done = project.run("check", "--template", "t.j2", "--markdown", "-")
+    assert (done.returncode, "mlia-gate" in done.stdout) == (1, True)
+
+
+def test_the_rule_that_contributing_adds_works(project, monkeypatch):
+    import test_rules
+
+    from mlia_gate.rules import operators, table
+
+    function, row, case = (b.values[0] for b in blocks("python") if b.id.startswith("CONTRIBUTING"))
+    names = vars(operators).copy()
+    exec(function, names)
+    monkeypatch.setattr(operators, "max_operators", names["max_operators"], raising=False)
+    (rule,) = eval(row, vars(table))
+    monkeypatch.setitem(table.RULES, rule.name, rule)
+    test_rules.test_rule(project, *eval(case, vars(test_rules))[0])
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(refreshed(page.read_text(encoding="utf-8")), encoding="utf-8")
