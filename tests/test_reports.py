@@ -154,7 +154,7 @@ def test_markdown_leads_with_the_verdict_and_folds_the_rest(mixed):
     shown, _, folded = text.partition("<details>")
     assert text.startswith("### 🛑 mlia-gate · Could not check")
     assert all(
-        word in shown for word in ("CONV_2D conv2", "stride of 3", "```mermaid", "| Model |")
+        word in shown for word in ("CONV_2D conv2", "stride of 3", "```mermaid", "| Model on")
     )
     assert "**readable**: it can be read" in folded
 

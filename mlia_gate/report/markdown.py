@@ -96,6 +96,7 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
     columns = [label for label in _COLUMNS if any(label in each for each in figures)]
     if all(each.get("Arena") == each.get("SRAM") for each in figures):
         columns = [label for label in columns if label != "Arena"]
+    targets = {result.target for result in listed if result.target}
     return {
         "report": report,
         "detail": detail,
@@ -103,6 +104,7 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
         "headline": text.headline(report),
         "changes": text.change_lines(report.changes) if report.changes else [],
         "columns": columns,
+        "only_target": targets.pop() if len(targets) == 1 else None,
         "rows": list(zip(listed, figures, strict=True)),
         "problems": problems[: detail.problems],
         "problems_left_out": len(problems[detail.problems :]),
