@@ -9,7 +9,12 @@ lock() {
     --generate-hashes --no-header --no-annotate --quiet "$@"
 }
 
-lock --output-file base.txt "$@"
+# The extras are installed on top of base.txt, so it keeps within their bounds too.
+bounds=$(mktemp)
+trap 'rm -f "$bounds"' EXIT
+cat base.txt >"$bounds"
+lock --extra tensorflow --extra tosa-checker --output-file "$bounds" "$@"
+lock --constraints "$bounds" --output-file base.txt "$@"
 
 # An extra's file holds only what it adds to base.txt.
 read -ra shared <<<"$(sed -nE 's/^([a-z0-9-]+)==.*/--no-emit-package=\1/p' base.txt | xargs)"
