@@ -38,7 +38,16 @@ def check(
     paths = [models] if isinstance(models, str | os.PathLike) else models
     named = [os.fspath(path) for path in paths]
     names = [targets] if isinstance(targets, str) else list(targets)
-    options = run.Options(names, base, base_policy, shard, what_if, figures, cache, jobs)
+    options = run.Options(
+        targets=names,
+        base=base,
+        base_policy=base_policy,
+        shard=shard,
+        what_if=what_if,
+        figures=figures,
+        cache=cache,
+        jobs=jobs,
+    )
     try:
         path = None if policy is None else os.fspath(policy)
         return run.check(run.find_policy(path, bool(named)), named, options)

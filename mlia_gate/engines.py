@@ -4,6 +4,8 @@ import functools
 import os
 import sys
 
+from mlia_gate.errors import GateError
+
 VELA = "ethos-u-vela"
 TOSA_ENGINES = {"converter": "tosa-converter-for-tflite", "tosa-checker": "tosa-checker"}
 
@@ -23,6 +25,18 @@ def _installed() -> dict[str, str]:
 def version(*distributions: str) -> str | None:
     """The version of the first of these that is installed."""
     return next(filter(None, map(_installed().get, distributions)), None)
+
+
+@functools.cache
+def vela_ini() -> str:
+    """The text of the configuration file that comes with Vela, which people do edit."""
+    for folder in sys.path:
+        if os.path.exists(
+            path := os.path.join(folder, "ethosu", "config_files", "Arm", "vela.ini")
+        ):
+            with open(path, encoding="utf-8-sig") as file:
+                return file.read()
+    raise GateError("Vela is not installed. Run `pip install 'ethos-u-vela>=5.2,<5.3'`.")
 
 
 def tensorflow_version() -> str | None:

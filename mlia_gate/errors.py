@@ -17,6 +17,8 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
     names = list(valid)
     folded = {option.lower(): option for option in names}
+    if len(longer := [option for option in names if option.startswith(f"{name.lower()}-")]) > 1:
+        return f"Did you mean one of {', '.join(longer)}?"
     nearest = difflib.get_close_matches(name.lower().replace("_", "-"), folded, n=1)
     if nearest:
         return f"Did you mean `{folded[nearest[0]]}`?"

@@ -70,6 +70,16 @@ def is_inside(path: str, folder: str) -> bool:
     return (path + os.sep).startswith(os.path.join(folder, ""))
 
 
+def anchored(path: str, root: str) -> str:
+    """Make a path absolute. If it only reaches `root` through a symlink, resolve that part."""
+    path = folder = os.path.abspath(path)
+    found = path
+    while not is_inside(path, root) and folder != (folder := os.path.dirname(folder)):
+        if is_inside(real := os.path.realpath(folder), root):
+            found = os.path.join(real, os.path.relpath(path, folder))
+    return found
+
+
 def confine(path: str, root: str | None) -> str:
     """Refuse a path that leads out of the repository, or into `.git`, where credentials lie.
 

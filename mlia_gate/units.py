@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlia_gate.errors import GateError
 
@@ -14,10 +14,10 @@ _MILLISECONDS = {"us": 0.001, "µs": 0.001, "μs": 0.001, "ms": 1, "s": 1000, "m
 def _split(value: object, example: str) -> tuple[float, str]:
     """Return a number that is not negative, and its unit."""
     number, unit = math.nan, ""
-    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30:
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e18:
         number = value
     elif isinstance(value, str):
-        match = re.fullmatch(r"\s*([0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)\s*([^\d\s,.]*)\s*", value)
+        match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)\s*([^\d\s,.]*)\s*", value)
         if match:
             number, unit = float(match[1]), match[2]
     if not number >= 0:
@@ -53,6 +53,10 @@ def parse_size(value: object) -> int:
         raise GateError(f"`{unit}` is not a unit of size. Use B, KiB, MiB, kB or MB.")
     if factor == 1 and number != int(number):
         raise GateError(f'{_as_typed(value)} is no whole number of bytes. Add a unit: "1.5 MiB".')
+    if number * factor >= 2**60:
+        raise GateError(
+            f"{_as_typed(value)} is more than any memory. Set the rule to false instead."
+        )
     return int(round(number * factor, 6))
 
 
@@ -120,6 +124,12 @@ def show_shape(shape: tuple[int, ...]) -> str:
 def quoted(text: str) -> str:
     """A string in TOML."""
     return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda c: f"\\u{ord(c[0]):04x}", text) + '"'
+
+
+def some(names: Sequence[str], most: int = 20) -> str:
+    """The first few names, as code."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"`{name}`" for name in names[:most]) + more
 
 
 def plural(count: int, noun: str) -> str:

@@ -77,17 +77,28 @@ def test_beside_its_source_it_just_works(project, compiled):
     assert check["status"] == "skipped"
     assert "`m.tflite`" in check["message"]
     assert "m.tflite on" in project.run("hook", "m_vela.tflite").stdout
+    project.commit()
+    project.write("m.tflite", zoo.classifier(4, seed=1))
+    assert "`m_vela.tflite` did not" in project.check("--base", "main")["warnings"][0]
 
 
-@pytest.mark.parametrize("source", ["none", "another model", "not judged", "another NPU"])
+@pytest.mark.parametrize(
+    "source", ["none", "another model", "out of date", "not judged", "less strictly", "another NPU"]
+)
 def test_with_no_source_that_was_judged_it_is_an_error(project, compiled, source):
     project.write("m_vela.tflite", compiled["split"])
     override = {
         "not judged": "rules.min-npu-ratio = false",
+        "less strictly": "rules.min-npu-ratio = 0.4",
         "another NPU": 'targets = "ethos-u85-256"',
     }
     if source != "none":
-        project.write("m.tflite", zoo.wide() if source == "another model" else zoo.REGRESSED)
+        project.write(
+            "m.tflite",
+            {"another model": zoo.wide(), "out of date": zoo.classifier(3)}.get(
+                source, zoo.REGRESSED
+            ),
+        )
     rules = f'min-npu-ratio = 0.5\n[[overrides]]\nmodels = "m.tflite"\n{override.get(source, "")}\n'
     project.policy(rules)
     check = project.check().check("min-npu-ratio", "m_vela.tflite")
@@ -96,6 +107,15 @@ def test_with_no_source_that_was_judged_it_is_an_error(project, compiled, source
     report = project.check()
     assert report["verdict"] == "pass"
     assert report.check("max-cpu-ops")["limit"] == 1
+
+
+def test_a_compiled_c_array_finds_its_source(project, compiled):
+    project.write("kws.tflite", zoo.REGRESSED)
+    project.write("kws.tflite.cc", zoo.as_c_array(compiled["split"]))
+    project.policy("min-npu-ratio = 0.5", "kws.*")
+    assert project.check().check("min-npu-ratio", "kws.tflite.cc")["status"] == "skipped"
+    project.write("kws.tflite", zoo.GOOD)
+    assert project.run("hook", "kws.tflite").returncode == 2
 
 
 def test_its_latency_is_never_known(project, compiled):

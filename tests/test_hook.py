@@ -1,6 +1,7 @@
 """The hook, under real git and real pre-commit, and `init`."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -84,7 +85,9 @@ def test_other_files_check_nothing_and_named_files_check_everything(repository):
 
 
 def test_deleting_or_renaming_the_models_does_not_turn_the_gate_off(repository):
-    repository.git("rm", "-r", "ml/models")
+    shutil.rmtree(repository.path / "ml/models")
+    assert "finds no model" in commit(repository, "--all")[1]
+    repository.write("README.md", "text")
     assert "finds no model" in commit(repository)[1]
     repository.write("ml/elsewhere/a.tflite", zoo.GOOD)
     assert "finds no model" in commit(repository)[1]
@@ -97,6 +100,17 @@ def test_all_files_and_a_linked_worktree(repository, tmp_path):
     linked.write("ml/models/a.tflite", zoo.REGRESSED)
     passed, output = commit(linked, "--all")
     assert (passed, "newly on the CPU since HEAD" in output) == (False, True)
+
+
+def test_a_model_is_affected_through_a_symlink_a_submodule_or_another_policy(project):
+    for name in ("store/a.tflite", "models/zoo/b.tflite", "shared/c.tflite"):
+        project.write(name, zoo.REGRESSED)
+    (project.path / "models/a.tflite").symlink_to("../store/a.tflite")
+    project.policy("max-cpu-ops = 0", "models/**/*.tflite")
+    Project(project.path / "fw").policy("max-cpu-ops = 0", "../shared/*.tflite")
+    project.commit()
+    for path in ("store/a.tflite", "models/zoo", "shared/c.tflite"):
+        assert "Failed: 1 check on 1 of 1 model" in project.run("hook", path).stdout
 
 
 def test_a_c_array_and_no_policy(project):
@@ -140,14 +154,19 @@ def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
         'odd [1]/fl"oat.tflite': zoo.classifier(type="float32"),
         "odd [1]/flex.tflite": zoo.loop("FlexErf"),
         "src/model.cc": zoo.as_c_array(zoo.float_io()),
-        "src/main.cc": "int main() {}",
+        "src/main.cc": "tflite::MicroMutableOpResolver<1> ops;",
+        "third_party/demo/m.tflite": zoo.GOOD,
         "out/other_vela.tflite": zoo.vela(zoo.REGRESSED, tmp_path / "vela", "ethos-u55-32")[0],
     }
     for name, content in models.items():
         project.write(name, content)
+    project.commit()
     done = project.run("init", *(f"--target={target}" for target in targets))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Passed: 6 models" in done.stdout
+    assert all(
+        f"Left out `{name}`" in done.stdout for name in ("models/torn.tflite", "third_party")
+    )
     workflow, config = (yaml.safe_load(done.stdout.split("\n\n")[place]) for place in (3, 5))
     assert "merge_group" in workflow[True]  # YAML reads `on` as true
     assert config["repos"][0]["hooks"][0]["language_version"].startswith("python3.1")
@@ -155,8 +174,13 @@ def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
     assert "!models/torn.tflite" in tomllib.loads(text)["models"]
     project.commit()
     assert project.check("--base", "main")["verdict"] == "pass"
+    assert '# op-resolver = "src/main.cc"' in text
+    assert targets or tomllib.loads(text)["targets"] == ["ethos-u55-32"]
     project.write("models/good.tflite", zoo.classifier(filters=12))
-    assert project.check().checks("max-flash", "models/good.tflite")[0]["status"] == "fail"
+    project.write("models/next/big.tflite", zoo.big_input())
+    report = project.check("--base", "main")
+    assert report.checks("max-flash-growth", "models/good.tflite")[0]["status"] == "fail"
+    assert report.checks("max-sram", "models/next/big.tflite")[0]["status"] == "fail"
     assert project.run("init").returncode == 2
     assert (project.path / "mlia-gate.toml").read_text(encoding="utf-8") == text
 

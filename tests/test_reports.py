@@ -112,7 +112,7 @@ def test_the_terminal_report(mixed):
         "    min-npu-ratio  80% (4 of 5 operators), needs 95%",
         "      #1 CONV_2D conv2: Unsupported kernel stride: 4, 4. "
         "Stride>3 is only supported IF (dilation = 1 AND padding = VALID)",
-        '      Use a stride of 3 or less, or VALID padding (`padding="valid"`).',
+        '      Use a stride of 3 or less, or VALID padding (`padding="valid"`), which is slower.',
         "! torn.tflite",
         "    readable (error)  the file is cut short or damaged (it points past its own end). "
         "Copy or export it again.",

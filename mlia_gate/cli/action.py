@@ -126,10 +126,11 @@ def _judged(given: Inputs) -> Report:
     if problem := os.environ.get("MLIA_FETCH_ERROR"):
         return error_report(problem)
     index, _, count = given.shard.partition("/")
+    base = os.environ.get("MLIA_FETCHED_BASE") or None
     return mlia_gate.check(
         policy=given.policy or None,
-        base=os.environ.get("MLIA_FETCHED_BASE") or None,
-        base_policy=given.by_base_policy,
+        base=base,
+        base_policy=given.by_base_policy and bool(base),
         shard=(int(index), int(count)) if given.shard else None,
         what_if=given.what_if == "true",
     )

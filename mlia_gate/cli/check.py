@@ -4,6 +4,7 @@ import argparse
 import re
 
 from mlia_gate.cli import describe, output
+from mlia_gate.errors import GateError
 from mlia_gate.gate import run as gate
 from mlia_gate.results import error_report
 
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--base", metavar="REF", help="compare with the models in this git commit")
     add("--base-policy", action="store_true", help="judge by the base's policy, if it has one")
-    add("--shard", type=_shard, metavar="I/N", help="do part I of N; `report` merges the parts")
+    add("--shard", metavar="I/N", help="do part I of N; `report` merges the parts")
     add(
         "--what-if",
         action="store_true",
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _shard(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)):
-        raise argparse.ArgumentTypeError("this takes I/N, such as 1/4")
+        raise GateError("`--shard` takes I/N, such as 1/4.")
     return int(match[1]), int(match[2])
 
 
@@ -43,15 +44,15 @@ def run(args: argparse.Namespace) -> int:
     try:
         with output.progress_bar() as progress:
             options = gate.Options(
-                args.target,
-                args.base,
-                args.base_policy,
-                args.shard,
-                args.what_if,
-                figures,
-                not args.no_cache,
-                args.jobs,
-                progress,
+                targets=args.target,
+                base=args.base,
+                base_policy=args.base_policy,
+                shard=None if args.shard is None else _shard(args.shard),
+                what_if=args.what_if,
+                figures=figures,
+                cache=not args.no_cache,
+                jobs=args.jobs,
+                progress=progress,
             )
             policy = gate.find_policy(args.policy, bool(args.models))
             report = gate.check(policy, args.models, options)

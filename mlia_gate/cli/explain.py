@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         policy = replace(policy, tosa_engine=args.tosa_engine or policy.tosa_engine)
         with output.progress_bar() as progress:
             options = gate.Options(
-                [args.target] if args.target else [],
+                targets=[args.target] if args.target else [],
                 what_if=args.what_if,
                 cache=not args.no_cache,
                 jobs=args.jobs,

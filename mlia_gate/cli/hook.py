@@ -1,12 +1,14 @@
 """mlia-gate hook"""
 
 import argparse
+import contextlib
 import functools
 import os
 from collections import defaultdict
 
 from mlia_gate import git
-from mlia_gate.files import relative, repository_root
+from mlia_gate.errors import GateError
+from mlia_gate.files import anchored, is_inside, relative, repository_root
 from mlia_gate.model import formats
 from mlia_gate.policy import find, load
 from mlia_gate.policy.settings import Policy
@@ -18,81 +20,103 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    at = functools.cache(load.at)
-
-    @functools.cache
-    def nearest(folder: str) -> Policy | None:
-        return next(filter(None, map(at, load.candidates(folder))), None)
-
-    given = load.named(args.policy) if args.policy else None
-    policies: dict[str | None, Policy] = {}
-    changed: dict[str | None, list[str]] = defaultdict(list)
-    for file in [os.path.abspath(file) for file in args.files] or _staged_deletions():
-        policy = given or nearest(os.path.dirname(file))
-        if policy:
-            policies[policy.path] = policy
-        changed[policy.path if policy else None].append(file)
-    if strays := changed.pop(None, None):
-        # A policy in a subfolder may name files outside it.
-        others = list(filter(None, map(at, _tracked_policies())))
-        for policy in others:
-            policies[policy.path] = policy
-            changed[policy.path] += strays
-        models = [f for f in strays if formats.by_name(f) == "tflite" and os.path.lexists(f)]
-        if models and not policies:
-            policies[None], changed[None] = load.built_in(os.getcwd()), models
-    return max([_check(policies[path], files) for path, files in changed.items()], default=0)
+    root = repository_root(os.getcwd())
+    # pre-commit never passes a deleted file, and deleting a model can empty a pattern.
+    deletions = ("diff", "--cached", "--name-only", "--no-renames", "--diff-filter=D", "-z")
+    files = [anchored(file, root or os.getcwd()) for file in args.files] + _listed(root, *deletions)
+    shares = [(load.named(args.policy), files)] if args.policy else _by_policy(files, root)
+    return max([_check(policy, changed) for policy, changed in shares], default=0)
 
 
-def _in_repository(*command: str) -> list[str]:
-    """The files that a git command lists, or none outside a repository."""
-    if (root := repository_root(os.getcwd())) is None:
+def _listed(root: str | None, *command: str) -> list[str]:
+    if root is None:
         return []
-    return [os.path.join(root, os.path.normpath(n)) for n in git.names(git.run(root, *command))]
+    index = os.environ.get("GIT_INDEX_FILE")  # `commit --all` stages into one of its own
+    output = git.run(
+        root, *command, env={"GIT_INDEX_FILE": os.path.abspath(index)} if index else {}
+    )
+    return [os.path.join(root, os.path.normpath(name)) for name in git.names(output)]
 
 
-def _tracked_policies() -> list[str]:
-    return _in_repository("ls-files", "-z", "--", *(f"*/{name}" for name in load.FILE_NAMES))
+def _by_policy(files: list[str], root: str | None) -> list[tuple[Policy, list[str]]]:
+    """A file goes to the nearest policy above it. If that has no use for it, another may."""
+    at = functools.cache(load.at)
+    nearest = functools.cache(functools.partial(load.nearest, at=at))
+    shares: dict[str | None, list[str]] = defaultdict(list)
+    strays = []
+    for file in files:
+        if policy := nearest(os.path.dirname(file)):
+            shares[policy.path].append(file)
+        if not (policy and _claims(policy, file)):
+            strays.append(file)
+    patterns = [f"*{name}" for name in load.FILE_NAMES]
+    for path in _listed(root, "ls-files", "-z", "--", *patterns) if strays else ():
+        with contextlib.suppress(GateError):  # a broken policy is reported when it changes
+            if os.path.basename(path) in load.FILE_NAMES and at(path):
+                shares[path] += strays
+    if shares:
+        return [(policy, share) for path, share in shares.items() if path and (policy := at(path))]
+    models = [file for file in files if formats.by_name(file) == "tflite" and os.path.lexists(file)]
+    return [(load.built_in(os.getcwd()), models)] if models else []
 
 
-def _staged_deletions() -> list[str]:
-    """pre-commit never passes a deleted file, and deleting a model can empty a pattern."""
-    return _in_repository(
-        "diff", "--cached", "--name-only", "--no-renames", "--diff-filter=D", "-z"
+def _is_model(policy: Policy, file: str) -> bool:
+    name = relative(file, policy.folder)
+    if policy.models is None:
+        return policy.path is None
+    if formats.by_name(name) in (None, "other"):
+        return any(pattern.text == name for pattern in policy.models.items)
+    return find.selects(policy.models, name)
+
+
+@functools.cache
+def _own_files(path: str | None, named: frozenset[str]) -> set[str]:
+    """The policy and the files that it names, and where their symlinks lead."""
+    return {each for file in (*named, path) if file for each in (file, os.path.realpath(file))}
+
+
+def _claims(policy: Policy, file: str) -> bool:
+    return file in _own_files(policy.path, policy.files) or _is_model(policy, file)
+
+
+def _may_matter(policy: Policy, file: str) -> bool:
+    """Also a symlink's target, a submodule, and the weights of a SavedModel."""
+    return (
+        formats.by_name(file.replace(os.sep, "/")) in ("tflite", "keras", "saved-model")
+        or os.path.basename(os.path.dirname(file)) in formats.SAVED_MODEL_FOLDERS
+        or _is_model(policy, file)
+        or os.path.isdir(file)
     )
 
 
-def _affected(policy: Policy, files: list[str]) -> set[str]:
-    """The names of the policy's models that these files are, or are part of."""
-    names = set()
-    for file in files:
-        name = relative(file, policy.folder)
-        # Apart from `saved_model.pb`, a SavedModel's files lie in two folders of fixed names.
-        head, found, _ = f"./{name}".replace("/assets/", "/variables/").rpartition("/variables/")
-        if found and os.path.exists(os.path.join(policy.locate(head), formats.SAVED_MODEL)):
-            name = f"{head}/{formats.SAVED_MODEL}".removeprefix("./")
-        literal = policy.models and any(pattern.text == name for pattern in policy.models.items)
-        if literal or formats.by_name(name) not in (None, "other"):
-            names.add(name)
-    return names
-
-
 def _check(policy: Policy, files: list[str]) -> int:
-    everything = not {policy.path, *policy.files}.isdisjoint(files)
-    names = _affected(policy, files)
-    if policy.models is not None:
-        # A model file outside the patterns may have been renamed out of them.
-        names = {n for n in names if formats.by_name(n) != "c" or find.selects(policy.models, n)}
-    if not everything and not names:
+    everything = not _own_files(policy.path, policy.files).isdisjoint(files)
+    changed = [file for file in files if _may_matter(policy, file)]
+    if not everything and not changed:
         return 0
     from mlia_gate.cli import output
     from mlia_gate.gate import run as gate
 
+    # Without its source, a compiled model may no longer pass.
+    everything |= any(_is_model(policy, file) and not os.path.lexists(file) for file in changed)
+    folders = [file for file in changed if os.path.isdir(file)]
+    touched = {place for file in changed for place in _up(file)}
+
+    def affected(name: str) -> bool:
+        paths = policy.locate(name), os.path.realpath(policy.locate(name))
+        return not touched.isdisjoint(paths) or any(is_inside(paths[1], each) for each in folders)
+
     base = "HEAD" if policy.root and git.commit_of(policy.root, "HEAD") else None
-    only = None if everything else set(map(find.model_name, names))
     with output.progress_bar() as progress:
         options = gate.Options(base=base, figures=False, progress=progress)
-        report = gate.check(policy, () if policy.path else files, options, only)
-    if not report.results and not report.errors and not everything:
-        return 0
-    return output.emit(report, argparse.Namespace())
+        named = () if policy.path else files
+        report = gate.check(policy, named, options, None if everything else affected)
+    lost = report.errors or (report.changes and report.changes.removed)
+    if everything or report.results or (lost and any(_is_model(policy, f) for f in changed)):
+        return output.emit(report, argparse.Namespace())
+    return 0
+
+
+def _up(file: str) -> tuple[str, str, str]:
+    """A file, and the folders of which it may be a part if they are a SavedModel."""
+    return file, os.path.dirname(file), os.path.dirname(os.path.dirname(file))

@@ -5,6 +5,8 @@ import os
 import re
 import sys
 
+from msgspec.structs import replace
+
 from mlia_gate.cli import output
 from mlia_gate.errors import GateError
 from mlia_gate.files import relative, repository_root, write_atomically
@@ -34,6 +36,8 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
       - uses: {action}@{revision}{inputs}
 
 Add this to .pre-commit-config.yaml, and run `pre-commit install`:
@@ -45,7 +49,6 @@ repos:
       - id: {hook}
         language_version: python{python}
 """
-_UNKNOWN_ORIGIN = "\nFor OWNER and COMMIT, put in where you cloned mlia-gate from, and its commit."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,14 +60,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     folder = os.getcwd()
     path, shared = (os.path.join(folder, name) for name in load.FILE_NAMES)
-    if os.path.lexists(path) or load.at(shared):
-        raise GateError("there is a policy here already, and `init` overwrites nothing.")
+    if existing := path if os.path.lexists(path) else load.at(shared) and shared:
+        name = os.path.basename(existing)
+        raise GateError(
+            f"`{name}` holds a policy, and `init` overwrites nothing. Edit or remove it."
+        )
     with output.progress_bar() as progress:
         options = gate.Options(
-            args.target, cache=not args.no_cache, jobs=args.jobs, progress=progress
+            targets=args.target, cache=not args.no_cache, jobs=args.jobs, progress=progress
         )
-        write_atomically(path, first_policy.write(folder, options).encode())
-        report = gate.check(load.named(path), (), gate.Options(cache=options.cache, jobs=args.jobs))
+        text, notes = first_policy.write(folder, options)
+        write_atomically(path, text.encode())
+        report = gate.check(load.named(path), (), replace(options, targets=()))
+    report = replace(report, warnings=(*report.warnings, *notes))
     sys.stdout.write(terminal.render(report))
     kinds = {formats.of_path(result.model) for result in report.results}
     print(_next_steps(folder, tensorflow=bool(kinds & {"keras", "saved-model"})))
@@ -86,7 +94,10 @@ def _next_steps(folder: str, tensorflow: bool) -> str:
         hook="mlia-gate-tensorflow" if tensorflow else "mlia-gate",
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
     )
-    return steps + (_UNKNOWN_ORIGIN if "OWNER/" in steps else "")
+    blanks = " and ".join(word for word in ("OWNER", "COMMIT") if word in steps)
+    return steps + (
+        f"\nFill in {blanks} from the mlia-gate repository that you use." if blanks else ""
+    )
 
 
 def _origin() -> tuple[str, str]:

@@ -52,8 +52,6 @@ def prepare(args: argparse.Namespace) -> None:
     from mlia_gate.model import formats
 
     paths = list(requested(args).values())
-    if len(set(map(os.path.abspath, paths))) < len(paths):
-        raise GateError("two reports cannot go to the same place.")
     for path in paths:
         # `check --json a.tflite b.tflite` is an easy slip.
         if formats.by_name(path) or path.lower().endswith((".toml", ".ini")):
@@ -61,6 +59,8 @@ def prepare(args: argparse.Namespace) -> None:
     for path in paths:
         if path != "-" and os.path.isfile(path) and not _is_stream(path):
             os.remove(path)
+    if len(set(map(os.path.abspath, paths))) < len(paths):
+        raise GateError("two reports cannot go to the same place.")
 
 
 def _is_stream(path: str) -> bool:
@@ -98,7 +98,7 @@ def emit(
     for name, path in files.items():
         try:
             _write(path, _render(name, report, args))
-        except (GateError, OSError) as error:
+        except Exception as error:  # the other reports are still written
             cause = error.strerror if isinstance(error, OSError) else describe(error)
             problems.append(f"cannot write `{path}`: {cause}")
     stream = sys.stderr if "-" in files.values() else sys.stdout

@@ -1,14 +1,14 @@
 """The base: which model was which, and its old bytes."""
 
 import os
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import Scratch, relative, repository_root
+from mlia_gate.files import Scratch, encodable, read_bytes, relative, repository_root
+from mlia_gate.gate import renames
 from mlia_gate.gate.loading import files_of
 from mlia_gate.gate.tree import Entry, Tree
 from mlia_gate.model import formats
@@ -32,7 +32,7 @@ class Base:
                 "`--base FETCH_HEAD`; on actions/checkout, set `fetch-depth: 0`."
             )
         short = ref[:7] if re.fullmatch("[0-9a-f]{40,64}", ref) else ref
-        self.name = os.environ.get("MLIA_GATE_BASE_NAME") or short
+        self.name = encodable(os.environ.get("MLIA_GATE_BASE_NAME") or short)
         self.tree = Tree(root, commit)
         self._policy = policy
         self._old: dict[str, tuple[Tree, Entry] | GateError] = {}  # by today's path
@@ -44,16 +44,18 @@ class Base:
         """Find each model's old version. `listed_by` says which old files were models."""
         locate = self._policy.locate
         self.look_up(list(map(locate, models)))
-        self.added = [name for name in models if locate(name) not in self._old]
-        self.removed = self._gone(listed_by)
-        gone = self.tree.entries([self._policy.locate(name) for name in self.removed])
-        for renames in (self._seen_by_git, self._same_name, self._identical, self._same_folder):
-            for rename in renames(gone) if self.added and self.removed else ():
-                if rename.old in self.removed and rename.new in self.added:
-                    self.removed.remove(rename.old)
-                    self.added.remove(rename.new)
-                    self.renamed.append(rename)
-                    self._old[locate(rename.new)] = self.tree, gone[locate(rename.old)]
+        gone = self._gone(listed_by, set(map(locate, models)))
+        arrived = [name for name in models if locate(name) not in self._old]
+        self.renamed = renames.between(gone, arrived, self.tree, self._policy)
+        for rename in self.renamed:
+            self._old[locate(rename.new)] = self.tree, gone.pop(rename.old)
+        self.added = [name for name in arrived if locate(name) not in self._old]
+        self.removed = sorted(gone)
+
+    def read(self, path: str) -> bytes | None:
+        """A file's old bytes, also from a submodule."""
+        tree = self._tree_of(repository_root(os.path.dirname(path)))
+        return tree.read(path) if tree else None
 
     def fetch(self, path: str, scratch: Scratch) -> str | None:
         """Return a path that holds a model's old version, or None for a new model."""
@@ -85,7 +87,10 @@ class Base:
     def look_up(self, paths: Sequence[str]) -> None:
         by_root: dict[str | None, list[str]] = defaultdict(list)
         for path in paths:
-            by_root[repository_root(os.path.dirname(path))].append(path)
+            if "\n" in path:
+                self._old[path] = GateError("git cannot look up a name with a line break in it.")
+            else:
+                by_root[repository_root(os.path.dirname(path))].append(path)
         for root, members in by_root.items():
             try:
                 if tree := self._tree_of(root):
@@ -104,14 +109,10 @@ class Base:
             return None
         name = relative(root, outer.root)
         command = ("--literal-pathspecs", "ls-tree", outer.commit, "--", name)
-        kind, commit = [
-            *git.run(outer.root, *command).decode(errors="replace").split(),
-            "",
-            "",
-            "",
-        ][1:3]
-        if kind != "commit":
+        link = re.match(rb"160000 commit (\w+)", git.run(outer.root, *command))
+        if link is None:
             return outer
+        commit = link[1].decode()
         if git.commit_of(root, commit) is None:
             raise GateError(
                 f"the base's commit of the submodule `{name}` is not in this clone. "
@@ -119,63 +120,38 @@ class Base:
             )
         return Tree(root, commit)
 
-    def _gone(self, policies: Sequence[Policy]) -> list[str]:
-        gone = set()
+    def _gone(self, policies: Sequence[Policy], models: set[str]) -> dict[str, Entry]:
+        """The base's models that are deleted, or whose C file holds none any more."""
+        deleted: set[str] = set()
+        sources: set[str] = set()
         for policy in policies:
-            if policy.models is None:
-                continue
-            folders = [policy.locate(p.prefix) for p in policy.models.items if not p.excludes]
-            for path in self.tree.names(folders):
+            for path in self._listed(policy):
                 kind = formats.by_name(path.replace(os.sep, "/"))
-                if kind in (None, "other") or os.path.lexists(path):
+                if kind in (None, "other") or path in models:
                     continue
-                if find.selects(policy.models, relative(path, policy.folder)) and (
-                    kind != "c" or self._held_model(path)
-                ):
-                    gone.add(find.model_name(relative(path, self._policy.folder)))
-        entries = self.tree.entries([self._policy.locate(name) for name in gone])
-        return sorted(name for name in gone if self._policy.locate(name) in entries)
+                if kind != "c" and os.path.lexists(path):
+                    continue
+                if policy.models and find.selects(policy.models, relative(path, policy.folder)):
+                    (sources if kind == "c" else deleted).add(path)
+        for path, entry in self.tree.entries(sorted(sources)).items():
+            if not self.tree.same(entry, path) and self._lost_its_model(entry):
+                deleted.add(path)
+        names = {find.model_name(relative(path, self._policy.folder)) for path in deleted}
+        paths = {self._policy.locate(name): encodable(name) for name in sorted(names)}
+        return {paths[path]: entry for path, entry in self.tree.entries(list(paths)).items()}
 
-    def _held_model(self, path: str) -> bool:
+    def _listed(self, policy: Policy) -> list[str]:
+        """The base's files where the policy looks, also through a symlinked folder."""
+        patterns = policy.models.items if policy.models else ()
+        starts = {policy.locate(pattern.prefix) for pattern in patterns if not pattern.excludes}
+        links = {start: real for start in starts if (real := os.path.realpath(start)) != start}
+        paths = self.tree.names(sorted(starts))
+        for start, real in links.items():
+            paths += [start + path[len(real) :] for path in self.tree.names([real])]
+        return paths
+
+    def _lost_its_model(self, entry: Entry) -> bool:
         from mlia_gate.model import c_array
 
-        return c_array.holds_model(self.tree.read(path) or b"")
-
-    def _identical(self, gone: dict[str, Entry]) -> list[Rename]:
-        locate = self._policy.locate
-        return [
-            Rename(old, new)
-            for new in self.added
-            for old in self.removed
-            if self.tree.same(gone[locate(old)], locate(new))
-        ]
-
-    def _seen_by_git(self, _: dict[str, Entry]) -> list[Rename]:
-        root, folder = self.tree.root, self._policy.folder
-        paths = [relative(self._policy.locate(name), root) for name in self.added + self.removed]
-        paths = [path for path in paths if not path.startswith("..")]
-        options = ("-z", "--name-status", "--find-renames", "--diff-filter=R", self.tree.commit)
-        command = ("--literal-pathspecs", "diff-index", *options, "--", *paths[:400])
-        words = git.names(git.run(root, *command))
-        names = [find.model_name(relative(os.path.join(root, word), folder)) for word in words]
-        return [Rename(old, new) for old, new in zip(names[1::3], names[2::3], strict=True)]
-
-    def _same_name(self, _: dict[str, Entry]) -> list[Rename]:
-        return [Rename(old, new) for old, new in self._alone(posixpath.basename)]
-
-    def _same_folder(self, _: dict[str, Entry]) -> list[Rename]:
-        """Git does not see a retrained model under a new name as a rename."""
-
-        def place(name: str) -> object:  # a source and its compiled twin may move together
-            return posixpath.dirname(name), formats.by_name(name), "_vela" in name
-
-        pairs = self._alone(place) + self._alone(posixpath.dirname)
-        return [Rename(old, new, guessed=True) for old, new in pairs]
-
-    def _alone(self, key: Callable[[str], object]) -> list[tuple[str, str]]:
-        """Pair models where exactly one left and one arrived with the same key."""
-        groups: dict[object, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-        for side, names in enumerate((self.removed, self.added)):
-            for name in names:
-                groups[key(name)][side].append(name)
-        return [(old[0], new[0]) for old, new in groups.values() if len(old) == len(new) == 1]
+        still = os.path.isfile(entry.path) and c_array.holds_model(read_bytes(entry.path))
+        return not still and c_array.holds_model(self.tree.stored(entry))

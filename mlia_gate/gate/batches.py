@@ -1,17 +1,17 @@
 """Measure and judge the models a batch at a time, so that memory stays flat."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
-from mlia_gate.gate import cases, judge, loading, selection
+from mlia_gate.gate import cases, judge, twins
 from mlia_gate.gate.comparison import Comparison
 from mlia_gate.gate.session import Session
 from mlia_gate.gate.waivers import Waivers
 from mlia_gate.model import formats
-from mlia_gate.model.graph import Graph
-from mlia_gate.policy.settings import Limit, Policy, Settings
+from mlia_gate.policy.settings import Limit, Policy
 from mlia_gate.results import Result
 from mlia_gate.rules import keyless
-from mlia_gate.rules.subject import Model
+from mlia_gate.rules.subject import Subject
 
 _SIZE = 48
 
@@ -22,10 +22,9 @@ class Batches:
     ) -> None:
         self._session, self._policy, self._comparison = session, policy, comparison
         self._figures, self._what_if = figures, what_if
-        self._sources = selection.sources(comparison.selection.models)
         self.waivers = Waivers(policy.waivers)
         self.modified: set[str] = set()
-        self.unreadable: set[str] = set()
+        self.judged: set[str] = set()  # by the names that the policy knows
         self.converted = False
 
     def results(self, names: Sequence[str]) -> Iterator[Result]:
@@ -40,11 +39,9 @@ class Batches:
             yield from self._judged(batch)
 
     def _judged(self, names: Sequence[str]) -> list[Result]:
-        models = {name: self._described(name) for name in names}
-        base = self._comparison.base
-        batch = cases.gather(self._session, self._policy, models, base, self._figures)
+        batch = self._gathered(names, self._figures)
         self.modified |= {case.name for case in batch if case.modified}
-        self.unreadable |= {case.name for case in batch if not isinstance(case.loaded, Model)}
+        self.judged |= {case.settings.model for case in batch if case.subjects}
         results = [
             result
             for case in batch
@@ -56,30 +53,27 @@ class Batches:
 
         return what_if.for_failures(self._session, batch, results)
 
-    def _described(self, name: str) -> tuple[Settings, loading.Source]:
-        settings = self._policy.settings(self._comparison.judged_as.get(name, name))
-        root = self._comparison.selection.root_for(self._policy, name)
-        return settings, cases.source_of(self._policy, name, settings, root)
+    def _gathered(self, names: Sequence[str], figures: bool) -> list[cases.Case]:
+        policy, comparison = self._policy, self._comparison
+        models = {}
+        for name in names:
+            settings = policy.settings(comparison.known_as.get(name, name))
+            root = comparison.selection.root_for(policy, name)
+            models[name] = settings, cases.source_of(policy, name, settings, root)
+        return cases.gather(self._session, policy, models, comparison.base, figures)
 
-    def _source_of(self, name: str, graph: Graph, limit: Limit) -> str | None:
+    def _source_of(self, name: str, compiled: Subject, limit: Limit) -> str | None:
         """Name the source of a compiled model, if the same rule judges it on the same NPU."""
-        for candidate in self._sources.get(name, ()):
-            settings, source = self._described(candidate)
-            model = loading.load(self._session, [source])[source]
-            if not isinstance(model, Model) or model.graph.compiled:
-                continue
-            if _interface(model.graph) == _interface(graph) and any(
-                other.rule is limit.rule and other.blocking >= limit.blocking
-                for target in settings.targets
-                if keyless.matches(graph, target)
-                for other in settings.on(target)
-            ):
-                return candidate
+        for candidate in self._twins[name]:
+            (case,) = self._gathered([candidate], figures=False)
+            for source in case.subjects:
+                same_npu = source.target and keyless.matches(compiled.graph, source.target)
+                if same_npu and twins.stands_for(
+                    source, case.settings.on(source.target), compiled, limit
+                ):
+                    return candidate
         return None
 
-
-def _interface(graph: Graph) -> list[list[int]]:
-    main = graph.subgraphs[0]
-    return [
-        [main.tensors[index].elements for index in side] for side in (main.inputs, main.outputs)
-    ]
+    @cached_property
+    def _twins(self) -> dict[str, list[str]]:
+        return twins.candidates(self._comparison.selection.models)

@@ -57,7 +57,8 @@ def gather(
         old, case = olds[name], Case(name, settings, loaded[source])
         before = _before(loaded[old], base_name) if isinstance(old, Source) else old
         if isinstance(old, Source) and old != source:
-            case.modified = getattr(before, "digest", 0) != getattr(case.loaded, "digest", 1)
+            digests = [each.digest for each in (before, case.loaded) if isinstance(each, Model)]
+            case.modified = len(digests) < 2 or digests[0] != digests[1]
         if isinstance(before, GateError) and isinstance(base, Base):
             case.notes[None] = [f"It could not be compared with {base_name}: {before}"]
         if policy.follows_compiler and isinstance(case.loaded, Model):

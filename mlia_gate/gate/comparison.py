@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.errors import GateError
-from mlia_gate.files import relative
+from mlia_gate.files import encodable, read_named, relative
 from mlia_gate.gate.base import Base
 from mlia_gate.gate.selection import Selection, no_model_error, select
 from mlia_gate.policy import find, load
@@ -21,7 +21,7 @@ class Comparison(Struct, frozen=True):
     selection: Selection
     base: Base | GateError | None = None
     changes: Changes | None = None
-    judged_as: dict[str, str] = {}  # a renamed model's old name, which the base's policy knows
+    known_as: dict[str, str] = {}  # a renamed model's old name, which the base's policy knows
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -30,6 +30,8 @@ class Comparison(Struct, frozen=True):
 def compare(
     policy: Policy, named: Sequence[str], ref: str | None, by_base_policy: bool
 ) -> Comparison:
+    if by_base_policy and ref is None:
+        raise GateError("`--base-policy` needs `--base REF`.")
     chosen = select(policy, named)
     alone = Comparison(policy, chosen, errors=tuple(map(no_model_error, chosen.empty)))
     if ref is None:
@@ -37,61 +39,74 @@ def compare(
     try:
         base = Base(ref, policy)
     except GateError as error:
-        return replace(alone, base=error, errors=(*alone.errors, str(error)))
+        unreached = GateError("the base could not be reached.")
+        return replace(alone, base=unreached, errors=(*alone.errors, encodable(str(error))))
     try:
         old = _old_policy(base, policy)
-    except GateError as error:
+    except GateError as error:  # so that its fix can merge
         warning = f"The policy on {base.name} is not valid, so it was left out: {error}"
         old, alone = None, replace(alone, warnings=(warning,))
     listing = replace(policy, models=chosen.patterns)
     present = [name for name in chosen.models if os.path.lexists(policy.locate(name))]
     base.pair(present, [listing, old] if old and not named else [listing])
     changes = Changes(base.name, tuple(base.added), tuple(base.removed), (), tuple(base.renamed))
-    if old and old != policy:
+    listed: list[str] = []
+    if old and (old != policy or base.renamed):
+        listed = [] if named else _listed_by(old, policy, base)
         renamed = {rename.new: rename.old for rename in base.renamed}
-        weaker = loosened(old, policy, () if named else _still_there(old), present, renamed)
+        weaker = loosened(old, policy, listed, set(chosen.models), renamed)
         changes = replace(changes, loosened=tuple(weaker))
     compared = replace(alone, base=base, changes=changes)
-    return _by_old_policy(compared, old, base) if old and by_base_policy else compared
+    return _by_old_policy(compared, old, listed, base) if old and by_base_policy else compared
+
+
+def _listed_by(old: Policy, policy: Policy, base: Base) -> list[str]:
+    """The models that the base's policy finds today, apart from those that left."""
+    left = {policy.locate(name) for name in (*base.removed, *(each.old for each in base.renamed))}
+    found = find.find(old.models, old.folder, old.root).models if old.models else ()
+    return [name for name in found if old.locate(name) not in left]
 
 
 def _old_policy(base: Base, policy: Policy) -> Policy | None:
     """The policy that would have been found in the base, read with the base's own files."""
     if policy.path is None:
         return None
-    if os.path.basename(policy.path) not in load.FILE_NAMES:
-        return load.at(policy.path, base.tree.read)
-    present = base.tree.entries(list(load.candidates(policy.folder)))
-    return next(filter(None, (load.at(path, base.tree.read) for path in present)), None)
+
+    def read(path: str) -> bytes | None:  # a board's file may be made by the build
+        data = base.read(path)
+        untracked = data is None and os.path.lexists(path)
+        return read_named(path, policy.root) if untracked else data
+
+    usual = os.path.basename(policy.path) in load.FILE_NAMES
+    places = list(load.candidates(policy.folder)) if usual else [policy.path]
+    for path in base.tree.entries(places):
+        if old := load.at(path, read):
+            return old
+    # The change may have moved it.
+    suffix = os.sep + os.path.basename(policy.path)
+    moved = [
+        path
+        for path in base.tree.names([base.tree.root])
+        if path.endswith(suffix) and not os.path.lexists(path)
+    ]
+    return load.at(moved[0], read) if len(moved) == 1 else None
 
 
-def _still_there(old: Policy) -> list[str]:
-    found = find.find(old.models, old.folder, old.root).models if old.models else ()
-    return [name for name in found if os.path.lexists(old.locate(name))]
-
-
-def _by_old_policy(head: Comparison, old: Policy, base: Base) -> Comparison:
-    """Judge by the base's policy. A model that was removed is then listed, and is no error."""
+def _by_old_policy(head: Comparison, old: Policy, listed: Sequence[str], base: Base) -> Comparison:
+    """Judge the models of both lists by the base's policy. One that was removed is no error."""
 
     def translated(name: str) -> str:
         return relative(head.policy.locate(name), old.folder)
 
-    judged_as = {translated(rename.new): translated(rename.old) for rename in base.renamed}
-    if head.selection.named:
-        models = set(map(translated, head.selection.models))
-    else:
-        models = {*_still_there(old), *judged_as}
+    models = {translated(name) for name in head.selection.models if name not in base.removed}
+    models |= {name for name in listed if os.path.lexists(old.locate(name))}
     base.look_up([old.locate(name) for name in models])
+    empty = [each for each in head.selection.empty if not any(map(each.matches, base.removed))]
     return replace(
         head,
         policy=old,
         selection=replace(head.selection, models=tuple(sorted(models))),
-        judged_as=judged_as,
-        # A pattern that is empty because its models were removed is no error.
-        errors=tuple(
-            no_model_error(pattern)
-            for pattern in head.selection.empty
-            if not any(map(pattern.matches, base.removed))
-        ),
+        known_as={translated(rename.new): translated(rename.old) for rename in base.renamed},
+        errors=tuple(map(no_model_error, empty)),
         notes=(f"Judged by the policy on {base.name}.",),
     )

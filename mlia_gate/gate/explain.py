@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.cache import Cache
 from mlia_gate.errors import GateError
 from mlia_gate.facts import Build, Refusal, Tosa
-from mlia_gate.files import Scratch
 from mlia_gate.gate import cases, judge, layers, measure, selection, what_if
-from mlia_gate.gate.run import Options, engines_of
+from mlia_gate.gate.run import Options, engines_of, session_for
 from mlia_gate.gate.session import Session, Task
 from mlia_gate.gate.waivers import Waivers
 from mlia_gate.policy import load
@@ -48,10 +46,7 @@ def explain(
     policy = replace(policy, rules={}, warnings={}, overrides=overrides)
     settings = policy.settings(name)
     source = cases.source_of(policy, name, settings, chosen.root_for(policy, name))
-    with Scratch() as scratch:
-        session = Session(
-            Cache(options.cache), scratch, policy.limits, options.jobs, options.progress
-        )
+    with session_for(policy, options) as session:
         (case,) = cases.gather(session, policy, {name: (settings, source)}, None, figures=True)
         fact = _tosa(session, case.subjects[0], policy, extras.mlir) if case.subjects else None
         results = judge.results(case, Waivers(()), lambda *_: None, figures=True)

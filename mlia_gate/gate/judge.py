@@ -11,7 +11,6 @@ from mlia_gate.facts import Build, Conversion
 from mlia_gate.gate import layers
 from mlia_gate.gate.cases import Case
 from mlia_gate.gate.waivers import Waivers
-from mlia_gate.model.graph import Graph
 from mlia_gate.policy.settings import Limit
 from mlia_gate.results import Check, Metrics, Result, Status, distinct
 from mlia_gate.rules import keyless, remedies
@@ -22,7 +21,7 @@ from mlia_gate.units import FIGURES, quoted
 from mlia_gate.workers import Failure
 
 # Names the source of a compiled model, if that is judged by the same rule on the same NPU.
-SourceOf = Callable[[str, Graph, Limit], str | None]
+SourceOf = Callable[[str, Subject, Limit], str | None]
 _READABLE = Check(keyless.READABLE, "pass", "it can be read")
 
 
@@ -58,7 +57,7 @@ def _unconverted(
     for limit in case.settings.on(target):
         finding = keyless.from_conversion_errors(limit.rule.name, conversion)
         check = _from_finding(limit, finding) if finding else _blocked(limit, keyless.CONVERTS)
-        checks.append(waivers.applied(check, case.name, target, lambda _: False))
+        checks.append(waivers.applied(check, case.settings.model, target, lambda _: False))
     return _with_advice(Result(case.name, target.name if target else None, checks=tuple(checks)))
 
 
@@ -81,7 +80,7 @@ def _result(
             else _check(case, subject, limit, source_of)
         )
         checks.append(
-            waivers.applied(check, case.name, target, partial(holds, limit.rule, subject))
+            waivers.applied(check, case.settings.model, target, partial(holds, limit.rule, subject))
         )
     on_npu = bool(subject.npu) and isinstance(subject.build_fact, Build)
     speed = subject.build.performance if on_npu else None
@@ -131,7 +130,7 @@ def _check(case: Case, subject: Subject, limit: Limit, source_of: SourceOf) -> C
             limit, Finding(False, str(why), (), remedies.for_refusal(subject.graph))
         )
     except Hidden as why:
-        if source := source_of(case.name, subject.graph, limit):
+        if source := source_of(case.name, subject, limit):
             return _plain(limit, "skipped", f"{why}; its source `{source}` is judged instead")
         return _needs_source(case.name, subject, limit, str(why))
     except GateError as error:
@@ -155,8 +154,11 @@ def _check(case: Case, subject: Subject, limit: Limit, source_of: SourceOf) -> C
 def _needs_source(name: str, subject: Subject, limit: Limit, why: str) -> Check:
     table = "rules" if limit.blocking else "warnings"
     return replace(
-        _plain(limit, "error", f"{why}, and its source is not among the models"),
-        advice=("List the source beside it, as `model.tflite` for `model_vela.tflite`, or add:",),
+        _plain(limit, "error", f"{why}, and no source that stands for it is being checked"),
+        advice=(
+            "Check its source with it, as `model.tflite` for `model_vela.tflite`, by the same "
+            "limit, and compile it again if that has changed. Or add:",
+        ),
         code=(
             "[[overrides]]",
             f"models = [{quoted(name)}]",

@@ -18,9 +18,9 @@ from mlia_gate.units import show_size
 from mlia_gate.workers import Failure
 
 INSTALL_TENSORFLOW = (
-    "Keras files and SavedModels need TensorFlow. In a clone of mlia-gate, run "
-    "`pip install '.[tensorflow]'`; in the Action, set `extras: tensorflow`; in pre-commit, use "
-    "the hook `mlia-gate-tensorflow`."
+    "Keras files and SavedModels need TensorFlow. Run `pip install '.[tensorflow]'` in a clone of "
+    "mlia-gate, or `pip install 'mlia-gate[tensorflow] @ git+URL'`; in the Action, set "
+    "`extras: tensorflow`; in pre-commit, use the hook `mlia-gate-tensorflow`."
 )
 _TEXT_PER_BYTE = 8  # in a C array
 

@@ -31,8 +31,15 @@ class Measured(Struct, frozen=True):
     note: str = ""  # why figures that were only for display are missing
 
 
+def board_key(
+    session: Session, probe: str, model: Model, board: Board | None, *options: object
+) -> str:
+    vela = (engines.version(engines.VELA), board.ini or engines.vela_ini()) if board else None
+    return session.cache.key(probe, model.digest, board, vela, options)
+
+
 def vela_task(session: Session, model: Model, board: Board, figures: bool) -> Task:
-    key = session.cache.key("vela", model.digest, board, figures, engines.version(engines.VELA))
+    key = board_key(session, "vela", model, board, figures)
     weight = model.graph.size * (8 if figures else 1)
     return Task(key, "Vela", "vela.measure", (model.file, board, figures), Build | Refusal, weight)
 
@@ -41,7 +48,7 @@ def _build_task(session: Session, request: Request, figures: bool) -> Task:
     model, board = request.model, request.target.board
     if board and not model.graph.compiled:
         return vela_task(session, model, board, figures)
-    key = session.cache.key("as-is", model.digest, board, engines.version(engines.VELA))
+    key = board_key(session, "as-is", model, board)
     return Task(key, "Planning the memory", "as_is.measure", (model.file, board), Build, 0)
 
 
@@ -52,7 +59,7 @@ def _layers_task(session: Session, request: Request) -> Task | None:
         or model.graph.compiled
     ):
         return None
-    key = session.cache.key("layers", model.digest, board, engines.version(engines.VELA))
+    key = board_key(session, "layers", model, board)
     return Task(key, "Vela", "vela.earlier_layers", (model.file, board), list[LayerCost], 0)
 
 

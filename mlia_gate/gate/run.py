@@ -1,7 +1,8 @@
 """Policy, models and base in; Report out. The only orchestration."""
 
+import contextlib
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,17 +11,16 @@ from mlia_gate import __version__, engines
 from mlia_gate.cache import Cache
 from mlia_gate.errors import GateError
 from mlia_gate.files import Scratch, relative
-from mlia_gate.gate import selection
+from mlia_gate.gate import coverage, selection, twins
 from mlia_gate.gate.batches import Batches
 from mlia_gate.gate.comparison import compare
-from mlia_gate.gate.selection import Selection
 from mlia_gate.gate.session import Progress, Session
 from mlia_gate.policy import load
 from mlia_gate.policy.settings import Policy
 from mlia_gate.results import FORMAT_VERSION, Report, verdict_of
 
 
-class Options(Struct, frozen=True):
+class Options(Struct, frozen=True, kw_only=True):
     targets: Sequence[str] = ()
     base: str | None = None
     base_policy: bool = False
@@ -42,64 +42,51 @@ def find_policy(path: str | None, have_models: bool) -> Policy:
     return policy or load.built_in(os.getcwd())
 
 
+@contextlib.contextmanager
+def session_for(policy: Policy, options: Options) -> Iterator[Session]:
+    with Scratch() as scratch:
+        yield Session(Cache(options.cache), scratch, policy.limits, options.jobs, options.progress)
+
+
 def check(
-    policy: Policy, named: Sequence[str], options: Options, only: Collection[str] | None = None
+    policy: Policy,
+    named: Sequence[str],
+    options: Options,
+    only: Callable[[str], bool] | None = None,
 ) -> Report:
     """Judge the models that are named, or else the policy's. `only` narrows the run to a part."""
     comparison = compare(policy, named, options.base, options.base_policy)
-    policy, chosen = _retargeted(comparison.policy, options.targets), comparison.selection
+    policy = coverage.retargeted(comparison.policy, list(options.targets))
+    chosen, known_as = comparison.selection, comparison.known_as
     shard, names = None, chosen.models
     if options.shard:
-        shard, names = selection.shard_of(chosen, *options.shard)
-    if only is not None:
-        sources = selection.sources(chosen.models)
-        wanted = {*only, *(source for name in only for source in sources.get(name, ()))}
-        names = tuple(name for name in names if name in wanted)
-    with Scratch() as scratch:
-        session = Session(
-            Cache(options.cache), scratch, policy.limits, options.jobs, options.progress
-        )
+        shard, names = selection.shard_of(chosen, policy, options.base, *options.shard)
+    if only:  # a compiled model and its source are judged together
+        pairs = twins.candidates(names).items()
+        groups = ([name, *others] for name, others in pairs if any(map(only, (name, *others))))
+        names = tuple({name for group in groups for name in group})
+    with session_for(policy, options) as session:
         run = Batches(session, policy, comparison, options.figures, options.what_if)
         results = sorted(run.results(names), key=lambda result: result.model)
-    errors = comparison.errors
+    errors, warnings = coverage.gaps(policy, chosen, known_as)
+    errors = [*comparison.errors, *errors]
+    listed = None if chosen.named else {known_as.get(name, name) for name in chosen.models}
+    warnings += run.waivers.warnings(() if options.targets else run.judged, listed)
+    if comparison.changes:
+        warnings += twins.stale(names, run.modified, comparison.changes.added)
     folder = relative(policy.folder, policy.root or os.getcwd())
-    listed = None if chosen.named else set(chosen.models)
-    judged = () if options.targets else {r.model for r in results} - run.unreadable
     return Report(
         FORMAT_VERSION,
-        verdict_of(results, errors),
+        verdict_of(results, tuple(errors)),
         tuple(results),
-        errors,
-        (*comparison.warnings, *run.waivers.warnings(judged, listed), *_idle(policy, chosen)),
+        tuple(errors),
+        (*comparison.warnings, *warnings),
         (*([] if policy.path else [load.BUILT_IN_NOTE]), *comparison.notes, *chosen.notes),
         comparison.changes and replace(comparison.changes, modified=tuple(sorted(run.modified))),
         shard,
         "" if folder == "." or folder.startswith("..") else folder,
         engines_of(policy, any(r.needs == "tosa" for r in policy.rules_in_use()), run.converted),
     )
-
-
-def _retargeted(policy: Policy, names: Sequence[str]) -> Policy:
-    if names:
-        policy = load.retarget(policy, list(names))
-    idle = load.idle_rules(policy)
-    if idle and not policy.all_targets():
-        raise GateError(
-            f'`{idle[0]}` needs a target. Add `targets = ["ethos-u55-128"]` to the policy.'
-        )
-    if len(idle) == len(policy.rules_in_use()):
-        raise GateError(f"none of the policy's rules applies to `--target {' '.join(names)}`.")
-    return policy
-
-
-def _idle(policy: Policy, chosen: Selection) -> Iterator[str]:
-    for number, override in enumerate(policy.overrides, 1):
-        if (
-            override.models
-            and not chosen.named
-            and not any(map(override.models.matches, chosen.models))
-        ):
-            yield f"overrides[{number}] in the policy matches no model."
 
 
 def engines_of(policy: Policy, tosa: bool, converted: bool) -> dict[str, str]:

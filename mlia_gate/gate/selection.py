@@ -2,19 +2,18 @@
 
 import hashlib
 import os
-import posixpath
-import re
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
+from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import encodable, is_inside
+from mlia_gate.files import encodable, is_inside, repository_root
 from mlia_gate.policy import find
 from mlia_gate.policy.patterns import Pattern, Patterns
 from mlia_gate.policy.settings import Policy
 from mlia_gate.results import Shard
+from mlia_gate.units import some
 
 
 class Selection(Struct, frozen=True):
@@ -47,39 +46,33 @@ def select(policy: Policy, named: Sequence[str] = ()) -> Selection:
     for name in found.models:
         if encodable(name) != name:
             raise GateError(f"the name of `{encodable(name)}` is not UTF-8. Rename the file.")
-    notes: tuple[str, ...] = ()
-    if found.unchecked:
-        names = ", ".join(f"`{name}`" for name in found.unchecked[:20])
-        more = f" and {len(found.unchecked) - 20} more" if len(found.unchecked) > 20 else ""
-        notes = (encodable(f"Not checked, as the gate does not read the format: {names}{more}."),)
-    return Selection(found.models, patterns, bool(named), found.empty, notes)
+    notes = [
+        encodable(f"{why}: {some(names)}.")
+        for why, names in (
+            ("Not checked, as the gate does not read the format", found.unchecked),
+            ("Not searched for models, as the submodule is not checked out", found.unsearched),
+        )
+        if names
+    ]
+    return Selection(found.models, patterns, bool(named), found.empty, tuple(notes))
 
 
 def no_model_error(pattern: Pattern) -> str:
     return f"`{pattern.text}` finds no model. Correct the pattern, or build the models first."
 
 
-def sources(models: Collection[str]) -> dict[str, list[str]]:
-    """For each model named like Vela's output, the models that it may have been compiled from."""
-    by_stem = defaultdict(list)
-    for name in models:
-        by_stem[_stem(name)].append(name)
-    found = {}
-    for name in models:
-        stem = re.sub(r"[_.-]vela(_.*)?$", "", _stem(name), flags=re.I)
-        if stem != _stem(name):
-            here = posixpath.dirname(name)
-            found[name] = sorted(by_stem[stem], key=lambda other: posixpath.dirname(other) != here)
-    return found
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"(?i)([._]tflite)?(\.\w+)?$", "", posixpath.basename(name), count=1)
-
-
-def shard_of(selection: Selection, index: int, count: int) -> tuple[Shard, tuple[str, ...]]:
+def shard_of(
+    selection: Selection, policy: Policy, base: str | None, index: int, count: int
+) -> tuple[Shard, tuple[str, ...]]:
     """Deal the models out in turn. The digest tells shards of different runs apart."""
     if not 1 <= index <= count:
         raise GateError(f"there is no shard {index}/{count}. Shards count from 1.")
-    plan = hashlib.sha256("\0".join(selection.models).encode()).hexdigest()[:16]
+    digest = hashlib.sha256()
+    if root := repository_root(policy.folder):
+        digest.update(repr([git.commit_of(root, ref) for ref in ("HEAD", base) if ref]).encode())
+    for name in selection.models:
+        for target, limits in policy.settings(name).limits.items():
+            asked = [(limit.rule.name, limit.value) for limit in limits]
+            digest.update(repr((name, target, asked)).encode())
+    plan = digest.hexdigest()[:16]
     return Shard(index, count, plan), selection.models[index - 1 :: count]

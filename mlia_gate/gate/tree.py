@@ -27,12 +27,10 @@ class Tree:
 
     def entries(self, paths: Sequence[str]) -> dict[str, Entry]:
         """Look paths up, through symlinks. Those that the commit lacks are left out."""
-        asked = {path: relative(path, self.root) for path in paths}
+        asked = {path: relative(path, self.root) for path in paths if "\n" not in path}
         asked = {path: name for path, name in asked.items() if name.split("/")[0] != ".."}
         if not asked:
             return {}
-        if any("\n" in name for name in asked.values()):
-            raise GateError("git cannot look up a file with a line break in its name. Rename it.")
         stdin = os.fsencode("".join(f"{self.commit}:{name}\n" for name in asked.values()))
         output = git.run(self.root, "cat-file", "--batch-check", "--follow-symlinks", stdin=stdin)
         lines, found = iter(output.splitlines()), {}

@@ -36,9 +36,8 @@ class Waivers:
             if waiver.expires < self._today:
                 lapses += f"; its waiver expired on {waiver.expires}"
             elif waiver.up_to is not None and not holds_at(waiver.up_to):
-                lapses += (
-                    f"; its waiver only goes up to {RULES[check.rule].kind.show(waiver.up_to)}"
-                )
+                most = RULES[check.rule].kind.show(waiver.up_to)
+                lapses += f"; its waiver, up to {most}, does not cover this"
             else:
                 message = f"{check.message}; waived through {waiver.expires}: {waiver.reason}"
                 return replace(check, status="waived", message=message)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate import engines
 from mlia_gate.facts import Build, Refusal
 from mlia_gate.gate import judge, measure
 from mlia_gate.gate.cases import Case
@@ -119,9 +118,8 @@ def _task(session: Session, subject: Subject, change: Change) -> Task:
     model = subject.model
     if change.edit is None:
         return measure.vela_task(session, model, change.board, figures=True)
-    version = engines.version(engines.VELA)
     return Task(
-        session.cache.key("edited", model.digest, change.board, change.edit, version),
+        measure.board_key(session, "edited", model, change.board, change.edit),
         "Vela",
         "vela.measure_edited",
         (model.file, change.board, change.edit),
@@ -235,9 +233,11 @@ def _sentence(
     def listed(rules: Sequence[str], verb: str) -> str:
         return " and ".join(f"`{rule}`" for rule in rules) + f" {verb}{'s' * (len(rules) == 1)}"
 
-    how = f"with {change.label}"
-    fields = dict.fromkeys(RULES[rule].figure or "npu_ratio" for rule in fixes)
-    figures = ", ".join(f"{FIGURES[f][0]} {FIGURES[f][1](getattr(after, f) or 0)}" for f in fields)
+    def shown(rules: Sequence[str]) -> str:
+        fields = dict.fromkeys(RULES[rule].figure or "npu_ratio" for rule in rules)
+        return ", ".join(f"{FIGURES[f][0]} {FIGURES[f][1](getattr(after, f) or 0)}" for f in fields)
+
+    how, figures = f"with {change.label}", shown(fixes)
     if change.family == "npu":
         how = f"on {change.label}, the smallest Ethos-U that passes"
     elif change.family == "schedule":
@@ -248,5 +248,5 @@ def _sentence(
             figures += (
                 f", at {after.npu_cycles:,} cycles against {before.npu_cycles:,} ({share:+.1%})"
             )
-    but = f" But then {listed(broken, 'fail')}." if broken else ""
+    but = f" But then {listed(broken, 'fail')}: {shown(broken)}." if broken else ""
     return f"Measured: {listed(fixes, 'hold')} {how}: {figures}.{but} {change.note}".rstrip()

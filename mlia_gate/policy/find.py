@@ -18,11 +18,12 @@ _SNIFFED = 64 << 20
 class Found(Struct, frozen=True):
     models: tuple[str, ...] = ()  # sorted; a literal name is listed even if the file is missing
     unchecked: tuple[str, ...] = ()  # models in other formats
+    unsearched: tuple[str, ...] = ()  # submodules that are not checked out
     empty: tuple[Pattern, ...] = ()  # patterns that found no model
 
 
 def find(patterns: Patterns, folder: str, root: str | None) -> Found:
-    models, unchecked, empty = set(), set(), []
+    models, unchecked, unsearched, empty = set(), set(), set(), []
     for pattern in patterns.items:
         if pattern.excludes:
             continue
@@ -33,6 +34,9 @@ def find(patterns: Patterns, folder: str, root: str | None) -> Found:
         else:
             found = set()
             for name in _files(pattern, folder, root):
+                if name.endswith("/"):
+                    unsearched.add(name)
+                    continue
                 if not (selects(Patterns((pattern,)), name) and selects(patterns, name)):
                     continue
                 kind = formats.by_name(name)
@@ -43,7 +47,12 @@ def find(patterns: Patterns, folder: str, root: str | None) -> Found:
         models |= found
         if not found:
             empty.append(pattern)
-    return Found(tuple(sorted(models)), tuple(sorted(unchecked - models)), tuple(empty))
+    return Found(
+        tuple(sorted(models)),
+        tuple(sorted(unchecked - models)),
+        tuple(sorted(unsearched)),
+        tuple(empty),
+    )
 
 
 def model_name(name: str) -> str:
@@ -73,7 +82,10 @@ def _holds_model(path: str, root: str | None) -> bool:
 
 
 def _files(pattern: Pattern, folder: str, root: str | None) -> Iterator[str]:
-    """Yield each file under the pattern's prefix that could be a model, a level at a time."""
+    """Yield each file under the pattern's prefix that could be a model, a level at a time.
+
+    A submodule that is not checked out is yielded too, with a `/` at its end.
+    """
     start = "" if pattern.prefix == "." else pattern.prefix
     steps = pattern.text[len(start) :].strip("/").split("/")
     recursive = pattern.literal or "**" in pattern.text
@@ -86,7 +98,10 @@ def _files(pattern: Pattern, folder: str, root: str | None) -> Iterator[str]:
         for parent, wanted in level.items():
             files, folders = _list(os.path.join(folder, parent), follow=not recursive)
             if formats.SAVED_MODEL in files:
-                files, folders = [formats.SAVED_MODEL], []
+                files = [name for name in files if formats.by_name(name) != "other"]
+                folders = [name for name in folders if name not in formats.SAVED_MODEL_FOLDERS]
+            if not files and not folders and root and _is_submodule(parent, folder, root):
+                yield f"{parent}/"
             if "pyvenv.cfg" in files and depth:
                 continue
             yield from (posixpath.join(parent, name) for name in files if formats.by_name(name))
@@ -102,6 +117,14 @@ def _files(pattern: Pattern, folder: str, root: str | None) -> Iterator[str]:
         level = {name: wanted for name, wanted in below.items() if name not in ignored}
     if passed_over:
         yield from _committed(passed_over, folder)
+
+
+def _is_submodule(name: str, folder: str, root: str) -> bool:
+    path = os.path.join(folder, name)
+    if not os.path.isdir(path) or not os.path.exists(os.path.join(root, ".gitmodules")):
+        return False
+    inner = relative(os.path.realpath(path), os.path.realpath(root))
+    return git.run(root, "--literal-pathspecs", "ls-files", "-s", "--", inner).startswith(b"160000")
 
 
 def _committed(ignored: list[str], folder: str) -> Iterator[str]:

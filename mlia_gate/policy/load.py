@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mlia_gate import engines, units
 from mlia_gate.errors import GateError
 from mlia_gate.facts import Quantization
-from mlia_gate.files import read_named, relative, repository_root
+from mlia_gate.files import anchored, read_named, relative, repository_root
 from mlia_gate.policy import profiles
 from mlia_gate.policy.patterns import Patterns
 from mlia_gate.policy.section import Section
@@ -62,17 +62,6 @@ def candidates(start: str) -> Iterator[str]:
         folder, last = os.path.split(folder)
 
 
-def nearest(start: str, read: Reader | None = None) -> Policy | None:
-    return next(filter(None, (at(path, read) for path in candidates(start))), None)
-
-
-def named(path: str, read: Reader | None = None) -> Policy:
-    if policy := at(os.path.abspath(path), read):
-        return policy
-    lack = "has no [tool.mlia-gate] table" if os.path.exists(path) else "does not exist"
-    raise GateError(f"the policy `{path}` {lack}. `mlia-gate init` writes one.")
-
-
 def at(path: str, read: Reader | None = None) -> Policy | None:
     """Read the policy in a file, from the disk unless another reader is given."""
     if read is None and not os.path.lexists(path):
@@ -86,14 +75,28 @@ def at(path: str, read: Reader | None = None) -> Policy | None:
     except GateError as error:
         raise GateError(f"{file}: {error}") from None
     shared = os.path.basename(path) == "pyproject.toml"
-    if data is None or (shared and b"mlia-gate" not in data):
+    if data is None or (shared and b"mlia-gate" not in data.replace(b"_", b"-")):
         return None
     section = Section.parse(data, file)
     if shared or list(section.values) == ["tool"]:
+        if "mlia_gate" in section.table("tool").values:
+            raise section.error("tool.mlia_gate", "this table is spelled [tool.mlia-gate].")
         if "mlia-gate" not in section.table("tool").values:
             return None
         section = section.table("tool").table("mlia-gate")
     return _Parser(Policy(folder, root, path), read).policy(section)
+
+
+def nearest(start: str, at: Callable[[str], Policy | None] = at) -> Policy | None:
+    return next(filter(None, map(at, candidates(start))), None)
+
+
+def named(path: str) -> Policy:
+    folder, name = os.path.split(os.path.abspath(path))
+    if policy := at(os.path.join(os.path.realpath(folder), name)):
+        return policy
+    lack = "has no [tool.mlia-gate] table" if os.path.exists(path) else "does not exist"
+    raise GateError(f"the policy `{path}` {lack}. `mlia-gate init` writes one.")
 
 
 def _workspace(folder: str) -> str | None:
@@ -108,14 +111,19 @@ def retarget(policy: Policy, names: list[str]) -> Policy:
     def read(name: str) -> bytes:
         return read_named(os.path.abspath(name), None)
 
-    targets = (profiles.resolve(name, policy.profiles, read) for name in names)
-    return policy.with_targets(tuple({target.name: target for target in targets}.values()))
+    def resolve(name: str) -> Target:
+        target = profiles.resolve(name, policy.profiles, read)
+        # A profile that the policy also names goes by the name that it has there.
+        known = relative(anchored(name, policy.root or policy.folder), policy.folder)
+        return replace(target, name=known) if policy.locate(known) in policy.files else target
+
+    return policy.with_targets(tuple({t.name: t for t in map(resolve, names)}.values()))
 
 
 def idle_rules(policy: Policy) -> list[str]:
     """The rules that apply to none of the policy's targets."""
-    targets = [None, *policy.all_targets()]
-    return [r.name for r in policy.rules_in_use() if not any(map(r.applies_to, targets))]
+    active = {rule.name for t in (None, *policy.all_targets()) for rule in policy.rules_on(t)}
+    return [rule.name for rule in policy.rules_in_use() if rule.name not in active]
 
 
 class _Parser:
@@ -151,7 +159,7 @@ class _Parser:
             raise top.error(
                 f"rules.{idle[0]}",
                 f"this applies to none of the targets. Add a target of the kind {kinds}, "
-                "or remove the rule.",
+                "look at `on` in the overrides, or remove the rule.",
             )
         return replace(policy, files=frozenset(self._files))
 
@@ -166,10 +174,7 @@ class _Parser:
         return data
 
     def _patterns(self, value: object) -> Patterns:
-        texts = [values.path(text) for text in values.texts(value)]
-        if texts and all(text.startswith("!") for text in texts):
-            raise GateError("these patterns only exclude. Put one that finds models before them.")
-        return Patterns.parse(texts, self._policy.folder)
+        return Patterns.parse(map(values.path, values.texts(value)), self._policy.folder)
 
     def _targets(self, value: object) -> tuple[Target, ...]:
         found = (profiles.resolve(name, self._profiles, self._read) for name in values.words(value))
@@ -243,11 +248,11 @@ def _one_model(value: object) -> str:
 
 
 def _date(value: object) -> datetime.date:
-    if isinstance(value, datetime.datetime) and value.tzinfo:
-        value = value.astimezone(datetime.UTC)
     try:
+        if isinstance(value, datetime.datetime) and value.tzinfo:
+            value = value.astimezone(datetime.UTC)
         return datetime.datetime.fromisoformat(str(value).strip()).date()
-    except ValueError:
+    except (ValueError, OverflowError):
         raise GateError("this takes a date as year-month-day, such as 2030-03-31.") from None
 
 

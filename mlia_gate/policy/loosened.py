@@ -7,6 +7,7 @@ from mlia_gate.files import relative
 from mlia_gate.policy.settings import Policy, Settings, Waiver
 from mlia_gate.rules.table import RULES
 from mlia_gate.targets import Target
+from mlia_gate.units import some
 
 
 def loosened(
@@ -17,22 +18,25 @@ def loosened(
     `before` names the models that the old policy finds today, and `now` those of the new one.
     `renamed` gives the old name of a model that has moved.
     """
-    old_names = {relative(old.locate(name), new.folder): name for name in before}
-    lines = [f"`{name}` is no longer checked" for name in old_names if name not in now]
+
+    def old_name(name: str) -> str:
+        return relative(new.locate(renamed.get(name, name)), old.folder)
+
+    listed = [relative(old.locate(name), new.folder) for name in before]
+    lines = [f"`{name}` is no longer checked" for name in listed if name not in now]
     models: dict[str, list[str]] = defaultdict(list)
     for name in now:
-        was = old.settings(relative(new.locate(renamed.get(name, name)), old.folder))
-        for line in dict.fromkeys(_weakened(was, new.settings(name))):
+        for line in dict.fromkeys(_weakened(old.settings(old_name(name)), new.settings(name))):
             models[line].append(name)
     for line, names in models.items():
-        some = ", ".join(f"`{name}`" for name in names[:3])
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        lines.append(line if len(names) == len(now) > 1 else f"{line}, for {some}{more}")
+        lines.append(line if len(names) == len(now) > 1 else f"{line}, for {some(names, 3)}")
     if old.tosa_engine != new.tosa_engine:
         lines.append(f"`tosa-engine` changed from {old.tosa_engine} to {new.tosa_engine}")
-    return lines + [
-        _described(w) for w in new.waivers if not any(_covers(o, w) for o in old.waivers)
-    ]
+    for waiver in new.waivers:
+        earlier = (each for each in old.waivers if each.model == old_name(waiver.model))
+        if not any(_covers(each, waiver) for each in earlier):
+            lines.append(_described(waiver))
+    return lines
 
 
 def _weakened(old: Settings, new: Settings) -> Iterator[str]:
@@ -69,7 +73,7 @@ def _weakened_limits(old: Settings, new: Settings, target: Target | None) -> Ite
 def _covers(old: Waiver, new: Waiver) -> bool:
     looser = RULES[new.rule].kind.looser
     return (
-        (old.model, old.rule) == (new.model, new.rule)
+        old.rule == new.rule
         and new.expires <= old.expires
         and (old.on is None or (new.on is not None and new.on <= old.on))
         and (old.up_to is None or (new.up_to is not None and not looser(new.up_to, old.up_to)))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
-from mlia_gate.files import relative
+from mlia_gate.files import anchored, relative, repository_root
 
 _WILDCARD = re.compile(r"[*?[{]")
 
@@ -44,9 +44,13 @@ class Patterns(Struct, frozen=True):
         items = []
         for text in texts:
             path = os.path.join(start or folder, text.removeprefix("!").replace("\\", "/"))
-            name = relative(path, folder)
+            name = relative(
+                anchored(path, repository_root(folder) or folder) if start else path, folder
+            )
             literal = not _WILDCARD.search(name) or os.path.lexists(path)
             items.append(Pattern(name, text.startswith("!"), literal))
+        if items and all(item.excludes for item in items):
+            raise GateError("these patterns only exclude. Put one that finds models before them.")
         return cls(tuple(items))
 
     def matches(self, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -39,6 +40,12 @@ class Override(Struct, frozen=True):
     warnings: Table
     convert: dict[str, Any]
 
+    def covers(self, model: str) -> bool:
+        return self.models is None or self.models.matches(model)
+
+    def reaches(self, target: Target | None) -> bool:
+        return self.on is None or (target is not None and target.name in self.on)
+
 
 class Waiver(Struct, frozen=True):
     model: str
@@ -58,6 +65,7 @@ class Limit(Struct, frozen=True):
 class Settings(Struct, frozen=True):
     """What a policy asks of one model."""
 
+    model: str
     targets: tuple[Target, ...]
     limits: dict[str | None, tuple[Limit, ...]]  # by target name; None for rules that need none
     convert: Convert
@@ -91,29 +99,44 @@ class Policy(Struct, frozen=True):
         return list({target.name: target for target in (*self.targets, *others)}.values())
 
     def rules_in_use(self) -> list[Rule]:
-        parts: tuple[Policy | Override, ...] = (self, *self.overrides)
-        tables = [table for part in parts for table in (part.rules, part.warnings)]
+        """The rules that some model would have on some target."""
+        return self._enabled(self.overrides, lambda override: override.on is None)
+
+    def rules_on(self, target: Target | None) -> list[Rule]:
+        """The rules that some model would have on this target."""
+        overrides = [override for override in self.overrides if override.reaches(target)]
         return [
-            rule for rule in RULES.values() if any(t.get(rule.name) is not None for t in tables)
+            rule for rule in self._enabled(overrides, lambda _: True) if rule.applies_to(target)
         ]
+
+    def _enabled(
+        self, overrides: Sequence[Override], total: Callable[[Override], bool]
+    ) -> list[Rule]:
+        """Only an override that is for all models, and `total` too, can end a rule."""
+        tables = dict(self.rules), dict(self.warnings)
+        for override in overrides:
+            final = override.models is None and total(override)
+            for table, changes in zip(tables, (override.rules, override.warnings), strict=True):
+                table |= {name: v for name, v in changes.items() if final or v is not None}
+        return [r for r in RULES.values() if any(table.get(r.name) is not None for table in tables)]
 
     def with_targets(self, targets: tuple[Target, ...]) -> "Policy":
         overrides = tuple(replace(override, targets=None) for override in self.overrides)
         return replace(self, targets=targets, overrides=overrides, follows_compiler=False)
 
     def settings(self, model: str) -> Settings:
-        overrides = [o for o in self.overrides if o.models is None or o.models.matches(model)]
+        overrides = [override for override in self.overrides if override.covers(model)]
         targets, convert = self.targets, self.convert
         for override in overrides:
             targets = targets if override.targets is None else override.targets
             convert = replace(convert, **override.convert)
         limits = {t.name if t else None: self._limits(overrides, t) for t in (None, *targets)}
-        return Settings(targets, limits, convert)
+        return Settings(model, targets, limits, convert)
 
     def _limits(self, overrides: list[Override], target: Target | None) -> tuple[Limit, ...]:
         rules, warnings = dict(self.rules), dict(self.warnings)
         for override in overrides:
-            if override.on is None or (target and target.name in override.on):
+            if override.reaches(target):
                 rules |= override.rules
                 warnings |= override.warnings
         return tuple(

@@ -31,6 +31,11 @@ def _lines(report: Report) -> Iterator[_Line]:
         yield from ((f"    {note}", "skipped") for result in results for note in result.notes)
     yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
     yield from ((f"! {error}", "error") for error in report.errors)
+    if any(map(text.could_be_tuned, report.results)):
+        yield (
+            "`mlia-gate check --what-if` measures settings that could meet the budgets.",
+            "skipped",
+        )
     yield text.headline(report), report.verdict
 
 

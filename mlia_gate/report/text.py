@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from mlia_gate.results import Changes, Check, Metrics, Op, Report, Result, Status, gist
-from mlia_gate.units import FIGURES, plural, short_name
+from mlia_gate.units import FIGURES, plural, short_name, some
 
 MARKS: dict[Status, str] = {
     "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",
@@ -45,8 +45,8 @@ def headline(report: Report) -> str:
     models = {result.model for result in report.results}
 
     def share(status: Status) -> str:
-        some = {result.model for result in report.results if result.status == status}
-        return f"{len(some)} of {plural(len(models), 'model')}" if some else ""
+        hit = {result.model for result in report.results if result.status == status}
+        return f"{len(hit)} of {plural(len(models), 'model')}" if hit else ""
 
     if report.verdict == "pass":
         line = f"Passed: {plural(len(models), 'model')}, {plural(counts['pass'], 'check')}"
@@ -165,11 +165,8 @@ def change_lines(changes: Changes) -> list[str]:
         + (", which left the same folder" if rename.guessed else ", its old name")
         for rename in changes.renamed
     ]
-    for label, models in (("Added", changes.added), ("Removed", changes.removed)):
-        if models:
-            more = f" and {len(models) - 20} more" if len(models) > 20 else ""
-            lines.append(f"{label}: {', '.join(f'`{model}`' for model in models[:20])}{more}")
-    return lines
+    sides = ("Added", changes.added), ("Removed", changes.removed)
+    return lines + [f"{label}: {some(models)}" for label, models in sides if models]
 
 
 def movements(result: Result) -> str:
@@ -187,7 +184,17 @@ def headrooms(result: Result) -> list[str]:
             label, show = FIGURES[field]
             left = f"{label} {show(check.value)} ({show(check.limit - check.value)} left)"
             found.setdefault(field, left)
+    if found.get("arena_needed_bytes", "").replace("Arena", "SRAM") == found.get(
+        "sram_needed_bytes"
+    ):
+        del found["arena_needed_bytes"]
     return list(found.values())
+
+
+def could_be_tuned(result: Result) -> bool:
+    """Whether a budget fails on a source model on an NPU, and nothing has been tried."""
+    over = any(c.rule in _BUDGETS and c.status == "fail" for c in result.checks)
+    return over and bool(result.metrics.npu_cycles) and not result.what_if
 
 
 def worth_showing(results: list[Result]) -> list[Result]:

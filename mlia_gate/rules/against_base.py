@@ -8,7 +8,7 @@ from mlia_gate.rules import budgets
 from mlia_gate.rules.placement import blaming, busy_cpu_ops, npu_ratio
 from mlia_gate.rules.subject import Finding, Hidden, Refused, Skip, Subject
 from mlia_gate.rules.values import Growth
-from mlia_gate.units import plural, show_bytes, show_ratio, show_shape, show_size, show_time
+from mlia_gate.units import plural, show_bytes, show_ratio, show_shape, show_size, show_time, some
 from mlia_gate.workers import Failure
 
 _Figure = Callable[[Subject], float]
@@ -121,6 +121,9 @@ def same_io(subject: Subject, _: bool) -> Finding:
         if len(before) != len(after):
             changes.append(f"{plural(len(before), side)} became {len(after)}")
             continue
+        olds, news = ([port.name for port in ports] for ports in (before, after))
+        if olds != news and sorted(olds) == sorted(news):
+            changes.append(f"the {side}s changed places: {some(olds)} became {some(news)}")
         for number, (old, new) in enumerate(zip(before, after, strict=True)):
             if _described(old) != _described(new):
                 changes.append(f"{side} {number} was {_described(old)}, now {_described(new)}")

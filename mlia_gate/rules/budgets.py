@@ -28,9 +28,9 @@ def sram(subject: Subject) -> int:
 
 
 def latency(subject: Subject) -> float:
-    if subject.build and subject.graph.compiled:
-        raise Hidden("a compiled model holds no estimate of its time")
     if subject.build.performance is None:
+        if subject.graph.compiled:
+            raise Hidden("a compiled model holds no estimate of its time")
         raise GateError("its time was not measured.")
     return subject.metrics.npu_latency_ms or 0.0
 
@@ -97,9 +97,10 @@ def _largest(graph: Graph, sizes: dict[tuple[int, int], int], what: str) -> tupl
 
 
 def _advice(subject: Subject, remedy: str) -> tuple[str, ...]:
+    if subject.graph.compiled:
+        return ("Fix its source, and compile that again with the options of the target's profile.",)
     floats = remedies.for_floats(subject.graph)
-    unquantized = floats != remedies.FLOAT_ISLAND and not subject.graph.compiled
-    return (floats, remedy) if unquantized else (remedy,)
+    return (remedy,) if floats == remedies.FLOAT_ISLAND else (floats, remedy)
 
 
 def flash_causes(subject: Subject) -> Causes:

@@ -74,14 +74,19 @@ def op_resolver(subject: Subject, path: str) -> Finding:
         if needed[kind]
     ]
     size = max(len(nearest.methods) + len(nearest.custom) + len(lines), nearest.size or 0)
-    advice = [f"Give the resolver in `{path}` this size{' and these lines' if lines else ''}:"]
+    more = " and these lines. Each line that another model asks for takes one more" * bool(lines)
+    advice = [f"Give the resolver in `{path}` this size{more}:"]
     if absent := [kind for kind in missing if not needed[kind]]:
         advice.insert(0, f"TFLite Micro has no kernel for {', '.join(absent)}. Replace the layer.")
     if guarded := [kind for kind in missing if {kind, needed[kind]} & nearest.conditional]:
         advice.insert(
             0, f"Only some builds register {', '.join(guarded)}. Move that out of its `#if`."
         )
-    fault = f"does not register {', '.join(missing)}" if missing else "has too small a resolver"
+    fault = (
+        f"does not register {', '.join(missing)}"
+        if missing
+        else f"registers {size} kernels in room for {nearest.size}"
+    )
     return Finding(
         False,
         f"`{path}` {fault}",

@@ -22,7 +22,7 @@ def blaming(
 
 
 def npu_ratio(subject: Subject) -> float:
-    if subject.build and subject.metrics.npu_ratio is None:
+    if subject.build.cpu_ops and subject.graph.compiled:
         raise Hidden("a compiled model does not show how many operators went to the NPU")
     return subject.metrics.npu_ratio or 0.0
 

@@ -60,7 +60,10 @@ _BY_TYPE = {
 }
 # For constraints that an operator breaks. The first that matches Vela's words is used.
 _BY_REASON = [
-    (r"Stride>3", 'Use a stride of 3 or less, or VALID padding (`padding="valid"`).'),
+    (
+        r"Stride>3",
+        'Use a stride of 3 or less, or VALID padding (`padding="valid"`), which is slower.',
+    ),
     (r"stride.*\(1,3\)", "Use a stride of 3 or less, if need be in two layers."),
     (r"Stride values|Shape constraints", "Use `Conv2DTranspose` with `strides` of 1 or 2."),
     (r"dynamic weights", "Multiply by constant weights, or keep both sides in int8."),

@@ -172,7 +172,7 @@ def _answer(fact: _Fact | Refusal | Failure | Skip | None) -> _Fact:
 
 
 def _sram_needed(memory: Memory) -> int | None:
-    if not memory.arena_in_sram:
+    if not memory.arena_in_sram and memory.arena is not None:
         return memory.sram
     if memory.arena is None or memory.arena_needed is None:
         return None

@@ -30,6 +30,8 @@ class Growth(Struct, frozen=True):
 
 
 def text(value: object) -> str:
+    if isinstance(value, list):
+        raise GateError("this takes one value, not a list.")
     if not isinstance(value, str) or not value.strip():
         raise GateError("this takes text in quotes.")
     return value.strip()
@@ -43,7 +45,9 @@ def texts(value: object) -> tuple[str, ...]:
 
 
 def path(value: object) -> str:
-    if isinstance(value, str) and any(character < " " for character in value):
+    if not isinstance(value, str):
+        raise GateError("this takes a path in quotes.")
+    if any(character < " " for character in value):
         raise GateError("a backslash in double quotes starts an escape. Write paths with `/`.")
     return text(value).replace("\\", "/")
 
@@ -73,12 +77,20 @@ def _types(value: object) -> tuple[str, ...]:
     return tuple(choice(name, TYPES) for name in names)
 
 
+def _change(value: object) -> float:
+    """A ratio by which something may move, where a bare 1 hardly means all of it."""
+    ratio = units.parse_ratio(value)
+    if ratio == 1 and "%" not in str(value):
+        raise GateError('1 is ambiguous. Write "1%" or "100%".')
+    return ratio
+
+
 def _growth(parse_amount: Callable[[object], float], show: Callable[[float], str]) -> Kind:
     def parse(value: object) -> Growth:
         if isinstance(value, str) and value.strip().endswith("%"):
             return Growth(share=units.parse_ratio(value, most=1e6))
         if value == 0 or (isinstance(value, float) and value <= 1):
-            return Growth(share=units.parse_ratio(value))
+            return Growth(share=_change(value))
         return Growth(amount=parse_amount(value))
 
     return Kind(
@@ -110,7 +122,7 @@ _RATIO = _QUANTITY | {"maximum": 1}
 FLAG = Kind(_flag, lambda _: "true", operator.ne, {"const": True}, numeric=False)
 PATH = Kind(path, str, operator.ne, {"type": "string"}, numeric=False)
 MIN_RATIO = Kind(units.parse_ratio, _percent, operator.lt, _RATIO)
-MAX_RATIO = Kind(units.parse_ratio, _percent, operator.gt, _RATIO)
+MAX_RATIO = Kind(_change, _percent, operator.gt, _RATIO)
 COUNT = Kind(units.parse_count, units.show_count, operator.gt, {"type": "integer", "minimum": 0})
 NUMBER = Kind(units.parse_number, "{:g}".format, operator.gt, {"type": "number", "minimum": 0})
 SIZE = Kind(units.parse_size, units.show_limit, operator.gt, _QUANTITY)
