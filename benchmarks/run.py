@@ -1,0 +1,260 @@
+"""Time the gate beside its peers. Run it with Python 3.12, on Linux.
+
+    python3.12 benchmarks/run.py CORPUS [--wide]
+
+CORPUS is a folder of public models with `mlperf-tiny/kws_ref_model.tflite` in it. Environments and
+built models are kept in --work between runs.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from timing import Argv, Timing, Work, side_by_side
+
+ROOT = Path(__file__).resolve().parent.parent
+U55 = "ethos-u55-128"
+TARGETS = [U55, "ethos-u65-256", "ethos-u85-256"]
+THREE_RULES = 'min-npu-ratio = "90%"\nno-flex-ops = true\ntosa-compatible = true\n'
+REPORTS = ["--junit", "junit.xml", "--markdown", "comment.md"]
+ANY_VERDICT = (0, 1, 2)
+
+
+def call(*command: str | Path, **options: Path) -> None:
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
+
+
+def environment(folder: Path, *requirements: str | Path) -> Path:
+    """Install into an environment of its own. pip byte-compiles what it installs."""
+    if not folder.exists():
+        call(sys.executable, "-m", "venv", folder)
+    call(folder / "bin/pip", "install", "--quiet", "--compile", *requirements)
+    return folder / "bin"
+
+
+def policy(folder: Path, models: str, targets: list[str], rules: str = THREE_RULES) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "mlia-gate.toml").write_text(
+        f"models = {models!r}\ntargets = {targets}\n[rules]\n{rules}"
+    )
+    return folder
+
+
+def shown(timing: Timing) -> str:
+    seconds = f"{timing.seconds * 1000:.0f} ms" if timing.seconds < 1 else f"{timing.seconds:.2f} s"
+    return f"{seconds}, {timing.mebibytes:.0f} MiB"
+
+
+class Bench:
+    def __init__(self, work: Path, corpus: Path, scratch: Path) -> None:
+        stdlib = sysconfig.get_path("stdlib")
+        subprocess.run(
+            [sys.executable, "-m", "compileall", "-qq", "-x", "site-packages|/test", stdlib]
+        )
+        self.peers = environment(work / "peers", "mlia", "mlia-ethos-u", "ethos-u-vela")
+        self.own = environment(work / "gate", ROOT)
+        self.full = environment(work / "tensorflow", f"{ROOT}[tensorflow]", "pre-commit")
+        self.models, self.scratch = work / "models", scratch
+        if not (self.models / "done").exists():
+            call(self.full / "python", ROOT / "benchmarks/inputs.py", self.models)
+        self.small = corpus / "mlperf-tiny/kws_ref_model.tflite"
+        self.one = policy(scratch / "one", "*.tflite", [U55])
+        self.repository = policy(scratch / "repository", "corpus/**/*.tflite", TARGETS)
+        shutil.copytree(corpus, self.repository / "corpus", copy_function=shutil.copyfile)
+        call("chmod", "-R", "u+w", self.repository)
+        commit(self.repository)
+
+    def gate(self, *args: str | Path, folder: Path | None = None, **options) -> Work:
+        return Work([[self.own / "mlia-gate", *args]], folder or self.one, **options)
+
+    def mlia(self, model: Path, target: str, *flags: str) -> Argv:
+        output = tempfile.mkdtemp(dir=self.scratch)
+        return [self.peers / "mlia", "check", model, "-t", target, "--output-dir", output, *flags]
+
+    def goals(self) -> Iterator[tuple[str, Work, str, Work, float]]:
+        """The work, the peer, and how many times faster the gate should be."""
+        one, large, repository = self.one, self.models / "ResNet50.tflite", self.repository
+        quick, both = ["--compatibility"], ["--compatibility", "--performance"]
+        for name, model, flags, options, goal in [
+            ("Small model, three rules", self.small, quick, [], 4),
+            ("Small model, all figures", self.small, both, REPORTS, 3),
+            ("ResNet50, three rules", large, quick, [], 2),
+        ]:
+            peer = Work([self.mlia(model, U55, *flags)], one)
+            yield (
+                name,
+                self.gate("check", model, *options),
+                f"`mlia check {' '.join(flags)}`",
+                peer,
+                goal,
+            )
+        vela = Work([[self.peers / "vela", large, "--accelerator-config", U55]], one)
+        yield "ResNet50, three rules", self.gate("check", large), "`vela`", vela, 7
+        bare = Work([[self.peers / "python", ROOT / "benchmarks/bare_compile.py", large]], one)
+        figures = self.gate("check", large, *REPORTS)
+        yield "ResNet50, all figures", figures, "a bare `regor.compile`", bare, 1 / 1.15
+        corpus = sorted(repository.glob("corpus/**/*.tflite"))
+        each = [self.mlia(model, target, *both) for model in corpus for target in TARGETS]
+        yield (
+            f"{len(corpus)} models on three targets, all figures",
+            self.gate("check", *REPORTS, folder=repository, codes=ANY_VERDICT),
+            "MLIA with both flags, two at a time",
+            Work(each, one, codes=range(-64, 256)),  # it stops at some of these models
+            8,
+        )
+        idle = Work([[self.own / "python", "-c", "pass"]], one)
+        again = self.gate("check", folder=repository, cached=True, codes=ANY_VERDICT)
+        yield "The same, cached, terminal output", again, "`python -c pass`", idle, 1 / 10
+        hook = self.gate("hook", "README.md", folder=repository, cached=True)
+        yield "The hook on a file that concerns no model", hook, "`python -c pass`", idle, 1 / 7
+        many, few = (self.gate("check", self.models / f"many/{p}.tflite") for p in ("*", "0[0-4]?"))
+        yield "500 different models", many, "50 of them", few, 1 / 11
+
+    def breadth(self) -> Iterator[tuple[str, Work]]:
+        """Work that has no peer. Each is timed with an empty cache and with a full one."""
+        models, large = self.models, self.models / "MobileNetV2.tflite"
+        yield (
+            "EfficientNetB0, three rules",
+            self.gate("check", models / "EfficientNetB0.tflite", codes=(0, 1)),
+        )
+        yield "MobileNetV2, three rules", self.gate("check", large)
+        yield "MobileNetV2, `--html`", self.gate("check", large, "--html", "page.html")
+        yield "MobileNetV2, `explain`", self.gate("explain", large)
+        tight = policy(self.scratch / "tight", "*", [U55], 'max-sram = "1 MiB"')
+        yield (
+            "MobileNetV2 over its SRAM, `--what-if`",
+            self.gate("check", large, "--what-if", folder=tight, codes=(1,)),
+        )
+        script = f"import mlia_gate; assert mlia_gate.check({str(large)!r}).verdict == 'pass'"
+        yield (
+            "MobileNetV2, Python API, all figures",
+            Work([[self.own / "python", "-c", script]], self.one),
+        )
+        megabytes = (models / "array.cc").stat().st_size // 10**6
+        yield f"MobileNetV2 as a {megabytes} MB C array", self.gate("check", models / "array.cc")
+        yield (
+            "MobileNetV2 as a Keras file",
+            Work([[self.full / "mlia-gate", "check", models / "MobileNetV2.keras"]], self.one),
+        )
+        for count in (500, 5000):
+            yield (
+                f"{count:,} operators, three rules",
+                self.gate("check", models / f"deep{count}.tflite"),
+            )
+            yield (
+                f"{count:,} operators, all figures",
+                self.gate("check", models / f"deep{count}.tflite", *REPORTS),
+            )
+        listed = subprocess.check_output([self.own / "mlia-gate", "rules"], text=True).splitlines()[
+            1:
+        ]
+        rules = "\n".join(line.partition("  ")[0] for line in listed)
+        every = policy(
+            self.scratch / "every",
+            "../repository/corpus/**/*.tflite",
+            [U55, "cortex-m", "cortex-a"],
+            rules,
+        )
+        (every / "src").mkdir()
+        (every / "src/main.cc").write_text("ops.AddEthosU();")
+        yield (
+            "The corpus, every rule, three kinds of target",
+            self.gate("check", folder=every, codes=ANY_VERDICT),
+        )
+        yield (
+            "The corpus, `init`",
+            Work(
+                [["sh", "-c", f"rm -f mlia-gate.toml; {self.own}/mlia-gate init"]],
+                self.repository / "corpus/tflite-micro",
+            ),
+        )
+        yield from self._in_repositories()
+
+    def _in_repositories(self) -> Iterator[tuple[str, Work]]:
+        huge = policy(self.scratch / "huge", "**/*.tflite", [U55])
+        for number in range(100_000):
+            path = huge / f"src/{number // 1000}/{number // 20}/{number}.c"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        shutil.copyfile(self.small, huge / "model.tflite")
+        commit(huge)
+        yield "100,000 files, `**/*.tflite`", self.gate("check", folder=huge)
+        yield "100,000 files, the hook on the model", self.gate("hook", "model.tflite", folder=huge)
+        lfs = policy(self.scratch / "lfs", "*.tflite", [U55], THREE_RULES + "no-new-cpu-ops = true")
+        (lfs / ".pre-commit-config.yaml").write_text(
+            "repos: [{repo: local, hooks: [{id: gate, name: gate, language: system, "
+            f"entry: {self.own}/mlia-gate hook}}]}}]"
+        )
+        commit(lfs)
+        call("git", "lfs", "install", "--local", cwd=lfs)
+        call("git", "lfs", "track", "*.tflite", cwd=lfs)
+        shutil.copyfile(self.models / "ResNet50.tflite", lfs / "model.tflite")
+        commit(lfs)
+        shutil.copyfile(self.models / "MobileNetV2.tflite", lfs / "model.tflite")
+        yield (
+            "MobileNetV2, `--base` with ResNet50 in LFS",
+            self.gate("check", "--base", "HEAD", folder=lfs),
+        )
+        for name, file in (("the same", "model.tflite"), ("no model", ".gitattributes")):
+            yield (
+                f"The hook under pre-commit, {name}",
+                Work([[self.full / "pre-commit", "run", "--files", file]], lfs),
+            )
+
+
+def commit(folder: Path) -> None:
+    call("git", "init", "--quiet", cwd=folder)
+    call("git", "add", "--all", cwd=folder)
+    call(
+        "git",
+        "-c",
+        "user.name=b",
+        "-c",
+        "user.email=b@example.invalid",
+        "commit",
+        "-qm.",
+        cwd=folder,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--work", type=Path, default=ROOT / ".venv-benchmarks")
+    parser.add_argument("--wide", action="store_true", help="time the other features instead")
+    parser.add_argument("--only", default="", help="only the rows whose name holds this")
+    parser.add_argument("--seconds", type=float, default=10, help="to spend on each row")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(args.work.resolve(), args.corpus.resolve(), Path(scratch))
+        print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores\n")
+        if args.wide:
+            print("| Work | Empty cache | Cached |\n|---|--:|--:|")
+            for name, work in (row for row in bench.breadth() if args.only in row[0]):
+                pair = [work, Work(work.commands, work.folder, True, work.codes)]
+                print(
+                    f"| {name} | {' | '.join(map(shown, side_by_side(pair, args.seconds)))} |",
+                    flush=True,
+                )
+            return
+        print("| Work | Gate | Peer | Its time | Ratio | Goal |\n|---|--:|---|--:|--:|--:|")
+        for name, work, peer, other, goal in (row for row in bench.goals() if args.only in row[0]):
+            ours, theirs = side_by_side([work, other], args.seconds)
+            gain = theirs.seconds / ours.seconds
+            ratio = f"{gain:.1f}× faster" if goal > 1 else f"{1 / gain:.2f}× its time"
+            aim = f"{goal:g}×" if goal > 1 else f"≤ {1 / goal:g}×"
+            missed = "" if gain >= goal else ", missed"
+            print(
+                f"| {name} | {shown(ours)} | {peer} | {shown(theirs)} | {ratio} | {aim}{missed} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
