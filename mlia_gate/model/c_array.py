@@ -6,17 +6,24 @@ from collections.abc import Iterator
 from mlia_gate.errors import ModelError
 from mlia_gate.model.reader import refuse_lfs_pointer
 
-_COMMENT = rb"/\*.*?(?:\*/|\Z)|//[^\n]*"
+# Each of these matches once it has begun, closed or not, so nothing is scanned twice.
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"?'
-# Comments and character literals are matched so that braces and quotes in them are passed over.
-_TOKEN = re.compile(
-    _COMMENT + rb"|'(?:[^'\\\n]|\\.){1,4}'|(?P<brace>\{)|(?P<text>(?:" + _STRING + rb"\s*)++)", re.S
+_IGNORED = rb'/\*.*?(?:\*/|\Z)|//[^\r\n]*|\\\r?\n|R"([^\s()\\"]{0,16})\(.*?(?:\)\1"|\Z)'
+# Literals are matched so that the braces, quotes and slashes in them are passed over.
+_CHARACTER = rb"'(?:[^'\\\n]|\\.){1,4}'"
+_LEXEME = re.compile(b"|".join([_IGNORED, _CHARACTER, _STRING]), re.S)
+_INITIALIZER = re.compile(
+    rb"""\{(?P<list>[^{}"',]*+,[^{}"']*+)|%b|%b\s*+(?:%b\s*+)*+""" % (_CHARACTER, _STRING, _STRING),
+    re.S,
 )
-_BODY = re.compile(rb"(?:[^{}/]++|" + _COMMENT + rb"|/)*+", re.S)
 _NUMBER = re.compile(
-    rb"(?:\([\w\s:]+\)\s*|\w+<[\w\s:]+>\s*)?\(?\s*([-+]?)\s*(0x[0-9a-f]+|0b[01]+|[0-9]{1,9})[ul]*\s*\)?",
+    rb"(?:\([\w :]+\) ?|\w+<[\w :]+> ?)?\(? ?([-+]?) ?"
+    rb"(0x[0-9a-f]+|0b[01]+|[0-9]{1,10})[ul]* ?\)?",
     re.I,
 )
+# Python lacks `\?`, and takes exactly two digits after `\x`.
+_ESCAPE = re.compile(rb"\\(?:\\|\?|x(?![0-9a-fA-F]{2}(?![0-9a-fA-F]))([0-9a-fA-F]+))")
+_IDENTIFIER = b"TFL3"
 _CHUNK = 1 << 20
 
 
@@ -35,75 +42,93 @@ def extract(source: bytes) -> bytes:
     if len(found) > 1:
         raise ModelError(f"this file holds {len(found)} models. Give each a file of its own.")
     (match,) = found
-    if match.re is _TOKEN:
+    after = match.string[match.end() : match.end() + 30]
+    if not after:
+        raise ModelError("the model's array has no end, so the file is cut short.")
+    if not match["list"]:
         return _from_strings(match[0])
-    if source[match.end() : match.end() + 1] != b"}":
-        raise ModelError("the model's array has no closing brace, so the file is cut short.")
-    return _from_numbers(match[0])
+    if not after.startswith(b"}"):
+        raise _no_byte(after)
+    return _from_numbers(match["list"])
 
 
 def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
     """Find each list of numbers or run of strings that starts as a TFLite file does."""
-    position = 0
-    while token := _TOKEN.search(source, position):
-        position = token.end()
-        if token["brace"] and (body := _BODY.match(source, position)):
-            head = source[position : min(body.end(), position + 4096)]
-            if _starts_model(re.sub(_COMMENT, b" ", head, flags=re.S).split(b",", 8)[4:8]):
-                yield body
-            if b'"' not in head and b"'" not in head:
-                position = body.end()
-        elif token["text"] and b"\\" in token[0][:4]:
+    code = _LEXEME.sub(lambda match: match[0] if match[0][0] in b"\"'" else b" ", source)
+    for match in _INITIALIZER.finditer(code):
+        if match["list"]:
+            if _width(match["list"]):
+                yield match
+        elif match[0].startswith(b'"') and b"\\" in match[0][:4]:
             try:
-                if _from_strings(token[0][:200].rpartition(b"\\")[0] + b'"')[4:8] == b"TFL3":
-                    yield token
+                if _from_strings(match[0][:200].rpartition(b"\\")[0] + b'"')[4:8] == _IDENTIFIER:
+                    yield match
             except ModelError:
                 continue
 
 
-def _starts_model(words: list[bytes]) -> bool:
-    try:
-        return bytes(map(_byte, words)) == b"TFL3"
-    except ModelError:
-        return False
+def _width(body: bytes) -> int:
+    """How many of a model's bytes each number holds, or 0 if the list is no model."""
+    words = body.split(b",", 8)
+    if _number(words[1]) == int.from_bytes(_IDENTIFIER, "little"):
+        return 4
+    return int(list(map(_number, words[4:8])) == list(_IDENTIFIER))
 
 
-def _byte(word: bytes) -> int:
-    if match := _NUMBER.fullmatch(word.strip()[:80]):
-        digits = match[2]
-        octal = digits.isdigit() and digits.startswith(b"0") and max(digits) < ord("8")
-        value = int(match[1] + digits, 8 if octal else 10 if digits.isdigit() else 0)
-        if -128 <= value <= 255:
-            return value & 0xFF
-    shown = b" ".join(word.split())[:30].decode(errors="replace")
-    raise ModelError(f"the model's array holds `{shown}`, which is not a byte. Generate it again.")
+def _number(word: bytes) -> int | None:
+    word = word.strip()
+    if not (match := len(word) < 200 and _NUMBER.fullmatch(b" ".join(word.split()))):
+        return None
+    digits = match[2]
+    octal = digits.isdigit() and digits.startswith(b"0") and max(digits) < ord("8")
+    return int(match[1] + digits, 8 if octal else 10 if digits.isdigit() else 0)
+
+
+def _bytes(word: bytes, width: int) -> bytes:
+    value = _number(word)
+    if value is None or not -(256**width) // 2 <= value < 256**width:
+        raise _no_byte(word)
+    return value.to_bytes(width, "little", signed=value < 0)
+
+
+def _no_byte(word: bytes) -> ModelError:
+    shown = b" ".join(word.strip()[:200].split())[:30].decode(errors="replace")
+    return ModelError(f"the model's array holds `{shown}`, which is not a byte. Generate it again.")
 
 
 class _Bytes(dict[bytes, int]):
     """An array has millions of words but few different ones."""
 
     def __missing__(self, word: bytes) -> int:
-        self[word] = _byte(word)
+        (self[word],) = _bytes(word, 1)
         return self[word]
 
 
 def _from_numbers(body: bytes) -> bytes:
-    if b"/" in body:
-        body = re.sub(_COMMENT, b" ", body, flags=re.S)
+    width = _width(body)
     body = body.rstrip().removesuffix(b",") + b","
     value, pieces, start = _Bytes().__getitem__, [], 0
     while start < len(body):
         end = body.find(b",", min(start + _CHUNK, len(body) - 1))
-        pieces.append(bytes(map(value, body[start:end].split(b","))))
+        words = body[start:end].split(b",")
+        pieces.append(
+            bytes(map(value, words)) if width == 1 else b"".join(_bytes(w, width) for w in words)
+        )
         start = end + 1
     return b"".join(pieces)
 
 
 def _from_strings(literals: bytes) -> bytes:
     try:
-        inner = (literal[1:-1] for literal in re.findall(_STRING, literals, re.S))
-        # `\?` is the one escape of C's that Python lacks.
-        known = (re.sub(rb"(\\\\)|\\(\?)", rb"\1\2", text) for text in inner)
-        return b"".join(text.decode("unicode_escape").encode("latin-1") for text in known)
+        inner = (_ESCAPE.sub(_escape, text[1:-1]) for text in re.findall(_STRING, literals, re.S))
+        return b"".join(text.decode("unicode_escape").encode("latin-1") for text in inner)
     except UnicodeError:
         raise ModelError("the model's string has a broken escape. Generate it again.") from None
+
+
+def _escape(match: re.Match[bytes]) -> bytes:
+    if not match[1]:
+        return b"?" if match[0] == b"\\?" else match[0]
+    if (value := int(match[1], 16)) > 255:
+        raise _no_byte(match[0])
+    return b"\\x%02x" % value
