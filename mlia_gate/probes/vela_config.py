@@ -1,4 +1,4 @@
-"""Turn a Board into the two texts that Vela's core takes, as the `vela` command does."""
+"""Turn a Board into the two texts that Vela's core takes."""
 
 import configparser
 import importlib.util
@@ -7,9 +7,20 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, suggest
 from mlia_gate.files import read_bytes, text_of
 from mlia_gate.targets import Board
+
+_MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+_TRAITS = "clock_scale ports_used burst_length read_latency write_latency max_reads max_writes"
+_KEYS = {
+    key.lower(): key
+    for key in (
+        *("core_clock", "axi0_port", "axi1_port"),
+        *(f"{memory}_{trait}" for memory in _MEMORIES for trait in _TRAITS.split()),
+        *("const_mem_area", "arena_mem_area", "cache_mem_area", "arena_cache_size"),
+    )
+}
 
 
 class System(Struct, frozen=True):
@@ -30,59 +41,58 @@ def bundled_ini() -> str:
 
 
 def resolve(board: Board) -> System:
-    ini = bundled_ini() if board.ini is None else board.ini
-    parser = configparser.ConfigParser(interpolation=None)
-    try:
-        parser.read_string(ini)
-    except configparser.Error as error:
-        line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]
-        raise GateError(
-            f"line {line} of the Vela configuration is not valid there: it needs [sections] "
-            "of `key=value` lines, with no section or key twice."
-        ) from None
+    parser = _parse(bundled_ini() if board.ini is None else board.ini)
     system = _section(parser, "System_Config", board.system_config)
     mode = _section(parser, "Memory_Mode", board.memory_mode)
 
-    def memory(area: str) -> str:
-        port = mode.get(f"{area}_mem_area", "Axi0")
-        if port not in ("Axi0", "Axi1"):
-            raise GateError(f"`{area}_mem_area` in the Vela configuration must be Axi0 or Axi1.")
-        return system.get(f"{port.lower()}_port", "Sram")
+    def need(keys: Mapping[str, str], key: str) -> str:
+        if key not in keys:
+            name = board.system_config if keys is system else board.memory_mode
+            raise GateError(f"`{name}` in the Vela configuration has no `{key}`. Add it.")
+        return keys[key]
 
-    if memory("cache") != "Sram" or memory("arena") not in ("Sram", "Dram"):
+    const, arena, cache = (
+        need(system, f"{need(mode, f'{area}_mem_area').lower()}_port")
+        for area in ("const", "arena", "cache")
+    )
+    if cache != "Sram" or arena not in ("Sram", "Dram"):
         raise GateError(
             f"`{board.memory_mode}` does not suit `{board.system_config}`: Vela needs the cache "
             "in Sram, and the arena in Sram or Dram."
         )
     addressable = 1 << (32 if board.family == "U55" else 40)
-    try:
-        clock_hz = float(system.get("core_clock", ""))
+    cache_size = board.arena_cache_size
+    if cache_size is None:
         cache_size = int(mode.get("arena_cache_size", addressable))
-    except ValueError:
-        clock_hz = cache_size = 0
-    if not 0 < clock_hz < 1e15:
-        raise GateError(
-            "the Vela configuration needs a plain number for `core_clock`, and for "
-            "`arena_cache_size` if it has one. A comment takes a line of its own."
-        )
-    if board.arena_cache_size is not None:
-        cache_size = board.arena_cache_size
     if not 0 <= cache_size <= addressable:
         raise GateError(f"the arena cache size must be from 0 to {addressable} bytes.")
     return System(
         f"Ethos{board.family}",
-        _config(board) + ini,
+        _config(board, system, mode),
         _options(board, cache_size),
-        clock_hz,
-        arena_in_sram=memory("arena") == "Sram",
-        weights_in_sram=memory("const") == "Sram",
+        float(need(system, "core_clock")),
+        arena_in_sram=arena == "Sram",
+        weights_in_sram=const == "Sram",
     )
 
 
+def _parse(ini: str) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
+    try:
+        parser.read_file(map(str.strip, ini.splitlines()))  # no value goes on in a second line
+    except configparser.Error as error:
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]
+        raise GateError(
+            f"line {line} of the Vela configuration is not valid there: it needs [sections] "
+            "of `key=value` lines in UTF-8, with no section or key twice."
+        ) from None
+    return parser
+
+
 def _section(parser: configparser.ConfigParser, kind: str, name: str) -> Mapping[str, str]:
-    """Return a section's keys, with those that it inherits."""
+    """Return a section's keys, with those that it inherits, spelled as the core takes them."""
     keys: dict[str, str] = {}
-    seen: list[str] = []
+    seen = set()
     section: str | None = f"{kind}.{name}"
     while section:
         if section in seen:
@@ -93,17 +103,52 @@ def _section(parser: configparser.ConfigParser, kind: str, name: str) -> Mapping
                 f"the Vela configuration has no [{section}]. "
                 f"Its {kind} sections are: {', '.join(names) or 'none'}."
             )
-        seen.append(section)
-        keys = dict(parser[section]) | keys
+        seen.add(section)
+        try:
+            keys = dict(_entry(*e) for e in parser[section].items() if e[0] != "inherit") | keys
+        except GateError as error:
+            raise GateError(f"[{section}] in the Vela configuration: {error}") from None
         section = parser[section].get("inherit")
     return keys
 
 
-def _config(board: Board) -> str:
+def _entry(key: str, value: str) -> tuple[str, str]:
+    if key not in _KEYS:
+        raise GateError(f"`{key}` is not a key of Vela's. {suggest(key, _KEYS.values())}")
+    key = _KEYS[key]
+    if key.endswith(("_port", "_mem_area")):
+        names = _MEMORIES if key.endswith("_port") else ("Axi0", "Axi1")
+        if value.lower() not in map(str.lower, names):
+            raise GateError(f"`{key}` cannot be `{value}`. {suggest(value, names)}")
+        return key, next(name for name in names if name.lower() == value.lower())
+    try:
+        number = float(value)
+    except ValueError:
+        number = -1.0
+    if key.endswith(("_clock", "_scale")):
+        if 0 < number < 1e15:
+            return key, repr(number)
+        raise GateError(f"`{key}` takes a number above 0, such as 0.5 or 500e6, not `{value}`.")
+    if number >= 0 and number.is_integer():
+        return key, str(int(number))
+    raise GateError(f"`{key}` takes a whole decimal number with no unit, not `{value}`.")
+
+
+def _config(board: Board, system: Mapping[str, str], mode: Mapping[str, str]) -> str:
+    """Write the two sections anew: the core misreads much that is valid INI, often in silence.
+
+    They keep their names, since `Ethos_U55` in a name changes the core's figures.
+    """
     cores = 2 if board.accelerator == "ethos-u65-512" else 1
-    return (
-        f"[architecture]\nmacs={board.macs // cores}\ncores={cores}\n[vela]\n"
-        f"system_config_name={board.system_config}\nmemory_mode_name={board.memory_mode}\n"
+    sections: dict[str, Mapping[str, object]] = {
+        "architecture": {"macs": board.macs // cores, "cores": cores},
+        "vela": {"system_config_name": board.system_config, "memory_mode_name": board.memory_mode},
+        f"System_Config.{board.system_config}": system,
+        f"Memory_Mode.{board.memory_mode}": mode,
+    }
+    return "".join(
+        f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in keys.items())
+        for name, keys in sections.items()
     )
 
 
