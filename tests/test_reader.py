@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 import zoo
+from builder import Net
 from ethosu.vela.tflite.ActivationFunctionType import ActivationFunctionType
 from ethosu.vela.tflite.BuiltinOperator import BuiltinOperator
 from ethosu.vela.tflite.BuiltinOptions import BuiltinOptions
@@ -17,11 +18,13 @@ from ethosu.vela.tflite.Model import Model
 from ethosu.vela.tflite.TensorType import TensorType
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from mlia_gate.errors import GateError, ModelError
-from mlia_gate.model import c_array, names, schema, work
+from mlia_gate.model import arena, c_array, edits, names, schema, work
 from mlia_gate.model.reader import read
-from mlia_gate.probes import mlir, vela_trace
+from mlia_gate.probes import mlir, vela_config, vela_trace
+from mlia_gate.targets import BOARDS
 
 SMALL = zoo.per_channel_dense()
 
@@ -118,6 +121,46 @@ def test_shared_tables_cannot_make_a_small_file_slow():
         read(bytes(data))
 
 
+@pytest.mark.parametrize("as_ports", [False, True])
+def test_one_long_name_cannot_make_a_huge_report(as_ports):
+    net = Net()
+    x = net.input([1], name="x" * 10_000)
+    for _ in range(0 if as_ports else 100):
+        net.op("ABS", [x], [x])
+    with pytest.raises(ModelError, match="overlap"):
+        read(net.build(*[x] * (100 if as_ports else 1)))
+
+
+def test_values_that_no_converter_writes_are_damage():
+    with pytest.raises(ModelError, match="not UTF-8"):
+        read(SMALL.replace(b"dense", b"d\xffnse"))
+    pool = {"options": "Pool2DOptions", "FilterWidth": -2, "FilterHeight": 2}
+    with pytest.raises(ModelError, match="negative"):
+        read(zoo.with_operator("MAX_POOL_2D", **pool))
+
+
+def test_an_empty_tensor_cannot_overflow_the_arena():
+    net = Net()
+    x = net.input([2**31 - 1] * 4 + [0], "int16")
+    graph = read(net.build(net.unary("SignalDelay", x)))
+    assert arena.needed(graph) == 2**62
+
+
+@pytest.mark.parametrize(("shape", "zero_point"), [((), 0), ((4, 4), 2**40)])
+def test_weights_that_make_no_sense_are_not_edited(shape, zero_point):
+    net = Net()
+    x = net.input([1, 4])
+    data = net.build(net.dense(x, weights=net.weights(shape, zero_point=zero_point)))
+    assert edits.apply(edits.Edit(prune="2:4"), data, read(data)) == data
+
+
+def test_an_omitted_input_is_no_conversion():
+    net = Net()
+    y = net.op("DEQUANTIZE", [-1], [net.tensor([1], "float32")])
+    net.input([1])
+    assert edits.io_conversions(read(net.build(y))) == []
+
+
 @pytest.mark.parametrize(
     ("data", "words"),
     [
@@ -153,13 +196,39 @@ def test_any_spelling_of_an_array_gives_its_bytes(tail, spell, ending):
     assert c_array.extract(source.encode()) == model
 
 
-def test_a_string_literal_holds_a_model_too():
-    rows = (SMALL[at : at + 20] for at in range(0, len(SMALL), 20))
-    literal = "\n".join('"' + "".join(f"\\x{b:02x}" for b in row) + '"' for row in rows)
-    assert c_array.extract(f"const char model[] =\n{literal};".encode()) == SMALL
+def as_string(model, spell=lambda b: f"\\x{b:02x}", between="\n"):
+    rows = (model[at : at + 20] for at in range(0, len(model), 20))
+    literal = between.join('"' + "".join(map(spell, row)) + '"' for row in rows)
+    return f"const char model[] =\n{literal};"
+
+
+def as_words(model):
+    words = ", ".join(f"0x{word:08x}" for (word,) in struct.iter_unpack("<I", model))
+    return f"static const uint32_t model[] = {{\n{words}\n}};"
 
 
 ARRAY = zoo.as_c_array(SMALL)
+FORMS = {
+    "string": as_string(SMALL),
+    "octal string": as_string(SMALL, lambda b: chr(b) if chr(b) in "TFL3" else f"\\{b:03o}"),
+    "short escapes": as_string(SMALL, lambda b: f"\\x{b:x}"),
+    "commented string": as_string(SMALL, between=" // row\n"),
+    "32-bit words": as_words(SMALL),
+    "long comment first": ARRAY.replace("{", "{ /*" + "note " * 1000 + "*/"),
+    "macro": "#define MODEL " + ARRAY.replace(", ", ", \\\r\n"),
+    "raw string before": 'auto head = R"(\nAccept: */*\n)";\n' + ARRAY,
+    "slashes in a string before": 'const char* paths[] = {"a/*", "b"};\n' + ARRAY,
+    "carriage returns": ("// model\n" + ARRAY).replace("\n", "\r"),
+    "attributes": ARRAY.replace("[] =", '[] __attribute__((section("nn"), aligned(16))) ='),
+    # Each of these would take minutes if it were scanned again from every brace.
+    "many braces before": "{" * 200_000 + '{"//"' * 50_000 + ARRAY,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_a_model_is_found_and_read(form):
+    assert c_array.holds_model(FORMS[form].encode())
+    assert c_array.extract(FORMS[form].encode()) == SMALL
 
 
 @pytest.mark.parametrize(
@@ -171,8 +240,12 @@ ARRAY = zoo.as_c_array(SMALL)
         (ARRAY[:-40], "cut short"),
         (ARRAY.replace("\n};", ", 256};"), "`256`"),
         (ARRAY.replace("\n};", ",\n#if A\n1,\n#endif\n};"), "#if"),
+        (ARRAY.replace("\n};", ', "text"};'), '`"text"'),
+        (ARRAY.replace("\n};", f", 1{' ' * 90}2}};"), "`1 2`"),
+        (as_string(SMALL)[:-3], "cut short"),
+        (as_string(SMALL).replace('";', '\\x100";'), "x100"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_file_with_no_model_or_several_says_so(source, words):
     with pytest.raises(ModelError, match=words):
@@ -227,9 +300,66 @@ def test_any_mlir_gives_operations_or_a_clean_error(lines):
 
 
 def test_changed_wording_loses_the_reason_but_not_the_operator():
-    from mlia_gate.targets import BOARDS
-
     graph = read(zoo.GOOD)
     placed = vela_trace.trace(graph, graph, "All is new", BOARDS["ethos-u55-32"], {"CONV_2D"})
     assert len(placed) == 5
     assert "named no constraint" in placed[0].reasons[0]
+
+
+def test_only_whole_large_constants_are_elided():
+    unclosed = "dense<[" * 50_000
+    assert mlir.elided(f"dense<[{'1, ' * 50}1]> {unclosed}") == f"dense<...> {unclosed}"
+
+
+INI = """[System_Config.Door]
+core_clock=400e6
+axi0_port=Sram
+axi1_port=OffChipFlash
+OffChipFlash_clock_scale=0.0625
+OffChipFlash_read_latency=640
+[Memory_Mode.Base]
+const_mem_area=Axi1
+arena_mem_area=Axi0
+cache_mem_area=Axi0
+[Memory_Mode.Shared]
+inherit=Memory_Mode.Base
+"""
+
+
+def system(ini):
+    names = {"system_config": "Door", "memory_mode": "Shared"}
+    return vela_config.resolve(replace(BOARDS["ethos-u55-128"], ini=ini, **names))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("=", ": "),
+        ("\n", "\r"),
+        ("\n", " ; note\n# note\n"),
+        ("axi0", "  AXI0"),
+        ("OffChipFlash", "offchipflash"),
+        ("640", "64e1"),
+        ("[Memory_Mode.Base]", "[architecture]\nmacs=32\n[Memory_Mode.Base]"),
+        ("inherit", "const_mem_area=Axi1\nInherit"),
+    ],
+)
+def test_any_spelling_of_an_ini_reaches_vela_as_the_plain_one(old, new):
+    assert system(INI.replace(old, new)) == system(INI)
+    assert "\nOffChipFlash_read_latency=640\n" in system(INI).config
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("0.0625", "1/16", "not `1/16`"),
+        ("0.0625", "0,0625", "not `0,0625`"),
+        ("640", "0x280", "not `0x280`"),
+        ("clock_scale", "clockscale", "mean `OffChipFlash_clock_scale`"),
+        ("=OffChipFlash", "=Flash", "cannot be `Flash`"),
+        ("const_mem_area=Axi1", "", "no `const_mem_area`"),
+    ],
+)
+def test_an_ini_that_vela_would_misread_is_refused(old, new, words):
+    with pytest.raises(GateError, match=words):
+        system(INI.replace(old, new))

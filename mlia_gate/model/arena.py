@@ -24,6 +24,8 @@ _PLACEMENT = 40  # and for each that is to be placed
 _PREPARING = 512  # tensors that a kernel describes a second time
 # These structures grow a little from one release to the next.
 _MARGIN, _MARGIN_EACH_OPERATOR = 256, 8
+# A damaged file can ask for any size, and facts are stored in 64 bits.
+_MOST = 1 << 62
 
 _Footprints = dict[tuple[int, int], Footprint]
 
@@ -36,7 +38,7 @@ def planned(graph: Graph) -> int:
     if graph.plan:
         places = zip(graph.plan, _tensors(graph), strict=True)
         return max((offset + tensor.size for offset, tensor in places if offset >= 0), default=0)
-    return planner.extent(_buffers(graph, _footprints(graph)))
+    return min(planner.extent(_buffers(graph, _footprints(graph))), _MOST)
 
 
 def needed(graph: Graph) -> int:
@@ -63,7 +65,7 @@ def needed(graph: Graph) -> int:
     kept += sum(16 + described(main.tensors[i]) for i in main.inputs + main.outputs)
     running = kept + max(planner.extent(buffers), planned(graph) if graph.plan else 0)
     margin = _MARGIN + _MARGIN_EACH_OPERATOR * len(kernels)
-    return aligned(max(preparing, planning, running) + margin)
+    return min(aligned(max(preparing, planning, running) + margin), _MOST)
 
 
 def _tensors(graph: Graph) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Changes to a copy of a model, to measure what they would gain."""
 
 import struct
+from collections import Counter
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -40,17 +41,20 @@ def io_conversions(graph: Graph) -> list[Operator]:
     """The operators that only turn a float input into integers, or integers into a float output."""
     found = []
     for subgraph in map(graph.subgraphs.__getitem__, graph.entries):
-        read = [index for operator in subgraph.operators for index in operator.inputs]
+        read = Counter(index for operator in subgraph.operators for index in operator.inputs)
+        inputs, outputs = set(subgraph.inputs), set(subgraph.outputs)
         for operator in subgraph.operators:
             if operator.type not in ("QUANTIZE", "DEQUANTIZE") or operator.custom:
                 continue
             if len(operator.inputs) != 1 or len(operator.outputs) != 1:
                 continue
             (source,), (result,) = operator.inputs, operator.outputs
+            if min(source, result) < 0:
+                continue
             floats = subgraph.tensors[source].is_float, subgraph.tensors[result].is_float
-            takes = floats == (True, False) and source in subgraph.inputs
-            gives = floats == (False, True) and result in subgraph.outputs
-            if (takes and read.count(source) == 1) or (gives and result not in read):
+            takes = floats == (True, False) and source in inputs
+            gives = floats == (False, True) and result in outputs
+            if (takes and read[source] == 1) or (gives and result not in read):
                 found.append(operator)
     return found
 
@@ -75,7 +79,7 @@ def _edit_weights(model: bytearray, graph: Graph, edit: Edit) -> None:
     import numpy as np
 
     for kind, tensor in weights.editable(graph):
-        if tensor.type not in ("int8", "uint8"):
+        if tensor.type not in ("int8", "uint8") or not tensor.shape or abs(tensor.zero_point) > 255:
             continue
         stored = np.frombuffer(model, tensor.type, tensor.data_size, tensor.data_start)
         values = stored.astype(np.int16) - np.int16(tensor.zero_point)

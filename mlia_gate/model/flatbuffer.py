@@ -118,7 +118,10 @@ class Table:
         if start:
             self._buffer.claim(start, count + 1)
             self._buffer.spend(count)
-        return self._buffer.data[start : start + count].decode(errors="replace")
+        try:
+            return self._buffer.data[start : start + count].decode()
+        except UnicodeDecodeError:
+            raise damaged("a name is not UTF-8") from None
 
     def table(self, slot: int) -> "Table | None":
         position = self.target(slot)

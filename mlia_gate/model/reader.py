@@ -43,6 +43,10 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
     subgraphs = tuple(
         _subgraph(index, table, codes, spans, len(tables)) for index, table in enumerate(tables)
     )
+    for subgraph in subgraphs:  # reports repeat a name wherever it is used
+        ports = subgraph.inputs + subgraph.outputs
+        buffer.spend(sum(len(subgraph.tensors[index].name) for index in ports))
+        buffer.spend(sum(len(op.type) + len(op.name) for op in subgraph.operators))
     graph = Graph(
         subgraphs,
         len(data),
@@ -174,8 +178,15 @@ def _options(operator: Table) -> tuple[str, tuple[int, ...], int]:
     return (
         _name(schema.ACTIVATIONS, 0 if slot is None else options.number(slot, "b"), "ACTIVATION"),
         tuple(options.number(slot, "i") for slot in schema.SUBGRAPH_SLOTS.get(kind, ())),
-        options.number(3, "i") * options.number(4, "i") if kind == schema.POOL_OPTIONS else 0,
+        _window(options) if kind == schema.POOL_OPTIONS else 0,
     )
+
+
+def _window(options: Table) -> int:
+    width, height = options.number(3, "i"), options.number(4, "i")
+    if min(width, height) < 0:
+        raise damaged("a pooling window has a negative size")
+    return width * height
 
 
 def _settings(operator: Table, type: str) -> bytes:

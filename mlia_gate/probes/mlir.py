@@ -22,7 +22,8 @@ class Operation(NamedTuple):
 def operations(text: str) -> list[Operation]:
     """Every line must be understood: an operation that was overlooked would be a wrong pass."""
     lines = text.split("\n")
-    aliases = dict(line.partition(" = ")[::2] for line in lines if line.startswith("#loc"))
+    definitions = (line.partition(" = ") for line in lines if line.startswith("#loc"))
+    aliases = {alias: _step(location) for alias, _, location in definitions}
     found: list[Operation] = []
     open_regions: dict[int, int] = {}  # an operation with regions has its location at their end
     for line in lines:
@@ -59,7 +60,7 @@ def tensor_in(location: str) -> str:
 
 def elided(text: str) -> str:
     """Shorten large constants and the metadata."""
-    text = re.sub(r'dense<(?:"[^"]{100,}+"|\[[^>]{100,}+)>', "dense<...>", text)
+    text = re.sub(r'dense<(?:"[^"]{100,}+"|\[[^<>]{100,}+)>', "dense<...>", text)
     return re.sub(r'(?<=_METADATA = )"[^"]*"', '"..."', text)
 
 
@@ -75,12 +76,18 @@ def _is_legal(name: str, line: str) -> bool:
     )
 
 
-def _tensor(line: str, aliases: dict[str, str]) -> str:
+def _step(location: str) -> tuple[str, str]:
+    """Return the alias that a location leads to, or else its name."""
+    alias = re.search(r"#loc\d*", location)
+    if alias and not location.startswith(('"', 'loc("')):
+        return alias[0], ""
+    return "", tensor_in(location)
+
+
+def _tensor(line: str, aliases: dict[str, tuple[str, str]]) -> str:
     """Follow a location to its first name: the callee of a call site, the first of a fusion."""
-    location = line.rpartition(" loc(")[2]
+    alias, name = _step(line.rpartition(" loc(")[2])
     for _ in range(20):
-        alias = re.search(r"#loc\d*", location)
-        if not alias or location.startswith(('"', 'loc("')):
-            break
-        location = aliases.get(alias[0], "")
-    return tensor_in(location)
+        if alias:
+            alias, name = aliases.get(alias, ("", ""))
+    return name

@@ -1,0 +1,148 @@
+"""Fuzz one of the gate's own parsers. Only GateError may come out, and nothing may hang.
+
+    pip install atheris
+    python tests/fuzz.py TARGET -max_total_time=60
+
+TARGET is model, c-array, resolver, mlir or warnings. The other arguments are libFuzzer's. An input
+that fails is written to the working directory; give its path as an argument to run it again.
+"""
+
+import contextlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["mlia_gate"]):
+    from mlia_gate.errors import GateError
+    from mlia_gate.facts import Build, Placed
+    from mlia_gate.files import text_of
+    from mlia_gate.gate import layers
+    from mlia_gate.model import c_array, edits, kernels, names, resolver, weights
+    from mlia_gate.model.reader import read
+    from mlia_gate.probes import as_is, mlir, vela_trace
+    from mlia_gate.rules import remedies
+    from mlia_gate.rules.subject import Hidden, Model, Skip, Subject
+    from mlia_gate.rules.table import RULES
+    from mlia_gate.targets import BUILT_IN
+
+import tomllib
+
+import micro_models
+import zoo
+from test_reader import PROGRAM, SMALL, as_string, as_words
+
+RESOLVER = """#define N (2 + 1)
+#define ADD(op) r.Add##op()
+namespace app { using Ops = tflite::MicroMutableOpResolver<N>; constexpr char kName[] = "A"; }
+class Net : public AllOpsResolver { Net() { this->AddPad(); } std::unique_ptr<app::Ops> p; };
+void common(app::Ops& o) { o.AddBuiltin(BuiltinOperator_ADD, x); }
+void Net::setup() { static app::Ops r; auto& q = r; p.reset(new app::Ops); common(r); ADD(Mul);
+#if defined(NPU) && N >= 2
+  q.AddEthosU(); /* R"x( */
+#else
+  p->AddCustom(app::kName, f()); // '"'
+#endif
+}
+"""
+WARNING = """Warning (supported operators) operator: CONV_2D, ofm: 'conv2'
+Reason: Operation has tensor with unsupported DataType Float32 (input) on tensor a
+Stride must be at most 3
+  when the padding is SAME
+
+"""
+LIMITS = [
+    (rule, rule.kind.parse(tomllib.loads(f"value = {rule.example}")["value"]))
+    for rule in RULES.values()
+    if rule.needs != "tosa" and rule.name != "op-resolver"
+]
+GOOD = read(zoo.REGRESSED)
+
+
+def model(data):
+    graph = read(data)
+    if max((t.size for each in graph.subgraphs for t in each.tensors), default=0) > 1 << 30:
+        return  # the default of `tensor-size`
+    assert all(kernels.fault(graph, op) != "" for op in graph.operators())
+    names.are_distinct(graph)
+    for edited in (
+        lambda: weights.blanked(data, graph) or data,
+        lambda: names.made_distinct(data),
+        lambda: edits.apply(edits.Edit(integer_io=True, prune="2:4"), data, graph),
+    ):
+        with contextlib.suppress(GateError):
+            read(edited())
+    on_cpu = tuple(Placed(*op.key, ("?",)) for op in graph.operators() if not op.is_npu)
+    build = Build(on_cpu, 0, as_is.memory(graph, graph, None, arena_in_sram=True))
+    for name in ("cortex-m", "ethos-u55-128"):
+        target = BUILT_IN[name]
+        base = Subject(Model(GOOD, "", None), target, Build((), 1, build.memory))
+        subject = Subject(Model(graph, "", None), target, build, base=base)
+        assert min(filter(None, subject.model.macs.values()), default=0) >= 0
+        layers.of(subject)
+        remedies.for_fallbacks(subject, subject.cpu_ops)
+        for rule, value in LIMITS:
+            if "latency" not in rule.name and (not rule.targets or rule.applies_to(target)):
+                with contextlib.suppress(GateError, Skip, Hidden):
+                    rule.judge(subject, value)
+    with contextlib.suppress(GateError, Skip, Hidden):
+        RULES["cortex-a-compatible"].judge(subject, True)
+
+
+def models():
+    custom = ["SignalDelay", "SignalFramer", "TFLite_Detection_PostProcess"]
+    builtin = ["BATCH_MATMUL", "TRANSPOSE_CONV", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM", "MEAN"]
+    with tempfile.TemporaryDirectory() as folder:
+        compiled, _ = zoo.vela(zoo.float_io(), Path(folder))
+    return [
+        *(SMALL, compiled, zoo.float_io(), zoo.hybrid(), zoo.loop(), zoo.computed_shape()),
+        *(micro_models.stateful(), micro_models.branches(), zoo.with_operator("FlexErf")),
+        *(micro_models.single(op, "int8") for op in [*builtin, "MAX_POOL_2D", "CONCATENATION"]),
+        *map(micro_models.custom, custom),
+    ]
+
+
+def array(data):
+    held = c_array.holds_model(data)
+    assert c_array.extract(data)[4:8] == b"TFL3"
+    assert held
+
+
+def program(data):
+    mlir.elided(text_of(data))
+    mlir.operations(text_of(data))
+
+
+def warnings(data):
+    vela_trace.trace(GOOD, GOOD, text_of(data), BUILT_IN["ethos-u55-128"].board, {"CONV_2D"})
+
+
+TARGETS = {
+    "model": (model, models),
+    "c-array": (array, lambda: [f(SMALL[:32]) for f in (zoo.as_c_array, as_string, as_words)]),
+    "resolver": (lambda data: resolver.registered(text_of(data)), lambda: [RESOLVER]),
+    "mlir": (program, lambda: [PROGRAM]),
+    "warnings": (warnings, lambda: [WARNING * 2]),
+}
+
+
+def main(name, *arguments):
+    target, seeds = TARGETS[name]
+
+    def run(data):
+        with contextlib.suppress(GateError):
+            target(data)
+
+    if not any(map(os.path.exists, arguments)):
+        folder = tempfile.mkdtemp(prefix="fuzz-")
+        for number, seed in enumerate(seeds()):
+            Path(folder, str(number)).write_bytes(seed.encode() if isinstance(seed, str) else seed)
+        arguments = (*arguments, folder)
+    atheris.Setup([sys.argv[0], "-timeout=5", *arguments], run)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
