@@ -25,10 +25,13 @@ _NUMBER = re.compile(
 _ESCAPE = re.compile(rb"\\(?:\\|\?|x(?![0-9a-fA-F]{2}(?![0-9a-fA-F]))([0-9a-fA-F]+))")
 _IDENTIFIER = b"TFL3"
 _CHUNK = 1 << 20
+_HEAD = 1 << 14  # most models start within this, which spares a scan of the whole file
 
 
 def holds_model(source: bytes) -> bool:
-    return source.startswith(b"version https://git-lfs.") or any(_initializers(source))
+    if source.startswith(b"version https://git-lfs."):
+        return True
+    return any(_initializers(source[:_HEAD])) or any(_initializers(source))
 
 
 def extract(source: bytes) -> bytes:
