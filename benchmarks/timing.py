@@ -29,7 +29,7 @@ class Timing:
 
 
 def _run(command: Argv, work: Work, cache: str) -> float:
-    environment = os.environ | {"MLIA_GATE_CACHE_DIR": cache}
+    environment = os.environ | {"XDG_CACHE_HOME": cache, "MLIA_GATE_CACHE_DIR": ""}
     with tempfile.TemporaryFile() as log:
         child = subprocess.Popen(command, cwd=work.folder, env=environment, stdout=log, stderr=log)
         _, status, usage = os.wait4(child.pid, 0)

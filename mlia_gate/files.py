@@ -104,8 +104,8 @@ def read_named(path: str, root: str | None) -> bytes:
             f"`{name}` {'is not a file' if os.path.exists(path) else 'does not exist'}."
         )
     try:
-        if os.path.getsize(path) > 64 << 20:
-            raise GateError(f"`{name}` is over the limit of 64 MiB for such a file.")
+        if os.path.getsize(path) > 16 << 20:
+            raise GateError(f"`{name}` is over the limit of 16 MiB for such a file.")
         return read_bytes(path)
     except OSError as error:
         raise GateError(f"`{name}` cannot be read: {error.strerror}.") from None

@@ -223,7 +223,8 @@ def test_a_pattern_that_finds_nothing_is_an_error_but_an_empty_list_is_not(proje
     assert found(project)[1].verdict == "pass"
 
 
-def test_two_stars_stay_out_of_ignored_folders_unless_asked(project):
+@pytest.mark.parametrize("crowd", [0, 101])
+def test_two_stars_stay_out_of_ignored_folders_unless_asked(project, crowd):
     project.write(".gitignore", "build/\nvendor/\n*.gen.tflite\n")
     names = [
         "a.tflite",
@@ -234,6 +235,8 @@ def test_two_stars_stay_out_of_ignored_folders_unless_asked(project):
     ]
     for name in (*names, "vendor/f.tflite"):
         project.write(name, zoo.GOOD)
+    for number in range(crowd):
+        project.write(f"src{number}/main.c", "")
     project.commit()
     project.git("add", "--force", "vendor/e.tflite")
     assert found(project, "**/*.tflite")[0] == ["a.tflite", "made/d.gen.tflite", "vendor/e.tflite"]

@@ -29,9 +29,15 @@ COMMANDS = {
 }
 
 
+def _help(prog: str) -> argparse.HelpFormatter:
+    return argparse.HelpFormatter(prog, width=100)  # finding the terminal's slows every run
+
+
 def _parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
     if argv and argv[0] in COMMANDS:
-        parser = argparse.ArgumentParser(f"mlia-gate {argv[0]}", description=COMMANDS[argv[0]])
+        parser = argparse.ArgumentParser(
+            f"mlia-gate {argv[0]}", description=COMMANDS[argv[0]], formatter_class=_help
+        )
         importlib.import_module(f"{__name__}.{argv[0]}").add_arguments(parser)
         parse = parser.parse_intermixed_args if argv[0] == "check" else parser.parse_args
         return argv[0], parse(argv[1:])

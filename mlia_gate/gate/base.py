@@ -142,13 +142,14 @@ class Base:
 
     def _listed(self, policy: Policy) -> list[str]:
         """The base's files where the policy looks, also through a symlinked folder."""
-        patterns = policy.models.items if policy.models else ()
-        starts = {policy.locate(pattern.prefix) for pattern in patterns if not pattern.excludes}
+        patterns = [p for p in policy.models.items if not p.excludes] if policy.models else []
+        starts = {policy.locate(pattern.prefix) for pattern in patterns}
         links = {start: real for start in starts if (real := os.path.realpath(start)) != start}
         paths = self.tree.names(sorted(starts))
         for start, real in links.items():
             paths += [start + path[len(real) :] for path in self.tree.names([real])]
-        return paths
+        endings = tuple({ending for pattern in patterns for ending in pattern.endings})
+        return [path for path in paths if path.lower().endswith(endings)]
 
     def _lost_its_model(self, entry: Entry) -> bool:
         from mlia_gate.model import c_array

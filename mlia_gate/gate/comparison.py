@@ -48,7 +48,7 @@ def compare(
         old, alone = None, replace(alone, warnings=(warning,))
     listing = replace(policy, models=chosen.patterns)
     present = [name for name in chosen.models if os.path.lexists(policy.locate(name))]
-    base.pair(present, [listing, old] if old and not named else [listing])
+    base.pair(present, [listing, old] if old and old != listing and not named else [listing])
     changes = Changes(base.name, tuple(base.added), tuple(base.removed), (), tuple(base.renamed))
     listed: list[str] = []
     if old and (old != policy or base.renamed):

@@ -126,7 +126,7 @@ def measure(
     facts |= session.fetch(task for task in second if task and task.key not in facts)
 
     measured = []
-    for task, other, extra in zip(first, second, layers, strict=True):
+    for request, task, other, extra in zip(requests, first, second, layers, strict=True):
         fact, note = facts[task.key], ""
         if other and not isinstance(facts[other.key], Failure):
             fact, failed = facts[other.key], fact
@@ -140,6 +140,8 @@ def measure(
         ):
             costs = (*facts[extra.key], *fact.performance.layers)
             fact = replace(fact, performance=replace(fact.performance, layers=costs))
+        if isinstance(fact, Build) and not (request.needs_figures or request.shows_figures):
+            fact = Build(fact.cpu_ops, fact.segments)  # the same, whatever the cache held
         measured.append(Measured(fact, note))
     return measured, {
         digest: facts[task.key] if isinstance(task, Task) else task for digest, task in tosa.items()

@@ -40,7 +40,7 @@ def extract(source: bytes) -> bytes:
     if not found:
         raise ModelError(
             "there is no TFLite model in this file. The gate reads an array of bytes, "
-            "as `xxd -i` writes it, from a UTF-8 file."
+            "as `xxd -i` writes it, and follows no `#include`."
         )
     if len(found) > 1:
         raise ModelError(f"this file holds {len(found)} models. Give each a file of its own.")
@@ -57,6 +57,8 @@ def extract(source: bytes) -> bytes:
 
 def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
     """Find each list of numbers or run of strings that starts as a TFLite file does."""
+    if source.startswith((b"\xff\xfe", b"\xfe\xff")):  # what `xxd -i >` writes in PowerShell
+        source = source.decode("utf-16", errors="replace").encode()
     code = _LEXEME.sub(lambda match: match[0] if match[0][0] in b"\"'" else b" ", source)
     for match in _INITIALIZER.finditer(code):
         if match["list"]:

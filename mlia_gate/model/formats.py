@@ -17,6 +17,9 @@ _SUFFIXES: dict[Format, str] = {
 _FORMATS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
 
+ENDINGS = tuple(_FORMATS)
+
+
 def by_name(name: str) -> Format | None:
     """`other` is a model that the gate cannot check, and None is no model at all."""
     last = name.rpartition("/")[2].lower()

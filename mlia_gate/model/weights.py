@@ -50,6 +50,8 @@ def blanked(data: bytes, graph: Graph) -> bytes | None:
         if not tensor.is_float and tensor.elements // channels * 255 > _MAX_WEIGHT_SUM:
             continue
         zero = 0 if tensor.is_float else tensor.zero_point & 0xFF
-        pieces += [view[done : tensor.data_start], bytes([zero]) * tensor.data_size]
+        # Fresh zeros are pages that nothing has touched, which cost next to nothing.
+        fill = bytes([zero]) * tensor.data_size if zero else bytes(tensor.data_size)
+        pieces += [view[done : tensor.data_start], fill]
         done = tensor.data_start + tensor.data_size
     return b"".join([*pieces, view[done:]]) if pieces else None

@@ -87,36 +87,54 @@ def _files(pattern: Pattern, folder: str, root: str | None) -> Iterator[str]:
     A submodule that is not checked out is yielded too, with a `/` at its end.
     """
     start = "" if pattern.prefix == "." else pattern.prefix
-    steps = pattern.text[len(start) :].strip("/").split("/")
+    steps = pattern.text[len(start) :].lower().strip("/").split("/")
     recursive = pattern.literal or "**" in pattern.text
-    named = {step.lower() for step in steps}
-    # Below a folder that the pattern names, being ignored is no reason to stay out.
-    level, depth = {start: not recursive or root is None}, 0
-    passed_over: list[str] = []
-    while level:
-        below: dict[str, bool] = {}
-        for parent, wanted in level.items():
+    ignored = _Ignored(start, steps, folder, root if recursive else None)
+    endings, found, level, depth = pattern.endings, [], [start], 0
+    while level and (recursive or depth <= len(steps)):
+        below = []
+        for parent in level:
             files, folders = _list(os.path.join(folder, parent), follow=not recursive)
             if formats.SAVED_MODEL in files:
                 files = [name for name in files if formats.by_name(name) != "other"]
                 folders = [name for name in folders if name not in formats.SAVED_MODEL_FOLDERS]
-            if not files and not folders and root and _is_submodule(parent, folder, root):
-                yield f"{parent}/"
-            if "pyvenv.cfg" in files and depth:
+            if depth and "pyvenv.cfg" in files:
                 continue
-            yield from (posixpath.join(parent, name) for name in files if formats.by_name(name))
-            below |= {posixpath.join(parent, n): wanted or n.lower() in named for n in folders}
-        depth += 1
-        if not recursive and depth > len(steps):
-            return
-        doubtful = [name for name, wanted in below.items() if not wanted]
-        ignored = _ignored([start, *doubtful], folder, root) if root and doubtful else set()
-        if start in ignored:
-            below, ignored = dict.fromkeys(below, True), set()
-        passed_over += ignored
-        level = {name: wanted for name, wanted in below.items() if name not in ignored}
-    if passed_over:
-        yield from _committed(passed_over, folder)
+            prefix = parent and parent + "/"
+            if not files and not folders and root and _is_submodule(parent, folder, root):
+                yield prefix
+            likely = (name for name in files if name.lower().endswith(endings))
+            found += [prefix + name for name in likely if formats.by_name(name)]
+            below += [prefix + name for name in folders]
+        # Asking git costs as much as listing many folders.
+        level, depth = ignored.without(below) if len(below) > 100 else below, depth + 1
+    kept = set(ignored.without(list({posixpath.dirname(name) for name in found})))
+    yield from (name for name in found if posixpath.dirname(name) in kept)
+    yield from _committed(ignored.passed_over, folder)
+
+
+class _Ignored:
+    """Keeps a search out of the folders that git ignores, unless the pattern names them."""
+
+    def __init__(self, start: str, steps: list[str], folder: str, root: str | None) -> None:
+        self._start, self._steps, self._root = start, set(steps), root
+        real = os.path.realpath(os.path.join(folder, start))
+        self._from_root = relative(real, os.path.realpath(root)) if root else ".."
+        self.passed_over: list[str] = []
+
+    def without(self, folders: list[str]) -> list[str]:
+        inner = {name[len(self._start) :].lstrip("/"): name for name in folders}
+        paths = {
+            posixpath.normpath(f"{self._from_root}/{path}"): name
+            for path, name in inner.items()
+            if path and self._steps.isdisjoint(path.lower().split("/"))
+        }
+        if not paths or self._root is None or self._from_root.startswith(".."):
+            return folders
+        matched = git.ignored(self._root, {*paths, self._from_root} - {"."})
+        names = set() if self._from_root in matched else {paths[path] for path in matched}
+        self.passed_over += names
+        return [name for name in folders if name not in names]
 
 
 def _is_submodule(name: str, folder: str, root: str) -> bool:
@@ -149,16 +167,3 @@ def _list(path: str, follow: bool) -> tuple[list[str], list[str]]:
     except OSError as error:
         raise GateError(f"cannot look for models in `{path}`: {error.strerror}.") from None
     return files, folders
-
-
-def _ignored(names: list[str], folder: str, root: str) -> set[str]:
-    """Which of these folders git ignores. The first holds all the others."""
-    start = relative(os.path.realpath(os.path.join(folder, names[0])), os.path.realpath(root))
-    if start.startswith(".."):
-        return set()
-    cut = len(names[0])
-    paths = {
-        posixpath.join(start, name[cut:].lstrip("/")).removeprefix("./"): name for name in names
-    }
-    paths.pop("", None)
-    return {paths[path] for path in git.ignored(root, paths)}

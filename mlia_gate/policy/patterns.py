@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from mlia_gate.errors import GateError
 from mlia_gate.files import anchored, relative, repository_root
+from mlia_gate.model import formats
 
 _WILDCARD = re.compile(r"[*?[{]")
 
@@ -24,6 +25,12 @@ class Pattern(Struct, frozen=True):
         """The folder before the first wildcard, or all of a literal path."""
         wildcard = None if self.literal else _WILDCARD.search(self.text)
         return posixpath.dirname(self.text[: wildcard.start()]) if wildcard else self.text
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        """How a model file that it takes must end, in lower case. A quick first test."""
+        extension = None if self.literal else re.search(r"\.\w+$", self.text)
+        return (extension[0].lower(), formats.SAVED_MODEL) if extension else formats.ENDINGS
 
     def matches(self, name: str) -> bool:
         if self.literal:  # a folder stands for what is in it

@@ -1,5 +1,6 @@
 """A TOML table that knows where it is, so that each error can name the place."""
 
+import re
 import tomllib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
@@ -25,7 +26,9 @@ class Section:
             raise PolicyError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         except (ValueError, RecursionError) as error:
             hint = 'Text and units go in straight quotes, as in `max-sram = "512 KiB"`.'
-            if "\\" in str(error) or "hex" in str(error):
+            if re.search(rb"\r(?!\n)|\xc2\xa0|```", data):
+                hint = "Look for a no-break space, a lone carriage return or a Markdown fence."
+            elif "\\" in str(error) or "hex" in str(error):
                 hint = "A backslash in double quotes starts an escape. Write paths with `/`."
             elif "overwrite" in str(error) or "twice" in str(error):
                 hint = "A key or a table may be given only once."

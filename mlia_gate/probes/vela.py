@@ -23,8 +23,8 @@ def measure(model: Snapshot, board: Board, figures: bool) -> Build | Refusal:
     """Without `figures`, only the placement is wanted, and the weights need not be encoded."""
     data = model.read()
     graph = read(data)
-    if not figures and (blank := weights.blanked(data, graph)):
-        build = _build(blank, graph, board, figures=False)
+    if not figures:
+        build = _build(weights.blanked(data, graph) or data, graph, board, figures=False)
         if isinstance(build, Build):
             return build
     return _build(data, graph, board, figures=True)
@@ -81,7 +81,7 @@ def _compile(data: bytes, system: System) -> Any:
 
 
 def _build(data: bytes, graph: Graph, board: Board, figures: bool) -> Build | Refusal:
-    system = vela_config.resolve(board)
+    system = vela_config.resolve(board, figures)
     try:
         output = _compile(data, system)
     except _Refused as refusal:

@@ -1,14 +1,12 @@
 """Turn a Board into the two texts that Vela's core takes."""
 
 import configparser
-import importlib.util
-import os
 from collections.abc import Mapping
 
 from msgspec import Struct
 
+from mlia_gate import engines
 from mlia_gate.errors import GateError, suggest
-from mlia_gate.files import read_bytes, text_of
 from mlia_gate.targets import Board
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
@@ -32,16 +30,8 @@ class System(Struct, frozen=True):
     weights_in_sram: bool  # Vela reports these as on-chip flash
 
 
-def bundled_ini() -> str:
-    spec = importlib.util.find_spec("ethosu")
-    for folder in (spec and spec.submodule_search_locations) or ():
-        if os.path.exists(path := os.path.join(folder, "config_files", "Arm", "vela.ini")):
-            return text_of(read_bytes(path))
-    raise GateError("Vela is not installed. Run `pip install 'ethos-u-vela>=5.2,<5.3'`.")
-
-
-def resolve(board: Board) -> System:
-    parser = _parse(bundled_ini() if board.ini is None else board.ini)
+def resolve(board: Board, figures: bool = True) -> System:
+    parser = _parse(engines.vela_ini() if board.ini is None else board.ini)
     system = _section(parser, "System_Config", board.system_config)
     mode = _section(parser, "Memory_Mode", board.memory_mode)
 
@@ -69,7 +59,7 @@ def resolve(board: Board) -> System:
     return System(
         f"Ethos{board.family}",
         _config(board, system, mode),
-        _options(board, cache_size),
+        _options(board, cache_size, figures),
         float(need(system, "core_clock")),
         arena_in_sram=arena == "Sram",
         weights_in_sram=const == "Sram",
@@ -152,11 +142,13 @@ def _config(board: Board, system: Mapping[str, str], mode: Mapping[str, str]) ->
     )
 
 
-def _options(board: Board, cache_size: int) -> str:
+def _options(board: Board, cache_size: int, figures: bool) -> str:
+    """With `figures`, the `vela` command's. Placement is settled before the rest come into play."""
     ignored = ",".join(board.ignore_ops).replace("ARG_MAX", "ARGMAX")
     return (
-        "[compiler]\nenable_db=true\noutput_format=TFLite\ncop_format=COP1\n"
+        f"[compiler]\nenable_db={str(figures).lower()}\noutput_format=TFLite\ncop_format=COP1\n"
         f"[scheduler]\noptimize={board.optimise}\narena_size_limit={cache_size}\n"
-        "disable_feature=\ncpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
+        f"disable_feature={'' if figures else 'Cascading|WeightBuffering|FWD'}\n"
+        "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
         "[graph]\nsoftmax_int16_neg_exp_range=10.0\n"
     ) + (f"ignore_ops={ignored}\n" if ignored else "")

@@ -1,5 +1,6 @@
 """Rules on what TFLite Micro needs in order to run the model."""
 
+import functools
 from typing import TYPE_CHECKING
 
 from mlia_gate.errors import GateError
@@ -43,11 +44,18 @@ def _remedy(graph: Graph, op: Operator, fault: str, floats: str) -> str:
     return "Replace the layer with ones that `mlia-gate operators --target cortex-m` lists."
 
 
+@functools.lru_cache(maxsize=4)
+def _resolvers(source: str) -> list["Resolver"]:
+    from mlia_gate.model import resolver
+
+    return resolver.registered(source)
+
+
 def op_resolver(subject: Subject, path: str) -> Finding:
-    from mlia_gate.model import kernels, resolver
+    from mlia_gate.model import kernels
 
     assert subject.read_text
-    resolvers = resolver.registered(subject.read_text(path))
+    resolvers = _resolvers(subject.read_text(path))
     if not resolvers:
         raise GateError(
             f"`{path}` has no op resolver. Name the file that calls `AddConv2D()` and the like."

@@ -1,6 +1,5 @@
 """What to change, in the terms of a model's author: a Keras layer or a converter setting."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -58,43 +57,43 @@ _BY_TYPE = {
     "DIV": "Multiply by the reciprocal instead.",
     "GATHER EMBEDDING_LOOKUP": "Look values up in the firmware, or slice at fixed positions.",
 }
-# For constraints that an operator breaks. The first that matches Vela's words is used.
+# For constraints that an operator breaks. The first with a phrase in Vela's words is used.
 _BY_REASON = [
     (
-        r"Stride>3",
+        "stride>3",
         'Use a stride of 3 or less, or VALID padding (`padding="valid"`), which is slower.',
     ),
-    (r"stride.*\(1,3\)", "Use a stride of 3 or less, if need be in two layers."),
-    (r"Stride values|Shape constraints", "Use `Conv2DTranspose` with `strides` of 1 or 2."),
-    (r"dynamic weights", "Multiply by constant weights, or keep both sides in int8."),
-    (r"[Dd]ynamic|shapeless|constant shape|Batch must be 1", FIX_BATCH),
-    (r"must be constant", "Give this layer constant parameters, not ones computed at run time."),
+    ("stride must be in", "Use a stride of 3 or less, if need be in two layers."),
+    ("stride values|shape constraints", "Use `Conv2DTranspose` with `strides` of 1 or 2."),
+    ("dynamic weights", "Multiply by constant weights, or keep both sides in int8."),
+    ("dynamic|shapeless|constant shape|batch must be 1", FIX_BATCH),
+    ("must be constant", "Give this layer constant parameters, not ones computed at run time."),
     (
-        r"quantization parameters must match",
+        "quantization parameters must match",
         "Quantize after training, so that the layer's inputs and output share one scale.",
     ),
     (
-        r"missing quantization|must have quantization",
+        "missing quantization|must have quantization",
         "Plain integers have no scale. Do this step in the firmware, or on quantized tensors.",
     ),
     (
-        r"(?i)zero-?point",
+        "zeropoint|zero-point",
         "The zero point is not valid for this type. Convert again with a current converter, "
         "with int8 or int16 inputs and outputs.",
     ),
     (
-        r"(?i)dataType|32-bit|64-bit|must be Int8",
+        "datatype|32-bit|64-bit|must be int8",
         "The NPU does not compute in this type. Use int8 or int16 here, or do it in the firmware.",
     ),
-    (r"sum of absolute weights", "Give each output fewer inputs: pool first, or split the layer."),
-    (r"[Kk]ernel (constraints|product)", "Use a smaller window, in two layers if need be."),
-    (r"(?i)scale-factor", "Resize by 2, 4 or 8 at a time, the same in height and width."),
-    (r"(?i)reduced|depth must be", "Reduce over fewer elements, in two steps if need be."),
-    (r"Per-axis", "Quantize this layer with one scale for the whole tensor."),
-    (r"Peephole|Projection|[Gg]ate ", "Use a plain `LSTM`, with no peephole or projection."),
-    (r"ignore-ops", "Take the operator out of the profile's `ignore-ops`."),
-    (r"no such operator", "Replace the layer with ones that `mlia-gate operators` lists."),
-    (r"when it compiled", "Run `mlia-gate explain` on the source model for the reasons."),
+    ("sum of absolute weights", "Give each output fewer inputs: pool first, or split the layer."),
+    ("kernel constraints|kernel product", "Use a smaller window, in two layers if need be."),
+    ("scale-factor", "Resize by 2, 4 or 8 at a time, the same in height and width."),
+    ("reduced|depth must be", "Reduce over fewer elements, in two steps if need be."),
+    ("per-axis", "Quantize this layer with one scale for the whole tensor."),
+    ("peephole|projection|gate ", "Use a plain `LSTM`, with no peephole or projection."),
+    ("ignore-ops", "Take the operator out of the profile's `ignore-ops`."),
+    ("no such operator", "Replace the layer with ones that `mlia-gate operators` lists."),
+    ("when it compiled", "Run `mlia-gate explain` on the source model for the reasons."),
 ]
 
 
@@ -178,7 +177,10 @@ def _remedy(op: Op) -> str:
         for kinds, remedy in _BY_TYPE.items():
             if op.type in kinds.split():
                 return remedy
-    found = (remedy for pattern, remedy in _BY_REASON if re.search(pattern, words))
+    lower = words.lower()
+    found = (
+        remedy for phrases, remedy in _BY_REASON if any(p in lower for p in phrases.split("|"))
+    )
     return next(found, f"Change the layer to meet Vela's condition: {words}")
 
 
