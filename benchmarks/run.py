@@ -175,6 +175,22 @@ class Bench:
             ),
         )
         yield from self._in_repositories()
+        yield from self._action()
+
+    def _action(self) -> Iterator[tuple[str, Work]]:
+        """The steps that need no server. An install in the cache folder goes when that does."""
+        runner = (
+            'mkdir -p "$XDG_CACHE_HOME"; export RUNNER_TEMP=$XDG_CACHE_HOME '
+            "GITHUB_OUTPUT=/dev/null GITHUB_STEP_SUMMARY=/dev/null"
+        )
+        install = f"{self.own}/python -I {ROOT}/mlia_gate/github/install.py install"
+        yield "The Action's install", Work([["sh", "-c", f"{runner}; {install}"]], self.one)
+        inputs = "MLIA_FETCHED_BASE=HEAD MLIA_INPUT_WHAT_IF=true"
+        check = f"{inputs} {self.own}/mlia-gate action check"
+        yield (
+            "The Action's check of the corpus, with `--base` and `--what-if`",
+            Work([["sh", "-c", f"{runner}; {check}"]], self.repository),
+        )
 
     def _in_repositories(self) -> Iterator[tuple[str, Work]]:
         huge = policy(self.scratch / "huge", "**/*.tflite", [U55])

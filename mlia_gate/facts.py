@@ -75,7 +75,8 @@ class Tosa(Struct, frozen=True, tag=True):
 
 
 class ConversionError(Struct, frozen=True):
-    # NEEDS_FLEX_OPS, NEEDS_CUSTOM_OPS, UNSUPPORTED_CONTROL_FLOW_V1, GPU_NOT_COMPATIBLE or UNKNOWN
+    # NEEDS_FLEX_OPS, NEEDS_CUSTOM_OPS, UNSUPPORTED_CONTROL_FLOW_V1, GPU_NOT_COMPATIBLE, UNKNOWN,
+    # or the gate's own DYNAMIC_SHAPE
     kind: str
     message: str
     operator: str = ""  # such as `tf.MaxPool3D`

@@ -31,7 +31,6 @@ UNREADABLE = {
     "own_function.keras": "the function `halve`",
     "only.weights.h5": "only weights",
     "unbuilt.keras": "keras.Input",
-    "any_length.keras": "`x` has the shape [-1, -1, 4]",
     "no_signature": "no signature",
     "no_rank": "`x` has no shape",
     "empty.keras": "is empty",

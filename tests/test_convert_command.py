@@ -24,6 +24,7 @@ KINDS = {
     "custom": ("NEEDS_CUSTOM_OPS", "ops_custom"),
     "control_flow": ("UNSUPPORTED_CONTROL_FLOW_V1", "control flow"),
     "loop": ("UNKNOWN", "no cause"),
+    "any_length.keras": ("DYNAMIC_SHAPE", "fixed size"),
 }
 CLEAN = ["clean.keras", "clean.h5", "clean"]
 
@@ -181,3 +182,8 @@ def test_the_mlperf_tiny_sources_land_wholly_on_the_npu(project, shared):
     project.policy('min-npu-ratio = "100%"', "models/**")
     report = project.check()
     assert [check["status"] for check in report.checks("min-npu-ratio")] == ["pass"] * 3
+
+
+def test_a_dynamic_dimension_fails_static_shapes_by_the_sources_signature(report):
+    check = report.check("static-shapes", "models/any_length.keras")
+    assert (check["status"], "?×?×4" in check["message"]) == ("fail", True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mlia_gate.facts import Conversion, ConversionError
 from mlia_gate.model.graph import Graph
 from mlia_gate.results import Check, Op
-from mlia_gate.rules import remedies
+from mlia_gate.rules import quantization, remedies
 from mlia_gate.rules.subject import Finding, none_of
 from mlia_gate.targets import Target
 
@@ -19,6 +19,10 @@ _ADVICE = {
     "UNSUPPORTED_CONTROL_FLOW_V1": (
         "TFLite has no TensorFlow 1 control flow. Export again from TensorFlow 2, "
         "or after `tf.compat.v1.enable_control_flow_v2()`."
+    ),
+    "DYNAMIC_SHAPE": (
+        "Only the batch can be dynamic. Give the input a fixed size, "
+        "or set `convert.calibration` to samples of the size that you deploy."
     ),
     "GPU_NOT_COMPATIBLE": "Replace the layer, or convert without the GPU as a supported backend.",
 }
@@ -49,7 +53,7 @@ def converts(conversion: Conversion) -> Check:
     return Check(
         CONVERTS,
         "fail",
-        f"the TFLite converter refused it: {', '.join(kinds)}",
+        f"it does not convert: {', '.join(kinds)}",
         ops=tuple(map(_op, conversion.errors)),
         advice=tuple(dict.fromkeys(advice)),
     )
@@ -65,7 +69,10 @@ def conversion_note(conversion: Conversion) -> str:
 
 
 def from_conversion_errors(rule: str, conversion: Conversion) -> Finding | None:
-    """A model that needs Flex or custom operators breaks those rules without being converted."""
+    """The rules that a model can be seen to break although it does not convert."""
+    if rule == "static-shapes":
+        finding = quantization.fixed_shapes(conversion.inputs, conversion.outputs)
+        return None if finding.holds else finding
     kind, what = {
         "no-flex-ops": ("NEEDS_FLEX_OPS", "Flex operator"),
         "no-custom-ops": ("NEEDS_CUSTOM_OPS", "custom operator"),

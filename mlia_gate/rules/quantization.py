@@ -1,7 +1,8 @@
 """Rules on a model's types, scales and shapes."""
 
 from mlia_gate.model import work
-from mlia_gate.model.graph import Graph, Operator, Subgraph
+from mlia_gate.model.graph import Graph, Operator, Port, Subgraph
+from mlia_gate.results import Op
 from mlia_gate.rules import remedies
 from mlia_gate.rules.subject import Finding, Skip, Subject, none_of, pointed_at
 from mlia_gate.units import show_shape
@@ -123,14 +124,19 @@ def _shape_fault(graph: Graph, op: Operator) -> str:
 
 
 def static_shapes(subject: Subject, _: bool) -> Finding:
-    inputs, outputs = subject.model.ports()
+    operators = () if subject.model.conversion else subject.graph.operators()
+    ops = tuple(pointed_at(op, why) for op in operators if (why := _shape_fault(subject.graph, op)))
+    return fixed_shapes(*subject.model.ports(), ops)
+
+
+def fixed_shapes(
+    inputs: tuple[Port, ...], outputs: tuple[Port, ...], ops: tuple[Op, ...] = ()
+) -> Finding:
     faults = [
         f"`{port.name}` has the shape {show_shape(port.shape)}"
         for port in inputs + outputs
         if min(port.shape[1:], default=0) < 0
     ]
-    operators = () if subject.model.conversion else subject.graph.operators()
-    ops = tuple(pointed_at(op, why) for op in operators if (why := _shape_fault(subject.graph, op)))
     if not faults and not ops:
         return Finding(True, "every shape is fixed, apart from the batch")
     message = ", ".join(faults[:6]) or "shapes are only known at run time"

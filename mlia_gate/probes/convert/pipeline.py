@@ -4,21 +4,22 @@ import os
 
 import msgspec
 
-from mlia_gate.facts import Conversion, Quantization
+from mlia_gate.facts import Conversion, ConversionError, Quantization
 from mlia_gate.files import Scratch
 from mlia_gate.probes.convert import converter, keras_file, samples, saved_model
 
 
 def convert(path: str, quantization: Quantization, calibration: str | None) -> Conversion:
     with Scratch() as scratch:
-        if os.path.isdir(path):
-            source = saved_model.read(path)
-            inputs, outputs = source.inputs, source.outputs
+        source = saved_model.read(path) if os.path.isdir(path) else None
+        model = None if source else keras_file.load(path, scratch)
+        inputs, outputs = (source.inputs, source.outputs) if source else keras_file.ports(model)
+        try:
             data = samples.make(inputs, calibration)
-        else:
-            model = keras_file.load(path, scratch)
-            inputs, outputs = keras_file.ports(model)
-            data = samples.make(inputs, calibration)
+        except samples.UnknownSize as why:
+            error = ConversionError("DYNAMIC_SHAPE", str(why))
+            return Conversion(b"", (error,), inputs, outputs, quantization, False)
+        if source is None:
             fixed = [
                 msgspec.structs.replace(port, shape=array.shape[1:])
                 for port, array in zip(inputs, data, strict=True)

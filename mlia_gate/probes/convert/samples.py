@@ -19,6 +19,10 @@ _RANDOM_SAMPLES = 8
 _TYPES = re.compile(r"(float|u?int)(8|16|32|64)|complex\d+|bool|string")
 
 
+class UnknownSize(Exception):
+    """A dimension besides the batch is dynamic, and there is no data to take its size from."""
+
+
 def make(inputs: Sequence[Port], calibration: str | None) -> list[Array]:
     """One array for each input. Each row of it is a whole value for that input."""
     if not inputs:
@@ -59,11 +63,7 @@ def _dtype(port: Port) -> np.dtype[Any]:
 def _random(port: Port, generator: np.random.Generator) -> Array:
     shape, dtype = (_RANDOM_SAMPLES, *_shape(port)), _dtype(port)
     if -1 in shape:
-        raise ModelError(
-            f"input `{port.name}` has the shape {list(port.shape)}, and only the batch can be "
-            "dynamic. Give the input a fixed size, or set `convert.calibration` to samples of "
-            "the size that you deploy."
-        )
+        raise UnknownSize(f"input `{port.name}` has the shape {list(port.shape)}")
     if dtype.kind in "iu":
         # Wider integers are mostly indices, and only 0 is sure to be in range.
         if dtype.itemsize > 2:
