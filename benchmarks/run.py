@@ -217,7 +217,7 @@ class Bench:
             "MobileNetV2, `--base` with ResNet50 in LFS",
             self.gate("check", "--base", "HEAD", folder=lfs),
         )
-        for name, file in (("the same", "model.tflite"), ("no model", ".gitattributes")):
+        for name, file in (("that change", "model.tflite"), ("no model", ".gitattributes")):
             yield (
                 f"The hook under pre-commit, {name}",
                 Work([[self.full / "pre-commit", "run", "--files", file]], lfs),
