@@ -46,11 +46,18 @@ def names(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
-def ignored(root: str, folders: Iterable[str]) -> set[str]:
-    """Which of these folders, given from the root, git's ignore rules match."""
-    paths = os.fsencode("".join(f"./{folder}\0" for folder in folders))
-    output = run(root, "check-ignore", "--no-index", "--stdin", "-z", stdin=paths, accept=(0, 1))
-    return {name[2:] for name in names(output)}
+def ignored_folders(root: str, folders: Iterable[str]) -> set[str]:
+    """In which of these folders, given from the root, git would ignore any new file."""
+    probes = {f"./{folder}/any-new-file": folder for folder in folders}
+    stdin = os.fsencode("".join(f"{probe}\0" for probe in probes))
+    output = run(root, "check-ignore", "--no-index", "--stdin", "-z", stdin=stdin, accept=(0, 1))
+    return {probes[name] for name in names(output)}
+
+
+def unignored(folder: str, paths: Iterable[str]) -> list[str]:
+    """The files under these paths that are committed, or could be."""
+    options = ("-z", "--cached", "--others", "--exclude-standard", "--")
+    return names(run(folder, "--literal-pathspecs", "ls-files", *options, *paths))
 
 
 def commit_of(root: str, ref: str) -> str | None:

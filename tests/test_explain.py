@@ -75,7 +75,8 @@ def test_explain_a_broken_or_compiled_model(project, tmp_path):
     assert project.run("explain", "m.tflite").returncode == 2
     project.write("m.tflite", zoo.vela(zoo.REGRESSED, tmp_path, "ethos-u55-64")[0])
     assert "on ethos-u55-64" in project.run("explain", "m.tflite").stdout
-    assert project.run("explain", "m.tflite", "--prune", "0.5").returncode == 2
+    options = ["--tosa"], ["--mlir"], ["--prune", "0.5"]
+    assert [project.run("explain", "m.tflite", *each).returncode for each in options] == [0, 2, 2]
 
 
 @pytest.mark.parametrize(

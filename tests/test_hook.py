@@ -113,6 +113,38 @@ def test_a_model_is_affected_through_a_symlink_a_submodule_or_another_policy(pro
         assert "Failed: 1 check on 1 of 1 model" in project.run("hook", path).stdout
 
 
+def test_a_model_is_judged_by_each_policy_beside_it_but_not_by_a_higher_one(project):
+    for name in ("models/a.tflite", "lenient/b.tflite"):
+        project.write(name, zoo.REGRESSED)
+    project.policy(
+        'max-cpu-ops = 0\n[[overrides]]\nmodels = "models"\nrules.max-cpu-ops = 1', "**/*.tflite"
+    )
+    Project(project.path / "lenient").policy("max-cpu-ops = 1")
+    Project(project.path / "fw").policy("max-cpu-ops = 0", "../models/*.tflite")
+    project.commit()
+    assert [project.run("hook", f).returncode for f in ("models/a.tflite", "lenient/b.tflite")] == [
+        1,
+        0,
+    ]
+
+
+def test_what_a_commit_does_not_touch_does_not_block_it(project):
+    project.write(".gitignore", "build/")
+    project.write("mlia-gate.toml", 'models = ["build/*.tflite", "m/*"]\nrules.no-flex-ops = true')
+    for name, content in {"a.tflite": zoo.GOOD, "a.keras": "broken", "main.cc": "int x;"}.items():
+        project.write(f"m/{name}", content)
+    project.commit()
+    project.git("rm", "m/main.cc")
+    project.write("new/z.tflite", zoo.GOOD)
+    Project(project.path / "new").policy("max-cpu-ops = 0")
+    done = project.run("hook", "m/a.tflite", "new/z.tflite")
+    assert (done.returncode, "is not built" in done.stdout, "loosened" in done.stdout) == (
+        0,
+        True,
+        False,
+    )
+
+
 def test_a_c_array_and_no_policy(project):
     project.write("m.tflite", zoo.REGRESSED)
     assert "built-in" in project.run("hook", "m.tflite", "README.md").stdout
@@ -156,6 +188,8 @@ def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
         "src/model.cc": zoo.as_c_array(zoo.float_io()),
         "src/main.cc": "tflite::MicroMutableOpResolver<1> ops;",
         "third_party/demo/m.tflite": zoo.GOOD,
+        "scratch.tflite": zoo.GOOD,
+        ".gitignore": "/scratch.tflite",
         "out/other_vela.tflite": zoo.vela(zoo.REGRESSED, tmp_path / "vela", "ethos-u55-32")[0],
     }
     for name, content in models.items():
@@ -165,7 +199,8 @@ def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Passed: 6 models" in done.stdout
     assert all(
-        f"Left out `{name}`" in done.stdout for name in ("models/torn.tflite", "third_party")
+        f"Left out `{name}`" in done.stdout
+        for name in ("models/torn.tflite", "third_party", "scratch.tflite")
     )
     workflow, config = (yaml.safe_load(done.stdout.split("\n\n")[place]) for place in (3, 5))
     assert "merge_group" in workflow[True]  # YAML reads `on` as true

@@ -245,6 +245,16 @@ def test_two_stars_stay_out_of_ignored_folders_unless_asked(project, crowd):
     assert found(project, "**/build/**/*.tflite")[0] == names[1:3]
 
 
+@pytest.mark.parametrize("rule", ["deps/", "deps/*", "deps/**", "*\n!*/\n!/fw/**"])
+def test_every_way_to_ignore_a_folder_keeps_two_stars_out(project, rule):
+    project.commit()
+    project.write(".gitignore", rule)
+    for name in ("fw/models/a.tflite", "deps/b.tflite", "deps/x/models/c.tflite"):
+        project.write(name, zoo.GOOD)
+    for pattern in ("**/*.tflite", "**/models/*.tflite"):
+        assert found(project, pattern)[0] == ["fw/models/a.tflite"]
+
+
 def test_nothing_outside_the_repository_reaches_a_report(project, tmp_path):
     (tmp_path / "secret.tflite").write_bytes(zoo.with_operator("FlexHunter2"))
     (tmp_path / "secret.txt").write_text("[System_Config.Hunter2]\nHunter2.AddAbs();")

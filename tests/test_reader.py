@@ -334,14 +334,14 @@ def system(ini):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("=", ": "),
+        ("=", " = "),
+        ("axi0", "description=my board\nDram_clock_scale=0\n  axi0"),
         ("\n", "\r"),
         ("\n", " ; note\n# note\n"),
-        ("axi0", "  AXI0"),
-        ("OffChipFlash", "offchipflash"),
+        ("=OffChipFlash", "=offchipflash"),
         ("640", "64e1"),
         ("[Memory_Mode.Base]", "[architecture]\nmacs=32\n[Memory_Mode.Base]"),
-        ("inherit", "const_mem_area=Axi1\nInherit"),
+        ("inherit", "const_mem_area=Axi1\ninherit"),
     ],
 )
 def test_any_spelling_of_an_ini_reaches_vela_as_the_plain_one(old, new):
@@ -356,6 +356,9 @@ def test_any_spelling_of_an_ini_reaches_vela_as_the_plain_one(old, new):
         ("0.0625", "0,0625", "not `0,0625`"),
         ("640", "0x280", "not `0x280`"),
         ("clock_scale", "clockscale", "mean `OffChipFlash_clock_scale`"),
+        ("clock_scale", "Clock_Scale", "mean `OffChipFlash_clock_scale`"),
+        ("latency=", "latency: ", "line 6"),
+        ("inherit", "arena_mem_area=Axi1\ninherit", "first key"),
         ("=OffChipFlash", "=Flash", "cannot be `Flash`"),
         ("const_mem_area=Axi1", "", "no `const_mem_area`"),
     ],

@@ -20,6 +20,9 @@ axi1_port=OffChipFlash
 Sram_clock_scale=1.0
 OffChipFlash_clock_scale=0.02
 OffChipFlash_burst_length=128
+OnChipFlash_clock_scale=0.25
+Dram_clock_scale=0.75
+Dram_read_latency=500
 
 [Memory_Mode.Shared]
 const_mem_area=Axi1

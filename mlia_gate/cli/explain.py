@@ -67,10 +67,9 @@ def run(args: argparse.Namespace) -> int:
     if args.mlir and tosa and tosa.mlir:
         output.emit(report, args, lambda *_: _mlir(tosa, args.full))
         return 0
-    code = output.emit(report, args, functools.partial(explanation.render, tosa=args.tosa))
-    if code == 0 and (args.mlir or (args.tosa and tosa is None)):
-        raise GateError("the TOSA engine gave no program for this model.")
-    return code
+    if args.mlir and report.verdict != "error":
+        report = replace(report, verdict="error", errors=("there is no TOSA program to print.",))
+    return output.emit(report, args, functools.partial(explanation.render, tosa=args.tosa))
 
 
 def _mlir(tosa: Tosa, full: bool) -> str:

@@ -1,16 +1,17 @@
 """mlia-gate hook"""
 
 import argparse
-import contextlib
 import functools
 import os
-from collections import defaultdict
+
+from msgspec.structs import replace
 
 from mlia_gate import git
 from mlia_gate.errors import GateError
 from mlia_gate.files import anchored, is_inside, relative, repository_root
 from mlia_gate.model import formats
 from mlia_gate.policy import find, load
+from mlia_gate.policy.patterns import Patterns
 from mlia_gate.policy.settings import Policy
 
 
@@ -39,25 +40,29 @@ def _listed(root: str | None, *command: str) -> list[str]:
 
 
 def _by_policy(files: list[str], root: str | None) -> list[tuple[Policy, list[str]]]:
-    """A file goes to the nearest policy above it. If that has no use for it, another may."""
+    """A file goes to every policy that may name it, but the nearest above it hides the higher."""
     at = functools.cache(load.at)
     nearest = functools.cache(functools.partial(load.nearest, at=at))
-    shares: dict[str | None, list[str]] = defaultdict(list)
-    strays = []
-    for file in files:
-        if policy := nearest(os.path.dirname(file)):
-            shares[policy.path].append(file)
-        if not (policy and _claims(policy, file)):
-            strays.append(file)
-    patterns = [f"*{name}" for name in load.FILE_NAMES]
-    for path in _listed(root, "ls-files", "-z", "--", *patterns) if strays else ():
-        with contextlib.suppress(GateError):  # a broken policy is reported when it changes
-            if os.path.basename(path) in load.FILE_NAMES and at(path):
-                shares[path] += strays
-    if shares:
-        return [(policy, share) for path, share in shares.items() if path and (policy := at(path))]
-    models = [file for file in files if formats.by_name(file) == "tflite" and os.path.lexists(file)]
-    return [(load.built_in(os.getcwd()), models)] if models else []
+    above = {file: nearest(os.path.dirname(file)) for file in files}
+    policies = {policy.path: policy for policy in above.values() if policy}
+    broken = False
+    for path in _listed(root, "ls-files", "-z", "--", *(f"*{name}" for name in load.FILE_NAMES)):
+        try:
+            if os.path.basename(path) in load.FILE_NAMES and (policy := at(path)):
+                policies[path] = policy
+        except GateError:  # it is reported when it, or a file under it, changes
+            broken = True
+    if not policies and not broken:
+        models = [f for f in files if formats.by_name(f) == "tflite" and os.path.lexists(f)]
+        return [(load.built_in(os.getcwd()), models)]
+
+    def hidden(file: str, policy: Policy) -> bool:
+        near = above[file]
+        if near is None or near is policy:
+            return False
+        return is_inside(near.folder, policy.folder) and _claims(near, file)
+
+    return [(each, [f for f in files if not hidden(f, each)]) for each in policies.values()]
 
 
 def _is_model(policy: Policy, file: str) -> bool:
@@ -98,7 +103,9 @@ def _check(policy: Policy, files: list[str]) -> int:
     from mlia_gate.gate import run as gate
 
     # Without its source, a compiled model may no longer pass.
-    everything |= any(_is_model(policy, file) and not os.path.lexists(file) for file in changed)
+    deleted = [f for f in changed if formats.by_name(f) != "c" and not os.path.lexists(f)]
+    everything |= any(_is_model(policy, file) for file in deleted)
+    policy, unbuilt = _without_unbuilt(policy)
     folders = [file for file in changed if os.path.isdir(file)]
     touched = {place for file in changed for place in _up(file)}
 
@@ -113,8 +120,30 @@ def _check(policy: Policy, files: list[str]) -> int:
         report = gate.check(policy, named, options, None if everything else affected)
     lost = report.errors or (report.changes and report.changes.removed)
     if everything or report.results or (lost and any(_is_model(policy, f) for f in changed)):
+        report = replace(report, warnings=(*report.warnings, *unbuilt))
         return output.emit(report, argparse.Namespace())
     return 0
+
+
+def _without_unbuilt(policy: Policy) -> tuple[Policy, list[str]]:
+    """Models that a build writes to an ignored folder are in no commit, and may not exist here."""
+    patterns = policy.models.items if policy.models else ()
+    absent = {
+        pattern: folder
+        for pattern in patterns
+        if policy.root
+        and not pattern.excludes
+        and not os.path.lexists(policy.locate(pattern.prefix))
+        if not (folder := relative(policy.locate(pattern.prefix), policy.root)).startswith("..")
+    }
+    ignored = git.ignored_folders(policy.root, absent.values()) if policy.root and absent else ()
+    unbuilt = [pattern for pattern, folder in absent.items() if folder in ignored]
+    if not unbuilt:
+        return policy, []
+    built = Patterns(tuple(pattern for pattern in patterns if pattern not in unbuilt))
+    return replace(policy, models=built), [
+        f"`{p.text}` is not built, so it was not checked." for p in unbuilt
+    ]
 
 
 def _up(file: str) -> tuple[str, str, str]:

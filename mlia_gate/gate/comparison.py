@@ -46,6 +46,8 @@ def compare(
     except GateError as error:  # so that its fix can merge
         warning = f"The policy on {base.name} is not valid, so it was left out: {error}"
         old, alone = None, replace(alone, warnings=(warning,))
+    if old and not by_base_policy and _is_another(old, policy, chosen):
+        old = None
     listing = replace(policy, models=chosen.patterns)
     present = [name for name in chosen.models if os.path.lexists(policy.locate(name))]
     base.pair(present, [listing, old] if old and old != listing and not named else [listing])
@@ -58,6 +60,14 @@ def compare(
         changes = replace(changes, loosened=tuple(weaker))
     compared = replace(alone, base=base, changes=changes)
     return _by_old_policy(compared, old, listed, base) if old and by_base_policy else compared
+
+
+def _is_another(old: Policy, policy: Policy, chosen: Selection) -> bool:
+    """A policy further up that is still there, and never listed these models, is no earlier one."""
+    if old.folder == policy.folder or not os.path.lexists(old.path or ""):
+        return False
+    names = (relative(policy.locate(name), old.folder) for name in chosen.models)
+    return not (old.models and any(map(old.models.matches, names)))
 
 
 def _listed_by(old: Policy, policy: Policy, base: Base) -> list[str]:

@@ -34,8 +34,8 @@ def gaps(
     warnings = list(dead)
     unjudged = [name for name in names if not any(policy.settings(name).limits.values())]
     if unjudged:
-        nothing_left = dead and len(unjudged) == len(names)
-        (errors if nothing_left else warnings).append(f"No rule applies to {some(unjudged)}.")
+        # With an override that has lost its model, this is likely a rename.
+        (errors if dead else warnings).append(f"No rule applies to {some(unjudged)}.")
     if not policy.targets and any(
         RULES[n].targets for n, v in policy.rules.items() if v is not None
     ):

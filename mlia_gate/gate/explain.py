@@ -103,6 +103,8 @@ def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Res
     if isinstance(tosa, Tosa):
         verdict = "every operator legalizes" if tosa.compatible else "the model does not legalize"
         notes.append(f"TOSA: {verdict} ({subject.tosa_engine}).")
+    elif subject.graph.compiled:
+        notes.append("TOSA: the model is already compiled, so that applies to its source.")
     elif tosa is not None:
         notes.append(f"TOSA: {getattr(tosa, 'reason', tosa)}")
     rows = layers.of(subject)

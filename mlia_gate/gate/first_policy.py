@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from mlia_gate import git
 from mlia_gate.errors import GateError
+from mlia_gate.files import repository_root
 from mlia_gate.gate import run, selection
 from mlia_gate.model import formats
-from mlia_gate.policy import load
+from mlia_gate.policy import find, load
 from mlia_gate.policy.patterns import Patterns
 from mlia_gate.policy.settings import Policy
 from mlia_gate.results import Result
@@ -55,6 +56,8 @@ def write(folder: str, options: run.Options) -> tuple[str, list[str]]:
         for model in models
         if model not in own and (m := _VENDORED.match(model))
     }
+    left_out |= dict.fromkeys(_ignored(policy, own), "git ignores it, so a fresh clone lacks it")
+    own -= left_out.keys()
     policy = _trial_policy(policy, list(options.targets) or [DEFAULT])
     measured = _measured(policy, options, own.__contains__)
     notes = []
@@ -83,6 +86,12 @@ def write(folder: str, options: run.Options) -> tuple[str, list[str]]:
             f"To check the kernels that {some(resolvers, 3)} registers, turn on `op-resolver`."
         )
     return "\n".join(_lines(policy, measured, left_out, resolvers)).rstrip() + "\n", notes
+
+
+def _ignored(policy: Policy, models: set[str]) -> list[str]:
+    here = [name for name in sorted(models) if repository_root(policy.locate(name)) == policy.root]
+    kept = set(map(find.model_name, git.unignored(policy.folder, ["."]))) if policy.root else models
+    return [name for name in here if name not in kept] if kept & models else []
 
 
 def _trial_policy(policy: Policy, targets: list[str]) -> Policy:

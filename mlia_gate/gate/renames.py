@@ -14,13 +14,17 @@ from mlia_gate.policy.settings import Policy
 from mlia_gate.results import Rename
 
 
-def between(gone: dict[str, Entry], arrived: Sequence[str], tree: Tree, policy: Policy) -> list[Rename]:
+def between(
+    gone: dict[str, Entry], arrived: Sequence[str], tree: Tree, policy: Policy
+) -> list[Rename]:
     """Try the surest signs first. Models go by their names in `policy`."""
     olds, news, found = list(gone), list(arrived), []
 
     def identical() -> Iterator[Rename]:  # git only sees the files that it tracks
         for new in list(news):
-            yield from (Rename(old, new) for old in olds if tree.same(gone[old], policy.locate(new)))
+            yield from (
+                Rename(old, new) for old in olds if tree.same(gone[old], policy.locate(new))
+            )
 
     def place(name: str) -> object:  # a source and its compiled twin may move together
         return posixpath.dirname(name), formats.by_name(name), formats.stems(name)[1] is None
@@ -46,7 +50,13 @@ def _seen_by_git(names: Sequence[str], tree: Tree, policy: Policy) -> Iterator[R
     paths = [relative(policy.locate(name), tree.root) for name in names]
     paths = [path for path in paths if not path.startswith("..")]
     options = ("-z", "--name-status", "--find-renames", "--diff-filter=R", tree.commit)
-    command = ("--literal-pathspecs", "diff-index", *options, "--", *(paths if len(paths) < 400 else ()))
+    command = (
+        "--literal-pathspecs",
+        "diff-index",
+        *options,
+        "--",
+        *(paths if len(paths) < 400 else ()),
+    )
     words = git.names(git.run(tree.root, *command))
     models = [find.model_name(relative(os.path.join(tree.root, w), policy.folder)) for w in words]
     return map(Rename, models[1::3], models[2::3])
@@ -60,4 +70,6 @@ def _alone(
     for side, names in enumerate((olds, news)):
         for name in names:
             groups[key(name)][side].append(name)
-    return (Rename(old[0], new[0], guessed) for old, new in groups.values() if len(old) == len(new) == 1)
+    return (
+        Rename(old[0], new[0], guessed) for old, new in groups.values() if len(old) == len(new) == 1
+    )

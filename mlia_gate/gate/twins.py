@@ -12,7 +12,7 @@ from mlia_gate.rules.subject import Subject
 
 
 def candidates(models: Collection[str]) -> dict[str, list[str]]:
-    """For each model, those that it may have been compiled from by their names, nearest first."""
+    """For each model, those that it may have been compiled from by their names."""
     by_stem = defaultdict(list)
     for name in models:
         by_stem[formats.stems(name)[0]].append(name)
@@ -20,9 +20,12 @@ def candidates(models: Collection[str]) -> dict[str, list[str]]:
     for name in models:
         own, source = formats.stems(name)
         others = [other for other in by_stem[source or own] if other != name]
+        others = [other for other in others if formats.by_name(other) == "tflite"] or others
         near = [other for other in others if posixpath.dirname(other) == posixpath.dirname(name)]
-        # Without Vela's suffix, as in `kws.tflite.cc`, only the same folder counts.
-        found[name] = list(dict.fromkeys(near + others)) if source else near
+        if source:
+            found[name] = near or others
+        else:  # as in `kws.tflite.cc`
+            found[name] = near if formats.by_name(name) == "c" else []
     return found
 
 
@@ -31,10 +34,8 @@ def stale(models: Collection[str], modified: Collection[str], added: Collection[
     return [
         f"`{sources[0]}` changed and `{name}` did not. Run Vela again."
         for name, sources in sorted(candidates(models).items() if modified else ())
-        if formats.stems(name)[1]
-        and sources
-        and sources[0] in modified
-        and name not in (*modified, *added)
+        if formats.stems(name)[1] and len(sources) == 1 and sources[0] in modified
+        if name not in modified and name not in added
     ]
 
 
@@ -42,7 +43,10 @@ def stands_for(source: Subject, limits: Collection[Limit], compiled: Subject, li
     """Whether it is the same network, placed no better, and held to as strict a limit."""
     if source.graph.compiled or not isinstance(source.build_fact, Build):
         return False
-    if limit.rule.base and not isinstance(source.base, Subject):
+    unchanged = (
+        isinstance(compiled.base, Subject) and compiled.base.model.digest == compiled.model.digest
+    )
+    if limit.rule.base and not isinstance(source.base, Subject) and not unchanged:
         return False
     left, expected = (
         Counter(op.type for op in each.cpu_operators()) for each in (compiled, source)

@@ -1,5 +1,6 @@
 """Find the models that patterns name."""
 
+import itertools
 import os
 import posixpath
 from collections.abc import Iterator
@@ -110,7 +111,7 @@ def _files(pattern: Pattern, folder: str, root: str | None) -> Iterator[str]:
         level, depth = ignored.without(below) if len(below) > 100 else below, depth + 1
     kept = set(ignored.without(list({posixpath.dirname(name) for name in found})))
     yield from (name for name in found if posixpath.dirname(name) in kept)
-    yield from _committed(ignored.passed_over, folder)
+    yield from _kept_by_git(ignored.passed_over, folder)
 
 
 class _Ignored:
@@ -123,18 +124,22 @@ class _Ignored:
         self.passed_over: list[str] = []
 
     def without(self, folders: list[str]) -> list[str]:
-        inner = {name[len(self._start) :].lstrip("/"): name for name in folders}
-        paths = {
-            posixpath.normpath(f"{self._from_root}/{path}"): name
-            for path, name in inner.items()
-            if path and self._steps.isdisjoint(path.lower().split("/"))
-        }
-        if not paths or self._root is None or self._from_root.startswith(".."):
+        if self._root is None or self._from_root.startswith(".."):
             return folders
-        matched = git.ignored(self._root, {*paths, self._from_root} - {"."})
-        names = set() if self._from_root in matched else {paths[path] for path in matched}
-        self.passed_over += names
-        return [name for name in folders if name not in names]
+        paths = {name: self._deciding(name) for name in folders}
+        if not set(paths.values()) - {self._from_root}:
+            return folders
+        matched = git.ignored_folders(self._root, {*paths.values(), self._from_root} - {"."})
+        if self._from_root in matched:
+            return folders
+        self.passed_over += [name for name in folders if paths[name] in matched]
+        return [name for name in folders if paths[name] not in matched]
+
+    def _deciding(self, name: str) -> str:
+        """The folder from the root, up to the first step that the pattern names."""
+        steps = name[len(self._start) :].lstrip("/").split("/")
+        unnamed = itertools.takewhile(lambda step: step.lower() not in self._steps, steps)
+        return posixpath.normpath(posixpath.join(self._from_root, *unnamed))
 
 
 def _is_submodule(name: str, folder: str, root: str) -> bool:
@@ -145,11 +150,10 @@ def _is_submodule(name: str, folder: str, root: str) -> bool:
     return git.run(root, "--literal-pathspecs", "ls-files", "-s", "--", inner).startswith(b"160000")
 
 
-def _committed(ignored: list[str], folder: str) -> Iterator[str]:
-    """Yield the models that were committed in spite of an ignore rule."""
+def _kept_by_git(ignored: list[str], folder: str) -> Iterator[str]:
+    """Yield the models there that are committed all the same, or excepted from the ignore rule."""
     for first in range(0, len(ignored), 200):
-        command = ("--literal-pathspecs", "ls-files", "-z", "--", *ignored[first : first + 200])
-        for name in git.names(git.run(folder, *command)):
+        for name in git.unignored(folder, ignored[first : first + 200]):
             if formats.by_name(name) and os.path.lexists(os.path.join(folder, name)):
                 yield name
 

@@ -1,6 +1,7 @@
 """Turn a Board into the two texts that Vela's core takes."""
 
 import configparser
+import itertools
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -11,14 +12,11 @@ from mlia_gate.targets import Board
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _TRAITS = "clock_scale ports_used burst_length read_latency write_latency max_reads max_writes"
-_KEYS = {
-    key.lower(): key
-    for key in (
-        *("core_clock", "axi0_port", "axi1_port"),
-        *(f"{memory}_{trait}" for memory in _MEMORIES for trait in _TRAITS.split()),
-        *("const_mem_area", "arena_mem_area", "cache_mem_area", "arena_cache_size"),
-    )
-}
+_KEYS = (
+    *("inherit", "core_clock", "axi0_port", "axi1_port"),
+    *(f"{memory}_{trait}" for memory in _MEMORIES for trait in _TRAITS.split()),
+    *("const_mem_area", "arena_mem_area", "cache_mem_area", "arena_cache_size"),
+)
 
 
 class System(Struct, frozen=True):
@@ -67,7 +65,10 @@ def resolve(board: Board, figures: bool = True) -> System:
 
 
 def _parse(ini: str) -> configparser.ConfigParser:
-    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
+    parser = configparser.ConfigParser(
+        delimiters="=", interpolation=None, inline_comment_prefixes=(";", "#")
+    )
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
         parser.read_file(map(str.strip, ini.splitlines()))  # no value goes on in a second line
     except configparser.Error as error:
@@ -82,6 +83,7 @@ def _parse(ini: str) -> configparser.ConfigParser:
 def _section(parser: configparser.ConfigParser, kind: str, name: str) -> Mapping[str, str]:
     """Return a section's keys, with those that it inherits, spelled as the core takes them."""
     keys: dict[str, str] = {}
+    early: set[str] = set()  # keys above an `inherit`, which the core overwrites with the parent's
     seen = set()
     section: str | None = f"{kind}.{name}"
     while section:
@@ -94,18 +96,37 @@ def _section(parser: configparser.ConfigParser, kind: str, name: str) -> Mapping
                 f"Its {kind} sections are: {', '.join(names) or 'none'}."
             )
         seen.add(section)
-        try:
-            keys = dict(_entry(*e) for e in parser[section].items() if e[0] != "inherit") | keys
-        except GateError as error:
-            raise GateError(f"[{section}] in the Vela configuration: {error}") from None
-        section = parser[section].get("inherit")
-    return keys
+        own = {key: value for key, value in parser[section].items() if _is_velas(key)}
+        early |= set(itertools.takewhile("inherit".__ne__, own)) if "inherit" in own else set()
+        section = own.pop("inherit", None)
+        if clash := sorted(
+            key for key in early if own.get(key, keys.get(key)) != keys.get(key, own.get(key))
+        ):
+            raise GateError(
+                f"Vela ignores `{clash[0]}` above `inherit` in its configuration. "
+                "Make `inherit` the section's first key."
+            )
+        keys = own | keys
+    used = {keys.get(f"axi{port}_port", "").lower() for port in "01"}
+    idle = tuple(memory for memory in _MEMORIES if memory.lower() not in used)
+    try:
+        return dict(_entry(*pair) for pair in keys.items() if not pair[0].startswith(idle))
+    except GateError as error:
+        raise GateError(f"[{kind}.{name}] in the Vela configuration: {error}") from None
+
+
+def _is_velas(key: str) -> bool:
+    """Vela passes over other keys in silence, so one that is nearly its own is an error."""
+    if key in _KEYS:
+        return True
+    import difflib
+
+    if difflib.get_close_matches(key.lower(), [each.lower() for each in _KEYS], cutoff=0.85):
+        raise GateError(f"Vela would ignore `{key}` in its configuration. {suggest(key, _KEYS)}")
+    return False
 
 
 def _entry(key: str, value: str) -> tuple[str, str]:
-    if key not in _KEYS:
-        raise GateError(f"`{key}` is not a key of Vela's. {suggest(key, _KEYS.values())}")
-    key = _KEYS[key]
     if key.endswith(("_port", "_mem_area")):
         names = _MEMORIES if key.endswith("_port") else ("Axi0", "Axi1")
         if value.lower() not in map(str.lower, names):
