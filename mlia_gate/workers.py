@@ -184,7 +184,9 @@ def _no_memory(label: str) -> Failure:
 def _may_fork() -> bool:
     """Forking is quick, but only safe on Linux and with one thread."""
     threading = sys.modules.get("threading")
-    alone = threading is None or threading.active_count() == 1
+    # A caller's TensorFlow may have started threads of its own, which a child would wait for.
+    foreign = "tensorflow" in sys.modules and not _own_path
+    alone = not foreign and (threading is None or threading.active_count() == 1)
     return sys.platform == "linux" and alone and os.environ.get("MLIA_GATE_WORKERS") != "spawn"
 
 

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -187,3 +189,15 @@ def test_the_mlperf_tiny_sources_land_wholly_on_the_npu(project, shared):
 def test_a_dynamic_dimension_fails_static_shapes_by_the_sources_signature(report):
     check = report.check("static-shapes", "models/any_length.keras")
     assert (check["status"], "?×?×4" in check["message"]) == ("fail", True)
+
+
+def test_the_python_api_works_in_a_process_that_has_run_tensorflow(project, add):
+    add(project, "clean.keras")
+    project.policy('min-npu-ratio = 1\n[limits]\ntime = "90 s"', "models/*")
+    script = (
+        "import keras, mlia_gate, numpy\n"
+        "model = keras.models.load_model('models/clean.keras')\n"
+        "model.predict(numpy.zeros((1, *model.input_shape[1:])), verbose=0)\n"
+        "raise SystemExit(mlia_gate.check().exit_code)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=project.path).returncode == 0

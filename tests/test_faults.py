@@ -244,7 +244,8 @@ def test_which_modules_a_cached_run_and_an_idle_hook_load(project):
         "numpy", "ethosu", "flatbuffers", "tensorflow", "tosa_converter_for_tflite", "jinja2",
         "junit_xml", "rich", "urllib3", "multiprocessing", "importlib.metadata", "subprocess",
     }  # fmt: skip
-    assert not heavy & loaded_modules(project, "check")  # the engines only load in workers
+    # The engines only load in workers, and `subprocess` only where those are spawned.
+    assert heavy & loaded_modules(project, "check") <= {"subprocess"}
     cached = loaded_modules(project, "check")
     assert "mlia_gate.gate.judge" in cached
     assert not (heavy | {"tempfile", "mlia_gate.probes", "mlia_gate.model.reader"}) & cached
