@@ -81,7 +81,7 @@ def check(
         tuple(results),
         tuple(errors),
         (*comparison.warnings, *warnings),
-        (*([] if policy.path else [load.BUILT_IN_NOTE]), *comparison.notes, *chosen.notes),
+        (*([] if policy.path else [load.built_in_note(policy)]), *comparison.notes, *chosen.notes),
         comparison.changes and replace(comparison.changes, modified=tuple(sorted(run.modified))),
         shard,
         "" if folder == "." or folder.startswith("..") else folder,

@@ -33,10 +33,6 @@ LIMITS: dict[str, Callable[[object], float]] = {
     "memory": units.parse_size,
     "what-if-time": units.parse_time,
 }
-BUILT_IN_NOTE = (
-    f"No policy was found, so the built-in one applies: {DEFAULT}, "
-    'min-npu-ratio = "90%", no-flex-ops, tosa-compatible.'
-)
 # A file's bytes by its absolute path, or None if there is no such file.
 Reader = Callable[[str], bytes | None]
 
@@ -49,6 +45,14 @@ def built_in(folder: str) -> Policy:
         targets=(BUILT_IN[DEFAULT],),
         rules=rules,
         follows_compiler=True,
+    )
+
+
+def built_in_note(policy: Policy) -> str:
+    targets = ", ".join(target.name for target in policy.targets)
+    return (
+        f"No policy was found, so the built-in one applies: {targets}, "
+        'min-npu-ratio = "90%", no-flex-ops, tosa-compatible.'
     )
 
 
