@@ -6,10 +6,20 @@ from typing import NamedTuple, Self
 
 from mlia_gate.errors import GateError
 
+LFS_POINTER = b"version https://git-lfs."  # how one starts
+LFS_POINTER_SIZE = 1024  # one is shorter than this
+
 
 def read_bytes(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
+
+
+def digest_of(path: str, algorithm: str = "sha256", header: bytes = b"") -> str:
+    import hashlib
+
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, header)).hexdigest()
 
 
 class Snapshot(NamedTuple):

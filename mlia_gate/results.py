@@ -12,6 +12,8 @@ from mlia_gate.files import encodable
 FORMAT_VERSION = 1
 
 Status = Literal["pass", "fail", "warn", "waived", "skipped", "error"]
+URGENCY: tuple[Status, ...] = ("error", "fail", "warn", "waived", "pass", "skipped")
+NOTABLE = URGENCY[: URGENCY.index("pass")]  # these need a reader
 Verdict = Literal["pass", "fail", "error"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
 
@@ -114,8 +116,7 @@ class Result(Struct, frozen=True):
     def status(self) -> Status:
         """The status that most needs attention."""
         found = {check.status for check in self.checks}
-        worst: tuple[Status, ...] = ("error", "fail", "warn", "waived")
-        return next((status for status in worst if status in found), "pass")
+        return next((status for status in NOTABLE if status in found), "pass")
 
 
 class Rename(Struct, frozen=True):

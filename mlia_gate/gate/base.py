@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import Scratch, encodable, read_bytes, relative, repository_root
+from mlia_gate.files import Scratch, encodable, is_inside, read_bytes, relative, repository_root
 from mlia_gate.gate import renames
 from mlia_gate.gate.loading import files_of
 from mlia_gate.gate.tree import Entry, Tree
@@ -102,7 +102,7 @@ class Base:
         """The base of the repository itself, or of a submodule."""
         if root == self.tree.root:
             return self.tree
-        if root is None or relative(root, self.tree.root).startswith(".."):
+        if root is None or not is_inside(root, self.tree.root):
             return None
         outer = self._tree_of(repository_root(os.path.dirname(root)))
         if outer is None:

@@ -58,7 +58,7 @@ def _unconverted(
         finding = keyless.from_conversion_errors(limit.rule.name, conversion)
         check = _from_finding(limit, finding) if finding else _blocked(limit, keyless.CONVERTS)
         checks.append(waivers.applied(check, case.settings.model, target, lambda _: False))
-    return _with_advice(Result(case.name, target.name if target else None, checks=tuple(checks)))
+    return with_advice(Result(case.name, target.name if target else None, checks=tuple(checks)))
 
 
 def _result(
@@ -95,10 +95,10 @@ def _result(
         layers=layers.of(subject) if figures and (target or len(case.subjects) == 1) else (),
         memory=layers.areas(speed) if speed else (),
     )
-    return _with_advice(result, remedies.for_fallbacks(subject, result.cpu_ops) if figures else ())
+    return with_advice(result, remedies.for_fallbacks(subject, result.cpu_ops) if figures else ())
 
 
-def _with_advice(result: Result, general: tuple[str, ...] = ()) -> Result:
+def with_advice(result: Result, general: tuple[str, ...] = ()) -> Result:
     advice = [line for check in result.checks for line in check.advice]
     return replace(result, advice=distinct([*advice, *general]))
 

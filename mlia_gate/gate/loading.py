@@ -1,6 +1,5 @@
 """From a path to a Model, whatever the format."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +8,7 @@ import msgspec
 from mlia_gate import engines
 from mlia_gate.errors import GateError, ModelError
 from mlia_gate.facts import Conversion
-from mlia_gate.files import Snapshot, confine, relative
+from mlia_gate.files import Snapshot, confine, digest_of, relative
 from mlia_gate.gate.session import Session, Task
 from mlia_gate.model import formats
 from mlia_gate.model.graph import Graph
@@ -88,8 +87,7 @@ def _snapshot(path: str, most: int) -> Snapshot:
 
 
 def _digest(snapshot: Snapshot) -> str:
-    with open(snapshot.path, "rb", buffering=0) as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = digest_of(snapshot.path)
     snapshot.verify()
     return digest
 

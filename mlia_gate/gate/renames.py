@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from mlia_gate import git
-from mlia_gate.files import relative
+from mlia_gate.files import is_inside, relative
 from mlia_gate.gate.tree import Entry, Tree
 from mlia_gate.model import formats
 from mlia_gate.policy import find
@@ -47,8 +47,7 @@ def between(
 
 
 def _seen_by_git(names: Sequence[str], tree: Tree, policy: Policy) -> Iterator[Rename]:
-    paths = [relative(policy.locate(name), tree.root) for name in names]
-    paths = [path for path in paths if not path.startswith("..")]
+    paths = [relative(p, tree.root) for p in map(policy.locate, names) if is_inside(p, tree.root)]
     options = ("-z", "--name-status", "--find-renames", "--diff-filter=R", tree.commit)
     command = (
         "--literal-pathspecs",

@@ -1,6 +1,5 @@
 """The files of one git commit."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -8,10 +7,9 @@ from typing import NamedTuple
 
 from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import relative
+from mlia_gate.files import LFS_POINTER_SIZE, digest_of, is_inside, relative
 
 _POINTER = re.compile(rb"version https://git-lfs\.\S+\s+oid sha256:(\w{64})\s+size (\d+)")
-_POINTER_SIZE = 1024
 
 
 class Entry(NamedTuple):
@@ -27,8 +25,8 @@ class Tree:
 
     def entries(self, paths: Sequence[str]) -> dict[str, Entry]:
         """Look paths up, through symlinks. Those that the commit lacks are left out."""
-        asked = {path: relative(path, self.root) for path in paths if "\n" not in path}
-        asked = {path: name for path, name in asked.items() if name.split("/")[0] != ".."}
+        inside = (path for path in paths if is_inside(path, self.root) and "\n" not in path)
+        asked = {path: relative(path, self.root) for path in inside}
         if not asked:
             return {}
         stdin = os.fsencode("".join(f"{self.commit}:{name}\n" for name in asked.values()))
@@ -44,8 +42,7 @@ class Tree:
 
     def names(self, folders: Sequence[str]) -> list[str]:
         """The absolute path of each file in or under these paths."""
-        specs = [relative(folder, self.root) for folder in folders]
-        specs = [spec for spec in specs if spec.split("/")[0] != ".."]
+        specs = [relative(each, self.root) for each in folders if is_inside(each, self.root)]
         if not specs:
             return []
         command = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", self.commit, "--")
@@ -85,13 +82,6 @@ class Tree:
         size = os.path.getsize(path)
         if size == entry.size:
             algorithm = "sha1" if len(entry.oid) == 40 else "sha256"
-            return _digest(path, algorithm, b"blob %d\0" % size) == entry.oid
-        pointer = _POINTER.match(self.stored(entry)) if entry.size < _POINTER_SIZE else None
-        return bool(
-            pointer and int(pointer[2]) == size and _digest(path, "sha256") == pointer[1].decode()
-        )
-
-
-def _digest(path: str, algorithm: str, header: bytes = b"") -> str:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, lambda: hashlib.new(algorithm, header)).hexdigest()
+            return digest_of(path, algorithm, b"blob %d\0" % size) == entry.oid
+        pointer = _POINTER.match(self.stored(entry)) if entry.size < LFS_POINTER_SIZE else None
+        return bool(pointer and int(pointer[2]) == size and digest_of(path) == pointer[1].decode())

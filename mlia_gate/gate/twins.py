@@ -16,16 +16,14 @@ def candidates(models: Collection[str]) -> dict[str, list[str]]:
     by_stem = defaultdict(list)
     for name in models:
         by_stem[formats.stems(name)[0]].append(name)
-    found = {}
+    found: dict[str, list[str]] = {name: [] for name in models}
     for name in models:
         own, source = formats.stems(name)
-        others = [other for other in by_stem[source or own] if other != name]
-        others = [other for other in others if formats.by_name(other) == "tflite"] or others
-        near = [other for other in others if posixpath.dirname(other) == posixpath.dirname(name)]
-        if source:
-            found[name] = near or others
-        else:  # as in `kws.tflite.cc`
-            found[name] = near if formats.by_name(name) == "c" else []
+        if source or formats.by_name(name) == "c":  # the latter as in `kws.tflite.cc`
+            others = [other for other in by_stem[source or own] if other != name]
+            others = [other for other in others if formats.by_name(other) == "tflite"] or others
+            near = [each for each in others if posixpath.dirname(each) == posixpath.dirname(name)]
+            found[name] = (near or others) if source else near
     return found
 
 

@@ -14,7 +14,7 @@ from mlia_gate.model import edits, weights
 from mlia_gate.model.edits import Edit
 from mlia_gate.model.graph import Graph
 from mlia_gate.policy.settings import Limit
-from mlia_gate.results import Check, Metrics, Result, Trial, distinct
+from mlia_gate.results import Check, Metrics, Result, Trial
 from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.table import RULES
 from mlia_gate.rules.values import Growth
@@ -219,12 +219,12 @@ def _advised(
         lines = [line for (rule, _), (_, line) in best.items() if rule == check.rule]
         return replace(check, advice=(*check.advice, *lines)) if check.status == "fail" else check
 
-    checks = tuple(map(advised, result.checks))
-    advice = distinct([*(line for check in checks for line in check.advice), *result.advice])
     notes = result.notes
     if missed := [found.note for found in trials if found.metrics is None]:
         notes += (f"{len(missed)} of {len(trials)} changes could not be measured. {missed[0]}",)
-    return replace(result, checks=checks, advice=advice, notes=notes, what_if=tuple(trials))
+    checks = tuple(map(advised, result.checks))
+    measured = replace(result, checks=checks, notes=notes, what_if=tuple(trials))
+    return judge.with_advice(measured, result.advice)
 
 
 def _sentence(

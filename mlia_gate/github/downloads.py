@@ -10,7 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import Scratch, confine, relative, repository_root
+from mlia_gate.files import (
+    LFS_POINTER,
+    LFS_POINTER_SIZE,
+    Scratch,
+    confine,
+    relative,
+    repository_root,
+)
 from mlia_gate.gate.base import Base
 from mlia_gate.gate.comparison import compare
 from mlia_gate.gate.loading import files_of
@@ -18,9 +25,6 @@ from mlia_gate.gate.selection import select
 from mlia_gate.github import runner
 from mlia_gate.github.clone import Clone
 from mlia_gate.policy.settings import Policy
-
-_POINTER = b"version https://git-lfs."
-_POINTER_SIZE = 1024
 
 
 def bring(policy: Policy, base: str | None, by_base_policy: bool) -> None:
@@ -65,11 +69,11 @@ def _unpack(policy: Policy, models: list[str]) -> None:
     unpacked: list[str] = []
 
     def unpack(path: str) -> None:
-        if not os.path.isfile(path) or os.path.getsize(path) >= _POINTER_SIZE:
+        if not os.path.isfile(path) or os.path.getsize(path) >= LFS_POINTER_SIZE:
             return
         with open(confine(path, policy.root), "rb") as file:
             pointer = file.read()
-        if pointer.startswith(_POINTER):
+        if pointer.startswith(LFS_POINTER):
             folder, name = os.path.split(path)
             command = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=", "lfs", "smudge")
             environment = {"GIT_LFS_SKIP_SMUDGE": "0"}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from mlia_gate.errors import ModelError
+from mlia_gate.files import LFS_POINTER
 from mlia_gate.model.reader import refuse_lfs_pointer
 
 # Each of these matches once it has begun, closed or not, so nothing is scanned twice.
@@ -29,7 +30,7 @@ _HEAD = 1 << 14  # most models start within this, which spares a scan of the who
 
 
 def holds_model(source: bytes) -> bool:
-    if source.startswith(b"version https://git-lfs."):
+    if source.startswith(LFS_POINTER):
         return True
     return any(_initializers(source[:_HEAD])) or any(_initializers(source))
 

@@ -4,6 +4,7 @@ import math
 from struct import unpack_from
 
 from mlia_gate.errors import ModelError
+from mlia_gate.files import LFS_POINTER
 from mlia_gate.model import schema
 from mlia_gate.model.flatbuffer import Buffer, Table, damaged
 from mlia_gate.model.graph import Graph, Operator, Subgraph, Tensor
@@ -16,7 +17,7 @@ _Span = tuple[int, int]
 
 
 def refuse_lfs_pointer(head: bytes) -> None:
-    if head.startswith(b"version https://git-lfs."):
+    if head.startswith(LFS_POINTER):
         raise ModelError(
             "this is a Git LFS pointer, not the model. Run `git lfs pull`, "
             "or set `lfs: true` on actions/checkout."

@@ -64,10 +64,7 @@ def model_name(name: str) -> str:
 
 def selects(patterns: Patterns, name: str) -> bool:
     """Whether the patterns take a file, or the SavedModel that it stands for."""
-    for item in reversed(patterns.items):
-        if item.matches(name) or item.matches(model_name(name)):
-            return not item.excludes
-    return False
+    return patterns.matches(name, model_name(name))
 
 
 def _holds_model(path: str, root: str | None) -> bool:

@@ -60,8 +60,9 @@ class Patterns(Struct, frozen=True):
             raise GateError("these patterns only exclude. Put one that finds models before them.")
         return cls(tuple(items))
 
-    def matches(self, name: str) -> bool:
-        deciding = (item for item in reversed(self.items) if item.matches(name))
+    def matches(self, *names: str) -> bool:
+        """Several names are those of one thing."""
+        deciding = (item for item in reversed(self.items) if any(map(item.matches, names)))
         return not next((item.excludes for item in deciding), True)
 
 

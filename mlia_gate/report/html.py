@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from mlia_gate import units
 from mlia_gate.report import html_charts, html_network, text
-from mlia_gate.results import Check, Layer, Op, Report, Result, Status
+from mlia_gate.results import URGENCY, Check, Layer, Op, Report, Result
 from mlia_gate.rules import keyless
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
-_URGENCY: tuple[Status, ...] = ("error", "fail", "warn", "waived", "pass", "skipped")
 _KEYLESS = (keyless.READABLE, keyless.CONVERTS, keyless.COMPILED_FOR)
 
 
@@ -23,7 +22,7 @@ def render(report: Report) -> str:
     environment = _environment()
     style = environment.get_template("html/page.css").render()
     script = environment.get_template("html/page.js").render()
-    results = sorted(report.results, key=lambda result: _URGENCY.index(result.status))
+    results = sorted(report.results, key=lambda result: URGENCY.index(result.status))
     judged = _judged(report)
     if not judged:
         bare = [replace(result, checks=()) for result in results]
@@ -55,7 +54,7 @@ def _environment() -> jinja2.Environment:
         text=text,
         charts=html_charts,
         network=html_network.network,
-        URGENCY=_URGENCY,
+        URGENCY=URGENCY,
         ordered_checks=_ordered_checks,
         operator_rows=_operator_rows,
         new_ops=_new_ops,
@@ -104,7 +103,7 @@ def _drawn(results: Sequence[Result]) -> list[bool]:
 def _ordered_checks(result: Result) -> list[Check]:
     """Every check, worst first. Failures that share operators or advice show them once."""
     brief = {(check.rule, check.message): check for check in text.notable_checks(result)}
-    checks = sorted(result.checks, key=lambda check: _URGENCY.index(check.status))
+    checks = sorted(result.checks, key=lambda check: URGENCY.index(check.status))
     return [brief.pop((check.rule, check.message), check) for check in checks]
 
 

@@ -13,11 +13,10 @@ from mlia_gate import workers
 from mlia_gate.errors import GateError
 from mlia_gate.files import read_named, repository_root, text_of
 from mlia_gate.report import escape, picture, text
-from mlia_gate.results import Report, Result
+from mlia_gate.results import URGENCY, Report, Result
 
 ICONS = {"pass": "✅", "fail": "❌", "error": "🛑", "warn": "⚠️", "waived": "🔕", "skipped": "⏭️"}
 _COLUMNS = ("NPU", "SRAM", "Arena", "Flash", "NPU time")
-_ORDER = ("error", "fail", "warn", "waived", "pass")
 
 
 class Detail(NamedTuple):
@@ -88,7 +87,7 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
     models = [list(group) for _, group in groupby(report.results, lambda result: result.model)]
     shown = [result for results in models for result in text.worth_showing(results)]
     # Among those that pass, what changed comes first.
-    shown.sort(key=lambda result: (_ORDER.index(result.status), not text.movements(result)))
+    shown.sort(key=lambda result: (URGENCY.index(result.status), not text.movements(result)))
     problems = [result for result in shown if result.status != "pass"]
     quiet = shown[len(problems) :]
     listed = problems[: detail.problems] + quiet[: detail.quiet_rows]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from mlia_gate.results import Changes, Check, Metrics, Op, Report, Result, Status, gist
+from mlia_gate.results import NOTABLE, Changes, Check, Metrics, Op, Report, Result, Status, gist
 from mlia_gate.units import FIGURES, plural, short_name, some
 
 MARKS: dict[Status, str] = {
@@ -112,9 +112,8 @@ def check_lines(check: Check, most: int = 5) -> list[str]:
 
 def notable_checks(result: Result) -> Iterator[Check]:
     """The checks that need a reader, worst first, without what an earlier one has shown."""
-    order: list[Status] = ["error", "fail", "warn", "waived"]
     seen: set[object] = set()
-    for status in order:
+    for status in NOTABLE:
         for check in result.checks:
             if check.status == status and check.rule not in seen:
                 ops = tuple(op for op in check.ops if op not in seen)

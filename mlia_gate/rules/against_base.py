@@ -6,7 +6,7 @@ from mlia_gate.errors import GateError
 from mlia_gate.model.graph import Port
 from mlia_gate.rules import budgets
 from mlia_gate.rules.placement import blaming, busy_cpu_ops, npu_ratio
-from mlia_gate.rules.subject import Finding, Hidden, Refused, Skip, Subject
+from mlia_gate.rules.subject import Finding, Hidden, Refused, Skip, Subject, kinds_of
 from mlia_gate.rules.values import Growth
 from mlia_gate.units import plural, show_bytes, show_ratio, show_shape, show_size, show_time, some
 from mlia_gate.workers import Failure
@@ -35,7 +35,7 @@ def _both(subject: Subject, figure: _Figure) -> tuple[float, float]:
 def no_new_cpu_ops(subject: Subject, _: bool) -> Finding:
     before, after = _both(subject, lambda each: len(each.build.cpu_ops))
     new = [op for op in subject.cpu_ops if op.new]
-    kinds = ", ".join(dict.fromkeys(op.type for op in new)) or "nothing"
+    kinds = kinds_of(new) or "nothing"
     counts = f"{before} before, {after} now"
     return blaming(
         subject, not new, f"{kinds} newly on the CPU since {subject.base_name} ({counts})", new

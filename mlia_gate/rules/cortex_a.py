@@ -2,7 +2,7 @@
 
 from mlia_gate.model.graph import Operator
 from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Subject, pointed_at
+from mlia_gate.rules.subject import Finding, Subject, kinds_of, pointed_at
 
 DELEGATE = "the Arm NN TFLite delegate (operator table of 24.05)"
 CAVEAT = "This goes by operator type: parameters can still cause a fallback at run time."
@@ -49,7 +49,7 @@ def cortex_a_compatible(subject: Subject, _: bool) -> Finding:
     faults = [(op, fault) for op in subject.graph.operators() if (fault := _fault(op))]
     if not faults:
         return Finding(True, f"{DELEGATE} takes every operator. {CAVEAT}")
-    kinds = ", ".join(dict.fromkeys(op.type for op, _ in faults))
+    kinds = kinds_of(op for op, _ in faults)
     return Finding(
         False,
         f"{kinds} would fall back from {DELEGATE} to the TFLite runtime. {CAVEAT}",

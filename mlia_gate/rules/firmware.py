@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mlia_gate.errors import GateError
 from mlia_gate.model.graph import Graph, Operator
 from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Subject, pointed_at
+from mlia_gate.rules.subject import Finding, Subject, kinds_of, pointed_at
 from mlia_gate.units import plural
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
     floats = remedies.for_floats(graph)
     return Finding(
         False,
-        f"no kernel runs {', '.join(dict.fromkeys(op.type for op, _ in faults))}",
+        f"no kernel runs {kinds_of(op for op, _ in faults)}",
         tuple(pointed_at(op, fault) for op, fault in faults),
         tuple(dict.fromkeys(_remedy(graph, op, fault, floats) for op, fault in faults)),
     )

@@ -4,7 +4,7 @@ from mlia_gate.facts import TosaOperation
 from mlia_gate.model.graph import Graph
 from mlia_gate.results import Op
 from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Skip, Subject, none_of, pointed_at
+from mlia_gate.rules.subject import Finding, Skip, Subject, kinds_of, none_of, pointed_at
 
 _TOSA_REMEDIES = {
     "LSTM": remedies.UNROLL,
@@ -35,7 +35,7 @@ def tosa_compatible(subject: Subject, _: bool) -> Finding:
         return Finding(True, f"every operator legalizes ({subject.tosa_engine})")
     faults = [_fault(subject.graph, each) for each in subject.tosa.operations if each.fault]
     ops = tuple(dict.fromkeys(op for op, _ in faults))
-    kinds = ", ".join(dict.fromkeys(op.type for op in ops)) or "the model"
+    kinds = kinds_of(ops) or "the model"
     advice = tuple(dict.fromkeys(remedy for _, remedy in faults))
     return Finding(False, f"cannot legalize {kinds} ({subject.tosa_engine})", ops, advice)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mlia_gate.errors import GateError
 from mlia_gate.results import Op
 from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Hidden, Subject
+from mlia_gate.rules.subject import Finding, Hidden, Subject, kinds_of
 from mlia_gate.rules.values import MIN_RATIO
 from mlia_gate.units import plural, show_ratio
 
@@ -67,7 +67,7 @@ def max_cpu_ops(subject: Subject, limit: int) -> Finding:
 def allowed_cpu_ops(subject: Subject, allowed: tuple[str, ...]) -> Finding:
     permitted = {name.upper() for name in allowed}
     ops = [op for op in subject.cpu_ops if op.type.upper() not in permitted]
-    kinds = ", ".join(dict.fromkeys(op.type for op in ops)) or "nothing else"
+    kinds = kinds_of(ops) or "nothing else"
     return blaming(
         subject, not ops, f"{kinds} on the CPU, allowed: {', '.join(allowed) or 'none'}", ops
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from mlia_gate.model import edits, work
 from mlia_gate.model.graph import Graph, Operator
 from mlia_gate.results import Op
-from mlia_gate.rules.subject import Subject
+from mlia_gate.rules.subject import Subject, kinds_of
 
 QUANTIZE = (
     "Quantize the whole model: set `converter.optimizations = [tf.lite.Optimize.DEFAULT]`, "
@@ -187,5 +187,5 @@ def _remedy(op: Op) -> str:
 def _line(state: str, remedy: str, ops: list[Op], alone: bool) -> str:
     if state:
         return f"{len(ops)} {'operator is' if len(ops) == 1 else 'operators are'} {state}. {remedy}"
-    kinds = ", ".join(list(dict.fromkeys(op.type for op in ops))[:6])
+    kinds = kinds_of(ops, 6)
     return remedy if alone else f"{kinds}: {remedy}"

@@ -152,13 +152,19 @@ def pointed_at(operator: Operator, *reasons: str) -> Op:
     return Op(*operator.key, operator.type, operator.name, reasons)
 
 
+def kinds_of(ops: Iterable[Op | Operator], most: int | None = None) -> str:
+    """Their types, each once."""
+    return ", ".join(list(dict.fromkeys(op.type for op in ops))[:most])
+
+
 def none_of(ops: Iterable[Op], what: str, *advice: str) -> Finding:
     """The finding of a rule that forbids some operators. `what` is their kind: `Flex operator`."""
     ops = tuple(ops)
     if not ops:
         return Finding(True, f"no {what}")
-    kinds = ", ".join(list(dict.fromkeys(op.type for op in ops))[:10])
-    return Finding(False, f"{len(ops)} {what}{'s' * (len(ops) > 1)}: {kinds}", ops, advice)
+    return Finding(
+        False, f"{len(ops)} {what}{'s' * (len(ops) > 1)}: {kinds_of(ops, 10)}", ops, advice
+    )
 
 
 def _answer(fact: _Fact | Refusal | Failure | Skip | None) -> _Fact:
