@@ -145,6 +145,21 @@ def test_what_a_commit_does_not_touch_does_not_block_it(project):
     )
 
 
+def test_a_model_that_is_not_built_yet_is_still_part_of_the_policy(project):
+    project.write(".gitignore", "build/")
+    project.write("a.tflite", zoo.GOOD)
+    override = '[[overrides]]\nmodels = "build/k.tflite"\nrules.same-io = true'
+    policy = f'models = ["*.tflite", "build/k.tflite"]\nrules.no-flex-ops = true\n{override}'
+    project.write("mlia-gate.toml", policy)
+    project.commit()
+    assert project.run("hook", "mlia-gate.toml").stdout.splitlines() == [
+        "✓ a.tflite",
+        "▲ `build/k.tflite` is not built, so it was not checked.",
+        "Passed: 1 model, 2 checks",
+    ]
+    assert project.run("check").returncode == 2
+
+
 def test_a_c_array_and_no_policy(project):
     project.write("m.tflite", zoo.REGRESSED)
     assert "built-in" in project.run("hook", "m.tflite", "README.md").stdout

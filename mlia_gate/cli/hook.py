@@ -4,14 +4,11 @@ import argparse
 import functools
 import os
 
-from msgspec.structs import replace
-
 from mlia_gate import git
 from mlia_gate.errors import GateError
 from mlia_gate.files import anchored, is_inside, relative, repository_root
 from mlia_gate.model import formats
 from mlia_gate.policy import find, load
-from mlia_gate.policy.patterns import Patterns
 from mlia_gate.policy.settings import Policy
 
 
@@ -105,7 +102,6 @@ def _check(policy: Policy, files: list[str]) -> int:
     # Without its source, a compiled model may no longer pass.
     deleted = [f for f in changed if formats.by_name(f) != "c" and not os.path.lexists(f)]
     everything |= any(_is_model(policy, file) for file in deleted)
-    policy, unbuilt = _without_unbuilt(policy)
     folders = [file for file in changed if os.path.isdir(file)]
     touched = {place for file in changed for place in _up(file)}
 
@@ -115,35 +111,13 @@ def _check(policy: Policy, files: list[str]) -> int:
 
     base = "HEAD" if policy.root and git.commit_of(policy.root, "HEAD") else None
     with output.progress_bar() as progress:
-        options = gate.Options(base=base, figures=False, progress=progress)
+        options = gate.Options(base=base, figures=False, skip_unbuilt=True, progress=progress)
         named = () if policy.path else files
         report = gate.check(policy, named, options, None if everything else affected)
     lost = report.errors or (report.changes and report.changes.removed)
     if everything or report.results or (lost and any(_is_model(policy, f) for f in changed)):
-        report = replace(report, warnings=(*report.warnings, *unbuilt))
         return output.emit(report, argparse.Namespace())
     return 0
-
-
-def _without_unbuilt(policy: Policy) -> tuple[Policy, list[str]]:
-    """Models that a build writes to an ignored folder are in no commit, and may not exist here."""
-    patterns = policy.models.items if policy.models else ()
-    absent = {
-        pattern: folder
-        for pattern in patterns
-        if policy.root
-        and not pattern.excludes
-        and not os.path.lexists(policy.locate(pattern.prefix))
-        if not (folder := relative(policy.locate(pattern.prefix), policy.root)).startswith("..")
-    }
-    ignored = git.ignored_folders(policy.root, absent.values()) if policy.root and absent else ()
-    unbuilt = [pattern for pattern, folder in absent.items() if folder in ignored]
-    if not unbuilt:
-        return policy, []
-    built = Patterns(tuple(pattern for pattern in patterns if pattern not in unbuilt))
-    return replace(policy, models=built), [
-        f"`{p.text}` is not built, so it was not checked." for p in unbuilt
-    ]
 
 
 def _up(file: str) -> tuple[str, str, str]:

@@ -27,6 +27,7 @@ class Options(Struct, frozen=True, kw_only=True):
     shard: tuple[int, int] | None = None
     what_if: bool = False
     figures: bool = True  # measure all of them, not only those that the rules need
+    skip_unbuilt: bool = False  # only warn of models that a build has yet to write
     cache: bool = True
     jobs: int | None = None
     progress: Progress | None = None
@@ -65,15 +66,19 @@ def check(
         pairs = twins.candidates(names).items()
         groups = ([name, *others] for name, others in pairs if any(map(only, (name, *others))))
         names = tuple({name for group in groups for name in group})
+    unbuilt = selection.unbuilt(policy) if options.skip_unbuilt else []
+    names = tuple(name for name in names if not any(each.matches(name) for each in unbuilt))
     with session_for(policy, options) as session:
         run = Batches(session, policy, comparison, options.figures, options.what_if)
         results = sorted(run.results(names), key=lambda result: result.model)
     errors, warnings = coverage.gaps(policy, chosen, known_as)
-    errors = [*comparison.errors, *errors]
+    excused = set(map(selection.no_model_error, unbuilt))
+    errors = [error for error in (*comparison.errors, *errors) if error not in excused]
     listed = None if chosen.named else {known_as.get(name, name) for name in chosen.models}
     warnings += run.waivers.warnings(() if options.targets else run.judged, listed)
     if comparison.changes:
         warnings += twins.stale(names, run.modified, comparison.changes.added)
+    warnings += [f"`{each.text}` is not built, so it was not checked." for each in unbuilt]
     folder = relative(policy.folder, policy.root or os.getcwd())
     return Report(
         FORMAT_VERSION,

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import encodable, is_inside, repository_root
+from mlia_gate.files import encodable, is_inside, relative, repository_root
 from mlia_gate.policy import find
 from mlia_gate.policy.patterns import Pattern, Patterns
 from mlia_gate.policy.settings import Policy
@@ -59,6 +59,20 @@ def select(policy: Policy, named: Sequence[str] = ()) -> Selection:
 
 def no_model_error(pattern: Pattern) -> str:
     return f"`{pattern.text}` finds no model. Correct the pattern, or build the models first."
+
+
+def unbuilt(policy: Policy) -> list[Pattern]:
+    """The patterns for models that a build writes to an ignored folder, and has not yet."""
+    if policy.models is None or policy.root is None:
+        return []
+    places = {p: policy.locate(p.prefix) for p in policy.models.items if not p.excludes}
+    absent = {
+        pattern: relative(path, policy.root)
+        for pattern, path in places.items()
+        if is_inside(path, policy.root) and not os.path.lexists(path)
+    }
+    ignored = git.ignored_folders(policy.root, absent.values()) if absent else set()
+    return [pattern for pattern, folder in absent.items() if folder in ignored]
 
 
 def shard_of(
