@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 TYPE_CHECKING = False  # importing `typing` here would slow every command, `--version` too
 if TYPE_CHECKING:
-    from mlia_gate.results import Report
+    from mlia_gate.data.results import Report
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "check"]
@@ -31,9 +31,9 @@ def check(
     A bad policy does not raise: the verdict is `error`, and `errors` has the cause.
     With `figures=False`, only what the rules need is measured, which is quicker.
     """
+    from mlia_gate.data.results import error_report
     from mlia_gate.errors import GateError
     from mlia_gate.gate import run
-    from mlia_gate.results import error_report
 
     paths = [models] if isinstance(models, str | os.PathLike) else models
     named = [os.fspath(path) for path in paths]

@@ -16,17 +16,22 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["mlia_gate"]):
+    from mlia_gate.data.facts import Build, Placed
+    from mlia_gate.data.targets import BUILT_IN
+    from mlia_gate.engines import as_is
+    from mlia_gate.engines.micro import kernels
+    from mlia_gate.engines.tosa import mlir
+    from mlia_gate.engines.vela import trace as vela_trace
     from mlia_gate.errors import GateError
-    from mlia_gate.facts import Build, Placed
-    from mlia_gate.files import text_of
+    from mlia_gate.formats.c import array as c_array
+    from mlia_gate.formats.c import resolver
+    from mlia_gate.formats.tflite import edits, names, weights
+    from mlia_gate.formats.tflite.reader import read
     from mlia_gate.gate import layers
-    from mlia_gate.model import c_array, edits, kernels, names, resolver, weights
-    from mlia_gate.model.reader import read
-    from mlia_gate.probes import as_is, mlir, vela_trace
     from mlia_gate.rules import remedies
     from mlia_gate.rules.subject import Hidden, Model, Skip, Subject
     from mlia_gate.rules.table import RULES
-    from mlia_gate.targets import BUILT_IN
+    from mlia_gate.system.files import text_of
 
 import tomllib
 

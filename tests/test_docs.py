@@ -11,13 +11,13 @@ import jsonschema
 import msgspec
 import pytest
 from conftest import ROOT, Project, need
-from test_vela import INI
+from snippets import INI
 
-from mlia_gate import engines
+from mlia_gate.data.results import Report
+from mlia_gate.engines import installed
 from mlia_gate.policy import load
 from mlia_gate.policy.schema import schema
 from mlia_gate.policy.settings import Limits
-from mlia_gate.results import Report
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 GENERATED = re.compile(r"(<!-- mlia-gate (.*) -->\n)(?s:.*?)(<!-- end -->)")
@@ -52,7 +52,7 @@ def test_generated_parts_are_fresh_and_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     if page.name == "README.md":
-        need(engines.version("tosa-converter-for-tflite"), "the TOSA converter")
+        need(installed.version("tosa-converter-for-tflite"), "the TOSA converter")
     assert text == refreshed(text), "run `python tests/test_docs.py`"
 
 
@@ -99,6 +99,7 @@ def test_templates_render(project, text):
 
 
 def test_the_rule_that_contributing_adds_works(project, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/commands")
     import test_rules
 
     from mlia_gate.rules import operators, table

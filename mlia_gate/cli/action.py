@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 import mlia_gate
 from mlia_gate.cli import describe, output
+from mlia_gate.data.results import Report, Status, error_report
 from mlia_gate.errors import GateError
-from mlia_gate.files import read_bytes, repository_root, write_atomically
 from mlia_gate.github import annotations, draft, facts_cache, inputs, runner
 from mlia_gate.github.inputs import Inputs
 from mlia_gate.report import markdown, stored
-from mlia_gate.results import Report, Status, error_report
+from mlia_gate.system.files import read_bytes, repository_root, write_atomically
 
 _FILES = {
     "junit": "mlia-gate.xml",

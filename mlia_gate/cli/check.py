@@ -4,9 +4,9 @@ import argparse
 import re
 
 from mlia_gate.cli import describe, output
+from mlia_gate.data.results import error_report
 from mlia_gate.errors import GateError
 from mlia_gate.gate import run as gate
-from mlia_gate.results import error_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

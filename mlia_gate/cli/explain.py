@@ -5,16 +5,17 @@ import functools
 
 from msgspec.structs import replace
 
-from mlia_gate import engines, units
+from mlia_gate.advise.explain import Extras, explain
 from mlia_gate.cli import describe, output
+from mlia_gate.data import units
+from mlia_gate.data.facts import Tosa
+from mlia_gate.data.results import error_report
+from mlia_gate.engines import installed
+from mlia_gate.engines.tosa import mlir
 from mlia_gate.errors import GateError
-from mlia_gate.facts import Tosa
 from mlia_gate.gate import run as gate
-from mlia_gate.gate.explain import Extras, explain
-from mlia_gate.probes import mlir
 from mlia_gate.report import explanation
 from mlia_gate.report.text import for_log
-from mlia_gate.results import error_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tosa", action="store_true", help="list the TOSA operators used")
     add("--mlir", action="store_true", help="print the TOSA MLIR instead")
     add("--full", action="store_true", help="keep large constants in the MLIR")
-    add("--tosa-engine", choices=list(engines.TOSA_ENGINES), help="by default the policy's")
+    add("--tosa-engine", choices=list(installed.TOSA_ENGINES), help="by default the policy's")
     add("--what-if", action="store_true", help="measure other NPUs, settings and weights")
     add("--prune", type=_share, default=0.0, metavar="SHARE", help="measure pruning, such as 0.6")
     add("--clusters", type=output.at_least(2), default=0, metavar="N", help="measure clustering")

@@ -4,12 +4,12 @@ import argparse
 import functools
 import os
 
-from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import anchored, is_inside, relative, repository_root
-from mlia_gate.model import formats
+from mlia_gate.formats import table as formats
 from mlia_gate.policy import find, load
 from mlia_gate.policy.settings import Policy
+from mlia_gate.system import git
+from mlia_gate.system.files import anchored, is_inside, relative, repository_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,15 +7,15 @@ import sys
 
 from msgspec.structs import replace
 
+from mlia_gate.advise import first_policy
 from mlia_gate.cli import output
+from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError
-from mlia_gate.files import relative, repository_root, write_atomically
-from mlia_gate.gate import first_policy
+from mlia_gate.formats import table as formats
 from mlia_gate.gate import run as gate
-from mlia_gate.model import formats
 from mlia_gate.policy import load
 from mlia_gate.report import terminal
-from mlia_gate.units import quoted
+from mlia_gate.system.files import relative, repository_root, write_atomically
 
 _NEXT_STEPS = """
 Wrote mlia-gate.toml. Read it, and put in your board's budgets.

@@ -2,7 +2,7 @@
 
 import argparse
 
-from mlia_gate.gate import support
+from mlia_gate.advise import support
 from mlia_gate.gate.run import find_policy
 from mlia_gate.policy import load
 from mlia_gate.report import escape, tables

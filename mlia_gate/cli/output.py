@@ -7,9 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from mlia_gate.data.results import Report
 from mlia_gate.errors import GateError
-from mlia_gate.files import write_atomically
-from mlia_gate.results import Report
+from mlia_gate.system.files import write_atomically
 
 FORMATS = {
     "junit": "JUnit XML",
@@ -49,7 +49,7 @@ def requested(args: argparse.Namespace) -> dict[str, str]:
 
 def prepare(args: argparse.Namespace) -> None:
     """Remove earlier reports, so that none can be taken for this run's."""
-    from mlia_gate.model import formats
+    from mlia_gate.formats import table as formats
 
     paths = list(requested(args).values())
     for path in paths:

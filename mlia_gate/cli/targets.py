@@ -3,9 +3,9 @@
 import argparse
 import os
 
+from mlia_gate.data.targets import BUILT_IN, Target
 from mlia_gate.policy import load
 from mlia_gate.report import tables
-from mlia_gate.targets import BUILT_IN, Target
 
 _OTHERS = {"cortex-m": "TFLite Micro with no NPU", "cortex-a": "the Arm NN TFLite delegate"}
 

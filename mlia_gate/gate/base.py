@@ -5,16 +5,23 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mlia_gate import git
+from mlia_gate.data.results import Rename
 from mlia_gate.errors import GateError
-from mlia_gate.files import Scratch, encodable, is_inside, read_bytes, relative, repository_root
+from mlia_gate.formats import table as formats
 from mlia_gate.gate import renames
 from mlia_gate.gate.loading import files_of
-from mlia_gate.gate.tree import Entry, Tree
-from mlia_gate.model import formats
 from mlia_gate.policy import find
 from mlia_gate.policy.settings import Policy
-from mlia_gate.results import Rename
+from mlia_gate.system import git
+from mlia_gate.system.files import (
+    Scratch,
+    encodable,
+    is_inside,
+    read_bytes,
+    relative,
+    repository_root,
+)
+from mlia_gate.system.tree import Entry, Tree
 
 
 class Base:
@@ -152,7 +159,7 @@ class Base:
         return [path for path in paths if path.lower().endswith(endings)]
 
     def _lost_its_model(self, entry: Entry) -> bool:
-        from mlia_gate.model import c_array
+        from mlia_gate.formats.c import array as c_array
 
         still = os.path.isfile(entry.path) and c_array.holds_model(read_bytes(entry.path))
         return not still and c_array.holds_model(self.tree.stored(entry))

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from mlia_gate.data.results import Result
+from mlia_gate.formats import table as formats
 from mlia_gate.gate import cases, judge, twins
 from mlia_gate.gate.comparison import Comparison
 from mlia_gate.gate.session import Session
 from mlia_gate.gate.waivers import Waivers
-from mlia_gate.model import formats
 from mlia_gate.policy.settings import Limit, Policy
-from mlia_gate.results import Result
 from mlia_gate.rules import keyless
 from mlia_gate.rules.subject import Subject
 
@@ -49,7 +49,7 @@ class Batches:
         ]
         if not self._what_if:
             return results
-        from mlia_gate.gate import what_if
+        from mlia_gate.advise import what_if
 
         return what_if.for_failures(self._session, batch, results)
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.data.facts import Build
+from mlia_gate.data.targets import BUILT_IN, Target
 from mlia_gate.errors import GateError, ModelError
-from mlia_gate.facts import Build
-from mlia_gate.files import read_named, text_of
 from mlia_gate.gate import loading, measure
 from mlia_gate.gate.base import Base
 from mlia_gate.gate.loading import Loaded, Source
@@ -17,8 +17,8 @@ from mlia_gate.gate.session import Session
 from mlia_gate.policy.settings import Policy, Settings
 from mlia_gate.rules import keyless
 from mlia_gate.rules.subject import Model, Skip, Subject
-from mlia_gate.targets import BUILT_IN, Target
-from mlia_gate.workers import Failure
+from mlia_gate.system.files import read_named, text_of
+from mlia_gate.system.workers import Failure
 
 _NoModel = Skip | GateError | None
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.data.results import Changes
 from mlia_gate.errors import GateError
-from mlia_gate.files import encodable, read_named, relative
 from mlia_gate.gate.base import Base
 from mlia_gate.gate.selection import Selection, no_model_error, select
 from mlia_gate.policy import find, load
 from mlia_gate.policy.loosened import loosened
 from mlia_gate.policy.settings import Policy
-from mlia_gate.results import Changes
+from mlia_gate.system.files import encodable, read_named, relative
 
 
 class Comparison(Struct, frozen=True):

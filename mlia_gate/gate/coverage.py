@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from mlia_gate.data.units import some
 from mlia_gate.errors import GateError
 from mlia_gate.gate.selection import Selection
 from mlia_gate.policy import load
 from mlia_gate.policy.settings import Policy
 from mlia_gate.rules.table import RULES
-from mlia_gate.units import some
 
 _ADD_TARGET = 'Add `targets = ["ethos-u55-128"]` to the policy.'
 

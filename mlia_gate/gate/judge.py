@@ -6,19 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mlia_gate.data.facts import Build, Conversion
+from mlia_gate.data.results import Check, Metrics, Result, Status, distinct
+from mlia_gate.data.targets import Target
+from mlia_gate.data.units import FIGURES, quoted
 from mlia_gate.errors import GateError, ModelError
-from mlia_gate.facts import Build, Conversion
 from mlia_gate.gate import layers
 from mlia_gate.gate.cases import Case
 from mlia_gate.gate.waivers import Waivers
 from mlia_gate.policy.settings import Limit
-from mlia_gate.results import Check, Metrics, Result, Status, distinct
 from mlia_gate.rules import keyless, remedies
 from mlia_gate.rules.subject import Finding, Hidden, Model, Refused, Skip, Subject
 from mlia_gate.rules.table import Rule
-from mlia_gate.targets import Target
-from mlia_gate.units import FIGURES, quoted
-from mlia_gate.workers import Failure
+from mlia_gate.system.workers import Failure
 
 # Names the source of a compiled model, if that is judged by the same rule on the same NPU.
 SourceOf = Callable[[str, Subject, Limit], str | None]

@@ -1,7 +1,7 @@
 """The table of all operators, and the memory areas."""
 
-from mlia_gate.facts import Build, Performance, Tosa
-from mlia_gate.results import Layer, MemoryArea
+from mlia_gate.data.facts import Build, Performance, Tosa
+from mlia_gate.data.results import Layer, MemoryArea
 from mlia_gate.rules.subject import Subject
 
 

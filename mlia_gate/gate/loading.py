@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from mlia_gate import engines
+from mlia_gate.data.facts import Conversion
+from mlia_gate.data.graph import Graph
+from mlia_gate.data.units import show_size
+from mlia_gate.engines import installed
 from mlia_gate.errors import GateError, ModelError
-from mlia_gate.facts import Conversion
-from mlia_gate.files import Snapshot, confine, digest_of, relative
+from mlia_gate.formats import table as formats
 from mlia_gate.gate.session import Session, Task
-from mlia_gate.model import formats
-from mlia_gate.model.graph import Graph
 from mlia_gate.rules.subject import Model
-from mlia_gate.units import show_size
-from mlia_gate.workers import Failure
+from mlia_gate.system.files import Snapshot, confine, digest_of, relative
+from mlia_gate.system.workers import Failure
 
 INSTALL_TENSORFLOW = (
     "Keras files and SavedModels need TensorFlow. Run `pip install '.[tensorflow]'` in a clone of "
@@ -99,7 +99,7 @@ def _tflite(session: Session, path: str) -> Model:
     key = session.cache.key("graph", digest, limits.operators, limits.tensor_size)
     if entry := session.cache.get(key):
         return Model(msgspec.msgpack.decode(entry, type=Graph), digest, snapshot)
-    from mlia_gate.model.reader import read
+    from mlia_gate.formats.tflite.reader import read
 
     graph = read(snapshot.read(), limits.operators)
     for tensor in (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors):
@@ -117,7 +117,7 @@ def _array(session: Session, path: str) -> bytes:
     snapshot = _snapshot(path, _TEXT_PER_BYTE * session.limits.model_size)
     key = session.cache.key("c-array", _digest(snapshot))
     if (data := session.cache.get(key)) is None:
-        from mlia_gate.model import c_array
+        from mlia_gate.formats.c import array as c_array
 
         data = c_array.extract(snapshot.read())
         session.cache.put(key, data)
@@ -137,7 +137,7 @@ def files_of(path: str) -> Iterator[str]:
 def _conversion(session: Session, source: Source) -> Task:
     most = session.limits.model_size
     files = [_snapshot(confine(path, source.root), most) for path in files_of(source.path)]
-    if not (version := engines.tensorflow_version()):
+    if not (version := installed.tensorflow_version()):
         raise ModelError(INSTALL_TENSORFLOW)
     contents = [(relative(file.path, source.path), _digest(file)) for file in files]
     calibration = None
@@ -149,7 +149,7 @@ def _conversion(session: Session, source: Source) -> Task:
             name = os.path.basename(source.calibration)
             raise ModelError(f"the calibration data `{name}`: {_explained(error)}") from None
     suffix = os.path.splitext(source.path)[1].lower()
-    versions = version, engines.version("keras"), engines.version("numpy")
+    versions = version, installed.version("keras"), installed.version("numpy")
     return Task(
         session.cache.key("convert", contents, suffix, source.quantization, calibration, versions),
         "TensorFlow",

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate import engines
-from mlia_gate.facts import Build, LayerCost, Refusal, Tosa
+from mlia_gate.data.facts import Build, LayerCost, Refusal, Tosa
+from mlia_gate.data.targets import Board, Target
+from mlia_gate.engines import installed
 from mlia_gate.gate.session import Session, Task
 from mlia_gate.rules.subject import Model, Skip
-from mlia_gate.targets import Board, Target
-from mlia_gate.workers import Failure
+from mlia_gate.system.workers import Failure
 
 BuildFact = Build | Refusal | Failure
 TosaFact = Tosa | Refusal | Failure | Skip
@@ -34,14 +34,16 @@ class Measured(Struct, frozen=True):
 def board_key(
     session: Session, probe: str, model: Model, board: Board | None, *options: object
 ) -> str:
-    vela = (engines.version(engines.VELA), board.ini or engines.vela_ini()) if board else None
+    vela = (installed.version(installed.VELA), board.ini or installed.vela_ini()) if board else None
     return session.cache.key(probe, model.digest, board, vela, options)
 
 
 def vela_task(session: Session, model: Model, board: Board, figures: bool) -> Task:
     key = board_key(session, "vela", model, board, figures)
     weight = model.graph.size * (8 if figures else 1)
-    return Task(key, "Vela", "vela.measure", (model.file, board, figures), Build | Refusal, weight)
+    return Task(
+        key, "Vela", "vela.compiler.measure", (model.file, board, figures), Build | Refusal, weight
+    )
 
 
 def _build_task(session: Session, request: Request, figures: bool) -> Task:
@@ -60,22 +62,26 @@ def _layers_task(session: Session, request: Request) -> Task | None:
     ):
         return None
     key = board_key(session, "layers", model, board)
-    return Task(key, "Vela", "vela.earlier_layers", (model.file, board), list[LayerCost], 0)
+    return Task(
+        key, "Vela", "vela.compiler.earlier_layers", (model.file, board), list[LayerCost], 0
+    )
 
 
 def tosa_engine_name(engine: str) -> str:
-    package = engines.TOSA_ENGINES[engine]
-    return f"{package} {engines.version(package) or ''}".strip()
+    package = installed.TOSA_ENGINES[engine]
+    return f"{package} {installed.version(package) or ''}".strip()
 
 
 def tosa_task(
     session: Session, model: Model, engine: str, text: bool = False
 ) -> Task | Failure | Skip:
-    package = engines.TOSA_ENGINES[engine]
-    if engines.version(package):
+    package = installed.TOSA_ENGINES[engine]
+    if installed.version(package):
         key = session.cache.key("tosa", model.digest, tosa_engine_name(engine), text)
         args = model.file, engine, text
-        return Task(key, "The TOSA engine", "tosa.measure", args, Tosa | Refusal, model.graph.size)
+        return Task(
+            key, "The TOSA engine", "tosa.legalize.measure", args, Tosa | Refusal, model.graph.size
+        )
     if engine == "tosa-checker":
         return Failure(
             "tosa-checker is not installed. It only exists for Python 3.11 on Linux x86-64. There, "

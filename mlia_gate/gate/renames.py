@@ -5,13 +5,13 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from mlia_gate import git
-from mlia_gate.files import is_inside, relative
-from mlia_gate.gate.tree import Entry, Tree
-from mlia_gate.model import formats
+from mlia_gate.data.results import Rename
+from mlia_gate.formats import table as formats
 from mlia_gate.policy import find
 from mlia_gate.policy.settings import Policy
-from mlia_gate.results import Rename
+from mlia_gate.system import git
+from mlia_gate.system.files import is_inside, relative
+from mlia_gate.system.tree import Entry, Tree
 
 
 def between(

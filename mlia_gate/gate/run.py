@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate import __version__, engines
-from mlia_gate.cache import Cache
+from mlia_gate import __version__
+from mlia_gate.data.results import FORMAT_VERSION, Report, verdict_of
+from mlia_gate.engines import installed
 from mlia_gate.errors import GateError
-from mlia_gate.files import Scratch, relative
 from mlia_gate.gate import coverage, selection, twins
 from mlia_gate.gate.batches import Batches
 from mlia_gate.gate.comparison import compare
 from mlia_gate.gate.session import Progress, Session
 from mlia_gate.policy import load
 from mlia_gate.policy.settings import Policy
-from mlia_gate.results import FORMAT_VERSION, Report, verdict_of
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.files import Scratch, relative
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -95,9 +96,9 @@ def check(
 
 
 def engines_of(policy: Policy, tosa: bool, converted: bool) -> dict[str, str]:
-    found = {"mlia-gate": __version__, engines.VELA: engines.version(engines.VELA)}
+    found = {"mlia-gate": __version__, installed.VELA: installed.version(installed.VELA)}
     if tosa:
-        package = engines.TOSA_ENGINES[policy.tosa_engine]
-        found[package] = engines.version(package)
-    found["tensorflow"] = engines.tensorflow_version() if converted else None
+        package = installed.TOSA_ENGINES[policy.tosa_engine]
+        found[package] = installed.version(package)
+    found["tensorflow"] = installed.tensorflow_version() if converted else None
     return {name: version for name, version in found.items() if version}

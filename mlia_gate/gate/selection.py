@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from mlia_gate import git
+from mlia_gate.data.results import Shard
+from mlia_gate.data.units import some
 from mlia_gate.errors import GateError
-from mlia_gate.files import encodable, is_inside, relative, repository_root
 from mlia_gate.policy import find
 from mlia_gate.policy.patterns import Pattern, Patterns
 from mlia_gate.policy.settings import Policy
-from mlia_gate.results import Shard
-from mlia_gate.units import some
+from mlia_gate.system import git
+from mlia_gate.system.files import encodable, is_inside, relative, repository_root
 
 
 class Selection(Struct, frozen=True):

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from mlia_gate import workers
-from mlia_gate.cache import Cache
-from mlia_gate.files import Scratch
 from mlia_gate.policy.settings import Limits
-from mlia_gate.workers import Failure, Job
+from mlia_gate.system import workers
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.files import Scratch
+from mlia_gate.system.workers import Failure, Job
 
 Progress = Callable[[int, int], None]  # jobs done, and jobs known so far
 
@@ -88,6 +88,6 @@ class Session:
 def _function(probe: str) -> Callable[..., Any]:
     module, _, name = probe.rpartition(".")
     function: Callable[..., Any] = getattr(
-        importlib.import_module(f"mlia_gate.probes.{module}"), name
+        importlib.import_module(f"mlia_gate.engines.{module}"), name
     )
     return function

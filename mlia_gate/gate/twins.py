@@ -4,9 +4,9 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from mlia_gate.facts import Build
-from mlia_gate.model import formats
-from mlia_gate.model.graph import Graph
+from mlia_gate.data.facts import Build
+from mlia_gate.data.graph import Graph
+from mlia_gate.formats import table as formats
 from mlia_gate.policy.settings import Limit
 from mlia_gate.rules.subject import Subject
 

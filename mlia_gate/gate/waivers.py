@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mlia_gate.data.results import Check
+from mlia_gate.data.targets import Target
 from mlia_gate.policy.settings import Waiver
-from mlia_gate.results import Check
 from mlia_gate.rules.table import RULES
-from mlia_gate.targets import Target
 
 _NOTICE = datetime.timedelta(days=14)
 

@@ -3,9 +3,9 @@
 import posixpath
 from collections.abc import Iterator
 
+from mlia_gate.data.results import Check, Report, Status
 from mlia_gate.github.runner import Level, annotate
 from mlia_gate.report.text import check_lines
-from mlia_gate.results import Check, Report, Status
 
 LIMIT = 10  # GitHub shows no more of one level for a step
 

@@ -6,9 +6,9 @@ import os
 import tempfile
 from collections.abc import Iterator
 
-from mlia_gate import git
 from mlia_gate.errors import GateError
 from mlia_gate.github.event import server_url
+from mlia_gate.system import git
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc")
 

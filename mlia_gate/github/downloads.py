@@ -8,16 +8,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import (
-    LFS_POINTER,
-    LFS_POINTER_SIZE,
-    Scratch,
-    confine,
-    relative,
-    repository_root,
-)
 from mlia_gate.gate.base import Base
 from mlia_gate.gate.comparison import compare
 from mlia_gate.gate.loading import files_of
@@ -25,6 +16,15 @@ from mlia_gate.gate.selection import select
 from mlia_gate.github import runner
 from mlia_gate.github.clone import Clone
 from mlia_gate.policy.settings import Policy
+from mlia_gate.system import git
+from mlia_gate.system.files import (
+    LFS_POINTER,
+    LFS_POINTER_SIZE,
+    Scratch,
+    confine,
+    relative,
+    repository_root,
+)
 
 
 def bring(policy: Policy, base: str | None, by_base_policy: bool) -> None:

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mlia_gate.data.results import Report
 from mlia_gate.errors import GateError
 from mlia_gate.report import markdown
-from mlia_gate.results import Report
 
 When = Literal["always", "on-change", "never"]
 

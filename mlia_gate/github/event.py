@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
-from mlia_gate.files import read_bytes
+from mlia_gate.system.files import read_bytes
 
 
 class Repository(Struct, frozen=True):

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from mlia_gate import git
 from mlia_gate.errors import GateError
-from mlia_gate.files import confine, relative
-from mlia_gate.model import formats
+from mlia_gate.formats import table as formats
 from mlia_gate.policy.patterns import Pattern, Patterns
+from mlia_gate.system import git
+from mlia_gate.system.files import confine, relative
 
 _SNIFFED = 64 << 20
 
@@ -68,7 +68,7 @@ def selects(patterns: Patterns, name: str) -> bool:
 
 
 def _holds_model(path: str, root: str | None) -> bool:
-    from mlia_gate.model import c_array
+    from mlia_gate.formats.c import array as c_array
 
     try:
         if not os.path.isfile(confine(path, root)):

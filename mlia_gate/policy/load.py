@@ -8,17 +8,18 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from mlia_gate import engines, units
+from mlia_gate.data import units
+from mlia_gate.data.facts import Quantization
+from mlia_gate.data.targets import BUILT_IN, DEFAULT, Target
+from mlia_gate.engines import installed
 from mlia_gate.errors import GateError
-from mlia_gate.facts import Quantization
-from mlia_gate.files import anchored, read_named, relative, repository_root
 from mlia_gate.policy import profiles
 from mlia_gate.policy.patterns import Patterns
 from mlia_gate.policy.section import Section
 from mlia_gate.policy.settings import Convert, Limits, Override, Policy, Table, Waiver
 from mlia_gate.rules import values
 from mlia_gate.rules.table import RULES
-from mlia_gate.targets import BUILT_IN, DEFAULT, Target
+from mlia_gate.system.files import anchored, read_named, relative, repository_root
 
 FILE_NAMES = ("mlia-gate.toml", "pyproject.toml")
 KEYS = (
@@ -141,7 +142,7 @@ class _Parser:
             raise top.error(key, "this is a rule. Move it under [rules].")
         top.only(KEYS)
         self._profiles = profiles.own_boards(top.table("profiles"), self._read)
-        engine = top.get("tosa-engine", lambda v: values.choice(v, list(engines.TOSA_ENGINES)))
+        engine = top.get("tosa-engine", lambda v: values.choice(v, list(installed.TOSA_ENGINES)))
         policy = replace(
             self._policy,
             models=top.get("models", self._patterns),

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from mlia_gate.files import relative
+from mlia_gate.data.targets import Target
+from mlia_gate.data.units import some
 from mlia_gate.policy.settings import Policy, Settings, Waiver
 from mlia_gate.rules.table import RULES
-from mlia_gate.targets import Target
-from mlia_gate.units import some
+from mlia_gate.system.files import relative
 
 
 def loosened(

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
-from mlia_gate.files import anchored, relative, repository_root
-from mlia_gate.model import formats
+from mlia_gate.formats import table as formats
+from mlia_gate.system.files import anchored, relative, repository_root
 
 _WILDCARD = re.compile(r"[*?[{]")
 

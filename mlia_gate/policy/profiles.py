@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from mlia_gate import units
+from mlia_gate.data import units
+from mlia_gate.data.targets import BOARDS, BUILT_IN, Board, Target
 from mlia_gate.errors import GateError, suggest
-from mlia_gate.files import text_of
 from mlia_gate.policy.section import Section
 from mlia_gate.rules import values
-from mlia_gate.targets import BOARDS, BUILT_IN, Board, Target
+from mlia_gate.system.files import text_of
 
 Read = Callable[[str], bytes]  # a file's bytes, by its path from the policy's folder
 KEYS = (
@@ -81,7 +81,7 @@ def _accelerator(value: object) -> Board:
 
 
 def _operators(value: object) -> tuple[str, ...]:
-    from mlia_gate.model.schema import BUILTINS
+    from mlia_gate.formats.tflite.schema import BUILTINS
 
     names = (re.sub("(?i)^argmax$", "ARG_MAX", name) for name in values.words(value))
     return tuple(values.choice(name, BUILTINS) for name in names)
@@ -107,7 +107,7 @@ def _memory_system(section: Section, usual: Board, keys: tuple[str, str, str], r
 
 
 def _validated(section: Section, board: Board) -> Board:
-    from mlia_gate.probes import vela_config
+    from mlia_gate.engines.vela import config as vela_config
 
     try:
         vela_config.resolve(board)

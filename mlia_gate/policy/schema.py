@@ -2,12 +2,12 @@
 
 from typing import get_args
 
-from mlia_gate import engines
-from mlia_gate.facts import Quantization
+from mlia_gate.data.facts import Quantization
+from mlia_gate.data.targets import BOARDS
+from mlia_gate.engines import installed
 from mlia_gate.policy import load, profiles
 from mlia_gate.rules.table import RULES
 from mlia_gate.rules.values import TEXTS
-from mlia_gate.targets import BOARDS
 
 _Schema = dict[str, object]
 _TEXT: _Schema = {"type": "string"}
@@ -54,7 +54,7 @@ def schema() -> _Schema:
         "expires": {"description": "The last day on which it holds, in UTC."},
     }
     top: _Schema = shared | {
-        "tosa-engine": {"enum": list(engines.TOSA_ENGINES)},
+        "tosa-engine": {"enum": list(installed.TOSA_ENGINES)},
         "profiles": {"type": "object", "additionalProperties": _table(profile, "accelerator")},
         "overrides": {"type": "array", "items": _table(shared | {"on": TEXTS})},
         "waivers": {"type": "array", "items": _table(waiver, "model", "rule", "reason", "expires")},

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.facts import Quantization
+from mlia_gate.data.facts import Quantization
+from mlia_gate.data.targets import Target
 from mlia_gate.policy.patterns import Patterns
 from mlia_gate.rules.table import RULES, Rule
-from mlia_gate.targets import Target
 
 Table = dict[str, Any]  # rule names to limits; None turns a rule off
 

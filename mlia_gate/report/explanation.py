@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from mlia_gate.report import tables, text
-from mlia_gate.results import Check, Layer, Metrics, Report, Result, Trial
-from mlia_gate.units import (
+from mlia_gate.data.results import Check, Layer, Metrics, Report, Result, Trial
+from mlia_gate.data.units import (
     FIGURES,
     plural,
     short_name,
@@ -14,6 +13,7 @@ from mlia_gate.units import (
     show_shape,
     show_size,
 )
+from mlia_gate.report import tables, text
 
 _TRIAL_FIGURES = (
     "npu_ratio",

@@ -9,9 +9,9 @@ import jinja2
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from mlia_gate import units
+from mlia_gate.data import units
+from mlia_gate.data.results import URGENCY, Check, Layer, Op, Report, Result
 from mlia_gate.report import html_charts, html_network, text
-from mlia_gate.results import URGENCY, Check, Layer, Op, Report, Result
 from mlia_gate.rules import keyless
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures

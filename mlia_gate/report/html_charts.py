@@ -6,7 +6,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from mlia_gate.results import Layer, Result
+from mlia_gate.data.results import Layer, Result
 
 MOST_BARS = 130  # with more operators, a bar stands for the largest of its neighbours
 _MOST_LABELS = 12

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from mlia_gate.results import Layer
+from mlia_gate.data.results import Layer
 
 MOST_NAMED = 100  # with more operators, a box has room for the index alone
 MOST_BOXES = 400  # with more, neighbours that run in the same place share a box

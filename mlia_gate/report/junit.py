@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite
 
+from mlia_gate.data.results import Check, Report, Result
 from mlia_gate.report import text
-from mlia_gate.results import Check, Report, Result
 
 
 def render(report: Report) -> str:

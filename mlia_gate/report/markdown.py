@@ -9,11 +9,11 @@ import jinja2
 import msgspec
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from mlia_gate import workers
+from mlia_gate.data.results import URGENCY, Report, Result
 from mlia_gate.errors import GateError
-from mlia_gate.files import read_named, repository_root, text_of
 from mlia_gate.report import escape, picture, text
-from mlia_gate.results import URGENCY, Report, Result
+from mlia_gate.system import workers
+from mlia_gate.system.files import read_named, repository_root, text_of
 
 ICONS = {"pass": "✅", "fail": "❌", "error": "🛑", "warn": "⚠️", "waived": "🔕", "skipped": "⏭️"}
 _COLUMNS = ("NPU", "SRAM", "Arena", "Flash", "NPU time")

@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 
+from mlia_gate.data.results import Layer, Op, Result
+from mlia_gate.data.units import plural, short_name
 from mlia_gate.report.text import tally
-from mlia_gate.results import Layer, Op, Result
-from mlia_gate.units import plural, short_name
 
 _MOST = 7
 _STYLES = [

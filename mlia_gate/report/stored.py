@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
-from mlia_gate.files import read_bytes, text_of
-from mlia_gate.results import FORMAT_VERSION, Changes, Report, Result, error_report, verdict_of
+from mlia_gate.data.results import FORMAT_VERSION, Changes, Report, Result, error_report, verdict_of
+from mlia_gate.system.files import read_bytes, text_of
 
 _T = TypeVar("_T")
 

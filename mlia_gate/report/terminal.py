@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from mlia_gate.data.results import Report, Result, Status
+from mlia_gate.data.units import show_ratio
 from mlia_gate.report import text
-from mlia_gate.results import Report, Result, Status
-from mlia_gate.units import show_ratio
 
 _COLOURS = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "waived": 33, "skipped": 2}
 _Line = tuple[str, Status | None]

@@ -6,8 +6,18 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from mlia_gate.results import NOTABLE, Changes, Check, Metrics, Op, Report, Result, Status, gist
-from mlia_gate.units import FIGURES, plural, short_name, some
+from mlia_gate.data.results import (
+    NOTABLE,
+    Changes,
+    Check,
+    Metrics,
+    Op,
+    Report,
+    Result,
+    Status,
+    gist,
+)
+from mlia_gate.data.units import FIGURES, plural, short_name, some
 
 MARKS: dict[Status, str] = {
     "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",

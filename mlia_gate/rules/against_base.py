@@ -2,14 +2,22 @@
 
 from collections.abc import Callable
 
+from mlia_gate.data.graph import Port
+from mlia_gate.data.units import (
+    plural,
+    show_bytes,
+    show_ratio,
+    show_shape,
+    show_size,
+    show_time,
+    some,
+)
 from mlia_gate.errors import GateError
-from mlia_gate.model.graph import Port
 from mlia_gate.rules import budgets
 from mlia_gate.rules.placement import blaming, busy_cpu_ops, npu_ratio
 from mlia_gate.rules.subject import Finding, Hidden, Refused, Skip, Subject, kinds_of
 from mlia_gate.rules.values import Growth
-from mlia_gate.units import plural, show_bytes, show_ratio, show_shape, show_size, show_time, some
-from mlia_gate.workers import Failure
+from mlia_gate.system.workers import Failure
 
 _Figure = Callable[[Subject], float]
 

@@ -1,12 +1,12 @@
 """Rules on memory and time."""
 
+from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.results import Op
+from mlia_gate.data.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
 from mlia_gate.errors import GateError
-from mlia_gate.model.graph import Graph, Operator
-from mlia_gate.results import Op
 from mlia_gate.rules import remedies
 from mlia_gate.rules.placement import blaming, busy_cpu_ops
 from mlia_gate.rules.subject import Finding, Hidden, Skip, Subject, pointed_at
-from mlia_gate.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
 
 
 def flash(subject: Subject) -> int:

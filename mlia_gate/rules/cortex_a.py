@@ -1,6 +1,6 @@
 """What the Arm NN TFLite delegate takes, from its documentation and source."""
 
-from mlia_gate.model.graph import Operator
+from mlia_gate.data.graph import Operator
 from mlia_gate.rules import remedies
 from mlia_gate.rules.subject import Finding, Subject, kinds_of, pointed_at
 

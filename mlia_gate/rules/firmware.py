@@ -3,18 +3,18 @@
 import functools
 from typing import TYPE_CHECKING
 
+from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.units import plural
 from mlia_gate.errors import GateError
-from mlia_gate.model.graph import Graph, Operator
 from mlia_gate.rules import remedies
 from mlia_gate.rules.subject import Finding, Subject, kinds_of, pointed_at
-from mlia_gate.units import plural
 
 if TYPE_CHECKING:
-    from mlia_gate.model.resolver import Resolver
+    from mlia_gate.formats.c.resolver import Resolver
 
 
 def tflm_kernels(subject: Subject, _: bool) -> Finding:
-    from mlia_gate.model import kernels
+    from mlia_gate.engines.micro import kernels
 
     graph, operators = subject.graph, subject.cpu_operators()
     faults = [(op, fault) for op in operators if (fault := kernels.fault(graph, op))]
@@ -46,13 +46,13 @@ def _remedy(graph: Graph, op: Operator, fault: str, floats: str) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _resolvers(source: str) -> list["Resolver"]:
-    from mlia_gate.model import resolver
+    from mlia_gate.formats.c import resolver
 
     return resolver.registered(source)
 
 
 def op_resolver(subject: Subject, path: str) -> Finding:
-    from mlia_gate.model import kernels
+    from mlia_gate.engines.micro import kernels
 
     assert subject.read_text
     resolvers = _resolvers(subject.read_text(path))

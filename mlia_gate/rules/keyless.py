@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from mlia_gate.facts import Conversion, ConversionError
-from mlia_gate.model.graph import Graph
-from mlia_gate.results import Check, Op
+from mlia_gate.data.facts import Conversion, ConversionError
+from mlia_gate.data.graph import Graph
+from mlia_gate.data.results import Check, Op
+from mlia_gate.data.targets import Target
 from mlia_gate.rules import quantization, remedies
 from mlia_gate.rules.subject import Finding, none_of
-from mlia_gate.targets import Target
 
 READABLE = "readable"
 CONVERTS = "converts-to-tflite"

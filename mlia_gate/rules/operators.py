@@ -1,8 +1,8 @@
 """Rules on which operators a model may hold."""
 
-from mlia_gate.facts import TosaOperation
-from mlia_gate.model.graph import Graph
-from mlia_gate.results import Op
+from mlia_gate.data.facts import TosaOperation
+from mlia_gate.data.graph import Graph
+from mlia_gate.data.results import Op
 from mlia_gate.rules import remedies
 from mlia_gate.rules.subject import Finding, Skip, Subject, kinds_of, none_of, pointed_at
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from mlia_gate.data.results import Op
+from mlia_gate.data.units import plural, show_ratio
 from mlia_gate.errors import GateError
-from mlia_gate.results import Op
 from mlia_gate.rules import remedies
 from mlia_gate.rules.subject import Finding, Hidden, Subject, kinds_of
 from mlia_gate.rules.values import MIN_RATIO
-from mlia_gate.units import plural, show_ratio
 
 
 def blaming(

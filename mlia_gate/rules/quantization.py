@@ -1,11 +1,11 @@
 """Rules on a model's types, scales and shapes."""
 
-from mlia_gate.model import work
-from mlia_gate.model.graph import Graph, Operator, Port, Subgraph
-from mlia_gate.results import Op
+from mlia_gate.data.graph import Graph, Operator, Port, Subgraph
+from mlia_gate.data.results import Op
+from mlia_gate.data.units import show_shape
+from mlia_gate.formats.tflite import work
 from mlia_gate.rules import remedies
 from mlia_gate.rules.subject import Finding, Skip, Subject, none_of, pointed_at
-from mlia_gate.units import show_shape
 
 # Which input decides the shape of the output.
 _SHAPE_INPUT = {

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mlia_gate.model import edits, work
-from mlia_gate.model.graph import Graph, Operator
-from mlia_gate.results import Op
+from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.results import Op
+from mlia_gate.formats.tflite import edits, work
 from mlia_gate.rules.subject import Subject, kinds_of
 
 QUANTIZE = (

@@ -7,14 +7,14 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from mlia_gate.data.facts import Build, Conversion, Memory, Refusal, Tosa
+from mlia_gate.data.graph import Graph, Operator, Port
+from mlia_gate.data.results import Metrics, Op
+from mlia_gate.data.targets import Target
 from mlia_gate.errors import GateError
-from mlia_gate.facts import Build, Conversion, Memory, Refusal, Tosa
-from mlia_gate.files import Snapshot
-from mlia_gate.model import work
-from mlia_gate.model.graph import Graph, Operator, Port
-from mlia_gate.results import Metrics, Op
-from mlia_gate.targets import Target
-from mlia_gate.workers import Failure
+from mlia_gate.formats.tflite import work
+from mlia_gate.system.files import Snapshot
+from mlia_gate.system.workers import Failure
 
 _Fact = TypeVar("_Fact", Build, Tosa)
 

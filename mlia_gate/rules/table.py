@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from mlia_gate.data.targets import Kind, Target
 from mlia_gate.rules import (
     against_base,
     budgets,
@@ -16,7 +17,6 @@ from mlia_gate.rules import (
     values,
 )
 from mlia_gate.rules.subject import Finding, Subject
-from mlia_gate.targets import Kind, Target
 
 Need = Literal["graph", "placement", "figures", "tosa"]
 

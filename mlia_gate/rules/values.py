@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from mlia_gate import units
+from mlia_gate.data import units
 from mlia_gate.errors import GateError, suggest
-from mlia_gate.model.schema import TYPES
+from mlia_gate.formats.tflite.schema import TYPES
 
 
 class Kind(Struct, frozen=True):

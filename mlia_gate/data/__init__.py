@@ -1,0 +1,1 @@
+"""The frozen types that the steps hand to each other."""

@@ -1,0 +1,94 @@
+"""What the probes measure. Facts depend on bytes and options alone, so they can be cached."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from mlia_gate.data.graph import Port
+
+Quantization = Literal["int8", "int16x8", "none"]
+
+
+class Refusal(Struct, frozen=True, tag=True):
+    """An engine read the model and cleanly declined it. Rules that need the engine fail."""
+
+    reason: str
+
+
+class Placed(Struct, frozen=True, array_like=True):
+    """An operator that is left on the CPU."""
+
+    subgraph: int
+    index: int
+    reasons: tuple[str, ...] = ()
+
+
+class LayerCost(Struct, frozen=True, array_like=True):
+    subgraph: int
+    index: int
+    cycles: int
+    macs: int
+    utilization: float
+    memory_bound: bool
+    sram: int
+
+
+class Memory(Struct, frozen=True):
+    flash: int
+    arena: int | None  # the planned tensors; None where a shape is unknown
+    arena_needed: int | None  # with variables and TFLite Micro's bookkeeping
+    sram: int | None  # Vela's figure; None where it did not look
+    arena_in_sram: bool
+
+
+class Performance(Struct, frozen=True):
+    cycles: int
+    clock_hz: float
+    weights: int  # bytes of encoded weights and other constants
+    areas: tuple[tuple[str, int, int], ...]  # name, bytes used, bytes moved
+    layers: tuple[LayerCost, ...]  # in the order of the schedule
+
+
+class Build(Struct, frozen=True, tag=True):
+    """A model as it would be deployed on one target."""
+
+    cpu_ops: tuple[Placed, ...]
+    segments: int
+    memory: Memory | None = None  # None when only placement was measured
+    performance: Performance | None = None
+
+
+class TosaOperation(Struct, frozen=True, array_like=True):
+    name: str  # in MLIR, such as `tfl.unidirectional_sequence_lstm`
+    operator: tuple[int, int] | None  # its subgraph and index in the model
+    location: str
+    fault: str  # why it does not legalize; empty if it does
+    attributes: str = ""
+
+
+class Tosa(Struct, frozen=True, tag=True):
+    compatible: bool
+    operations: tuple[TosaOperation, ...]  # the converter lists only those with a fault
+    used: tuple[str, ...]  # the TOSA operators; empty where the engine stopped at a fault
+    mlir: str = ""  # only when asked for
+    mlir_before: str = ""
+
+
+class ConversionError(Struct, frozen=True):
+    # NEEDS_FLEX_OPS, NEEDS_CUSTOM_OPS, UNSUPPORTED_CONTROL_FLOW_V1, GPU_NOT_COMPATIBLE, UNKNOWN,
+    # or the gate's own DYNAMIC_SHAPE
+    kind: str
+    message: str
+    operator: str = ""  # such as `tf.MaxPool3D`
+    layer: str = ""
+
+
+class Conversion(Struct, frozen=True, tag=True):
+    """A Keras model or a SavedModel after the TFLite converter."""
+
+    tflite: bytes  # empty when the converter refused
+    errors: tuple[ConversionError, ...]  # empty when it converted
+    inputs: tuple[Port, ...]  # the source's own signature, before the batch is fixed at 1
+    outputs: tuple[Port, ...]
+    quantization: Quantization
+    calibrated: bool  # on the user's data, not on random numbers

@@ -1,0 +1,129 @@
+"""A model's structure, without its weights."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+ETHOS_U = "ethos-u"
+# In the order of TFLite's schema: each tensor type, and its bits an element or 0 if they vary.
+TYPE_BITS = {
+    "float32": 32, "float16": 16, "int32": 32, "uint8": 8, "int64": 64, "string": 0, "bool": 8,
+    "int16": 16, "complex64": 64, "int8": 8, "float64": 64, "complex128": 128, "uint64": 64,
+    "resource": 0, "variant": 0, "uint32": 32, "uint16": 16, "int4": 4, "bfloat16": 16,
+}  # fmt: skip
+
+
+class Tensor(Struct, frozen=True, array_like=True, gc=False):
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    signature: tuple[int, ...]  # the shape, with -1 for each dynamic dimension
+    variable: bool
+    scales: int  # how many: 0 unquantized, 1 per tensor, more per channel
+    scale: float  # the largest
+    zero_point: int  # the first
+    buffer: int
+    data_start: int  # where a constant's bytes lie in the file
+    data_size: int
+
+    @property
+    def constant(self) -> bool:
+        return self.data_size > 0
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.type or "complex" in self.type
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def size(self) -> int:
+        """Bytes. A type with no fixed size counts as one byte an element."""
+        return -(-self.elements * (TYPE_BITS.get(self.type) or 8) // 8)
+
+
+class Operator(Struct, frozen=True, array_like=True, gc=False):
+    subgraph: int
+    index: int
+    type: str  # the schema's name, or a custom operator's code
+    name: str  # its first output's name
+    custom: bool
+    inputs: tuple[int, ...]  # indices into the subgraph's tensors; -1 is an omitted input
+    outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
+    activation: str
+    calls: tuple[int, ...]  # the subgraphs that it runs
+    window: int  # elements in a pooling window
+    # The options that a kernel's memory depends on: a custom operator's own bytes, BATCH_MATMUL's
+    # two transpose flags, or the name of VAR_HANDLE's variable.
+    settings: bytes = b""
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.subgraph, self.index
+
+    @property
+    def is_flex(self) -> bool:
+        return self.custom and self.type.startswith("Flex")
+
+    @property
+    def is_npu(self) -> bool:
+        return self.custom and self.type == ETHOS_U
+
+
+class Subgraph(Struct, frozen=True, array_like=True, gc=False):
+    tensors: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class Port(Struct, frozen=True):
+    """One input or output of a model, as its caller sees it."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]  # -1 for a dynamic dimension
+    scale: float = 0.0
+    zero_point: int = 0
+
+
+class Graph(Struct, frozen=True, array_like=True, gc=False):
+    subgraphs: tuple[Subgraph, ...]
+    size: int  # of the file
+    entries: tuple[int, ...]  # the subgraphs that a caller runs: the first, and each signature's
+    # Vela's arena offset for each tensor of each subgraph in turn, -1 where it has none.
+    # Empty when the file holds no plan.
+    plan: tuple[int, ...]
+    accelerators: tuple[str, ...]  # the NPUs that its `ethos-u` operators were compiled for
+    external_weights: bool  # they follow the flatbuffer, where TFLite Micro does not look
+
+    @property
+    def compiled(self) -> bool:
+        return bool(self.accelerators)
+
+    def operators(self) -> Iterator[Operator]:
+        for subgraph in self.subgraphs:
+            yield from subgraph.operators
+
+    def inputs_of(self, operator: Operator) -> list[Tensor]:
+        """The inputs that are present, so positions shift past an omitted one."""
+        tensors = self.subgraphs[operator.subgraph].tensors
+        return [tensors[i] for i in operator.inputs if i >= 0]
+
+    def outputs_of(self, operator: Operator) -> list[Tensor]:
+        tensors = self.subgraphs[operator.subgraph].tensors
+        return [tensors[i] for i in operator.outputs if i >= 0]
+
+    def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+        """The model's own inputs and outputs, over all its signatures."""
+        graphs = [self.subgraphs[i] for i in self.entries]
+        inputs = tuple(_port(graph.tensors[i]) for graph in graphs for i in graph.inputs)
+        return inputs, tuple(_port(graph.tensors[i]) for graph in graphs for i in graph.outputs)
+
+
+def _port(tensor: Tensor) -> Port:
+    return Port(tensor.name, tensor.type, tensor.signature, tensor.scale, tensor.zero_point)

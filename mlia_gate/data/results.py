@@ -1,0 +1,193 @@
+"""The report: all that any output format shows. Its JSON form is a public format."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from mlia_gate.system.files import encodable
+
+FORMAT_VERSION = 1
+
+Status = Literal["pass", "fail", "warn", "waived", "skipped", "error"]
+URGENCY: tuple[Status, ...] = ("error", "fail", "warn", "waived", "pass", "skipped")
+NOTABLE = URGENCY[: URGENCY.index("pass")]  # these need a reader
+Verdict = Literal["pass", "fail", "error"]
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
+
+
+class Op(Struct, frozen=True):
+    """An operator of the source model, and why it is being pointed at."""
+
+    subgraph: int | None  # None, with the index, where the engine gave no place
+    index: int | None
+    type: str
+    name: str
+    reasons: tuple[str, ...] = ()
+    new: bool = False  # it fell to the CPU in this change
+
+
+class Metrics(Struct, frozen=True):
+    """A figure that is unknown is None, never 0."""
+
+    operators: int | None = None
+    cpu_operators: int | None = None
+    npu_ratio: float | None = None
+    npu_mac_ratio: float | None = None
+    npu_segments: int | None = None
+    macs: int | None = None
+    sram_bytes: int | None = None
+    sram_needed_bytes: int | None = None
+    arena_bytes: int | None = None
+    arena_needed_bytes: int | None = None
+    flash_bytes: int | None = None
+    weights_bytes: int | None = None
+    npu_cycles: int | None = None
+    npu_latency_ms: float | None = None
+
+
+class Check(Struct, frozen=True):
+    rule: str
+    status: Status
+    message: str
+    value: int | float | None = None  # for a rule with a number: the figure and its limit
+    limit: int | float | None = None
+    ops: tuple[Op, ...] = ()
+    advice: tuple[str, ...] = ()
+    code: tuple[str, ...] = ()  # lines to paste
+    blocking: bool = True  # False for a limit under [warnings]
+
+
+class Layer(Struct, frozen=True):
+    """One row of the table of all operators."""
+
+    subgraph: int
+    index: int
+    type: str
+    name: str
+    inputs: tuple[tuple[int, ...], ...]  # the shapes of its inputs, constants aside
+    outputs: tuple[tuple[int, ...], ...]
+    after: tuple[int, ...]  # the indices of the operators in its subgraph that feed it
+    runs_on: Literal["npu", "cpu"] | None
+    macs: int | None = None
+    cycles: int | None = None
+    utilization: float | None = None  # of the NPU's MAC units, 0 to 1
+    memory_bound: bool = False
+    sram_bytes: int | None = None  # in use while it runs
+    step: int | None = None  # its place in Vela's schedule
+    tosa: bool | None = None
+    tosa_operation: str = ""  # its name and attributes in MLIR, where the engine gives them
+
+
+class MemoryArea(Struct, frozen=True):
+    name: str
+    used_bytes: int
+    traffic_bytes: int  # read and written in one inference
+
+
+class Trial(Struct, frozen=True):
+    """A change that was tried by compiling again."""
+
+    change: str
+    metrics: Metrics | None  # None where it could not be measured
+    fixes: tuple[str, ...] = ()  # the failed rules that would then hold
+    note: str = ""
+
+
+class Result(Struct, frozen=True):
+    """One model on one target, or with no target the model's rules that need none."""
+
+    model: str
+    target: str | None
+    metrics: Metrics = Metrics()
+    base_metrics: Metrics | None = None
+    cpu_ops: tuple[Op, ...] = ()
+    checks: tuple[Check, ...] = ()
+    advice: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    memory: tuple[MemoryArea, ...] = ()
+    what_if: tuple[Trial, ...] = ()
+    tosa_operators: tuple[str, ...] = ()
+
+    @property
+    def status(self) -> Status:
+        """The status that most needs attention."""
+        found = {check.status for check in self.checks}
+        return next((status for status in NOTABLE if status in found), "pass")
+
+
+class Rename(Struct, frozen=True):
+    old: str
+    new: str
+    guessed: bool = False  # one model left a folder and one arrived
+
+
+class Changes(Struct, frozen=True):
+    """What differs from the base, apart from the figures."""
+
+    ref: str  # the base, as shown to people
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    modified: tuple[str, ...] = ()
+    renamed: tuple[Rename, ...] = ()
+    loosened: tuple[str, ...] = ()  # how the policy was weakened
+
+
+class Shard(Struct, frozen=True):
+    index: int  # from 1
+    count: int
+    plan: str  # a digest of the whole work, which is equal in shards that belong together
+
+
+class Report(Struct, frozen=True):
+    version: int
+    verdict: Verdict
+    results: tuple[Result, ...]
+    errors: tuple[str, ...] = ()  # what went wrong outside any one model
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    changes: Changes | None = None
+    shard: Shard | None = None
+    folder: str = ""  # from the repository's root to where `model` paths start
+    engines: dict[str, str] = {}
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    def counts(self) -> Counter[Status]:
+        """How many checks have each status. An error outside any model counts as one."""
+        counts = Counter(check.status for result in self.results for check in result.checks)
+        counts["error"] += len(self.errors)
+        return counts
+
+    def changed(self) -> bool:
+        """Whether any model, or the policy's strictness, differs from the base."""
+        return self.changes is not None and self.changes != Changes(self.changes.ref)
+
+
+def gist(advice: str) -> str:
+    """A line of advice without the operators that it is for, to tell when it is said twice."""
+    return re.sub(r"^(\d+ operators? (is|are) [^.]*\. |(\w+, )*(?!Measured)\w+: )", "", advice)
+
+
+def distinct(advice: Iterable[str]) -> tuple[str, ...]:
+    first: dict[str, str] = {}
+    for line in advice:
+        first.setdefault(gist(line), line)
+    return tuple(first.values())
+
+
+def verdict_of(results: Iterable[Result], errors: tuple[str, ...]) -> Verdict:
+    statuses = {result.status for result in results}
+    if errors or "error" in statuses:
+        return "error"
+    return "fail" if "fail" in statuses else "pass"
+
+
+def error_report(message: str) -> Report:
+    """The report of a run that could not start."""
+    return Report(FORMAT_VERSION, "error", (), errors=(encodable(message),))

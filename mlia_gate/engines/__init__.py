@@ -1,0 +1,1 @@
+"""Bytes in, facts out. Engines run in child processes and import native code only there."""

@@ -1,0 +1,1 @@
+"""What TFLite Micro would do with a model: its arena and its kernels."""

@@ -1,0 +1,152 @@
+"""Whether TFLite Micro can run an operator, and how firmware registers its kernel."""
+
+import math
+from collections.abc import Iterator
+
+from mlia_gate.data import kernel_table as table
+from mlia_gate.data.graph import Graph, Operator, Tensor
+
+_MAX_CONCATENATED = 10
+_LSTM_REQUIRED = (*range(1, 9), *range(12, 16), 18, 19)
+_SYMMETRIC_INT16 = {
+    "ABS", "BATCH_MATMUL", "CONCATENATION", "LOGISTIC", "MUL", "RELU", "RSQRT", "SOFTMAX",
+    "SQUARED_DIFFERENCE", "TANH",
+}  # fmt: skip
+# These need a scale on their quantized inputs.
+_SCALED = {
+    "ABS", "ADD", "ADD_N", "CONV_2D", "CUMSUM", "DEPTHWISE_CONV_2D", "LOG_SOFTMAX", "RSQRT",
+    "SOFTMAX", "SQUARED_DIFFERENCE", "SUB", "TRANSPOSE_CONV", "EQUAL", "NOT_EQUAL", "GREATER",
+    "GREATER_EQUAL", "LESS", "LESS_EQUAL",
+}  # fmt: skip
+
+
+def method(operator: Operator) -> str | None:
+    """Return the resolver's `Add...` method, or None if there is no kernel."""
+    kernel = _kernel(operator)
+    return kernel.method if kernel else None
+
+
+def fault(graph: Graph, operator: Operator) -> str | None:
+    """Say why the reference kernel does not run this operator, or return None if it does."""
+    kernel = _kernel(operator)
+    if kernel is None:
+        return "TFLite Micro has no kernel for it"
+    refused = next(_refusals(graph, operator, kernel), None)
+    return refused and f"TFLite Micro's kernel does not take {refused}"
+
+
+def _kernel(operator: Operator) -> table.Kernel | None:
+    return (table.CUSTOM if operator.custom else table.BUILTIN).get(operator.type)
+
+
+def _refusals(graph: Graph, operator: Operator, kernel: table.Kernel) -> Iterator[str]:
+    """Only the first is used, so each check may rely on those before it."""
+    if operator.type in ("CALL_ONCE", "VAR_HANDLE", "WHILE"):
+        return
+    tensors = graph.subgraphs[operator.subgraph].tensors
+    inputs = {place: tensors[i] for place, i in enumerate(operator.inputs) if i >= 0}
+    outputs = graph.outputs_of(operator)
+    required = {kernel.data, *kernel.constant, kernel.index[0] if kernel.index else kernel.data}
+    if operator.type in table.WEIGHTS:
+        required.add(1)
+    if missing := required - inputs.keys():
+        yield f"an operator without input {min(missing)}"
+    data = inputs[kernel.data]
+    if kernel.types and data.type not in kernel.types:
+        yield _other(data, "input", kernel.types)
+    if operator.type in ("ASSIGN_VARIABLE", "IF") or operator.custom:
+        return
+    if not outputs:
+        yield "an operator without an output"
+    yield from _types(operator, kernel, inputs, outputs[0])
+    yield from _form(operator, kernel, inputs, outputs[0])
+    if data.type in ("int8", "int16"):
+        yield from _quantization(operator.type, data, list(inputs.values()), outputs[0])
+    if any(tensors[i].size for i in operator.intermediates if i >= 0):
+        yield "intermediate tensors that are not empty"
+
+
+def _other(tensor: Tensor, role: str, types: tuple[str, ...]) -> str:
+    return f"{tensor.type} {role}; it takes {', '.join(types)}"
+
+
+def _types(
+    operator: Operator, kernel: table.Kernel, inputs: dict[int, Tensor], output: Tensor
+) -> Iterator[str]:
+    data = inputs[kernel.data]
+    if weights := table.WEIGHTS.get(operator.type, {}).get(data.type):
+        if data.is_float and "int" in inputs[1].type:
+            yield f"hybrid operators ({data.type} input, {inputs[1].type} weights)"
+        if inputs[1].type not in weights:
+            yield _other(inputs[1], f"weights with {data.type} input", weights)
+    results: tuple[str, ...] = ("int32",) if operator.type == "SHAPE" else ()
+    results = table.OUTPUTS.get(operator.type, {}).get(data.type, results)
+    if results and output.type not in results:
+        yield _other(output, f"output with {data.type} input", results)
+    if kernel.index and inputs[kernel.index[0]].type not in kernel.index[1]:
+        yield _other(inputs[kernel.index[0]], "axes or indices", kernel.index[1])
+    bias = inputs.get(2) if operator.type == "CONV_2D" and data.type == "int16" else None
+    if bias and bias.type not in ("int32", "int64"):
+        yield _other(bias, "bias with int16 input", ("int32", "int64"))
+
+
+def _form(
+    operator: Operator, kernel: table.Kernel, inputs: dict[int, Tensor], output: Tensor
+) -> Iterator[str]:
+    for place in kernel.constant:
+        if not inputs[place].constant:
+            yield f"a computed input {place}; it takes a constant"
+    if kernel.ranks:
+        fewest, most = kernel.ranks
+        rank = len((output if operator.type == "BROADCAST_TO" else inputs[kernel.data]).shape)
+        if not fewest <= rank <= most:
+            limit = f"at least {fewest}" if rank < fewest else f"at most {most}"
+            yield f"{rank} dimensions; it takes {limit}"
+    match operator.type:
+        case "CONCATENATION" | "L2_NORMALIZATION" if operator.activation != "NONE":
+            yield f"a fused {operator.activation}"
+        case "CONCATENATION" if len(inputs) > _MAX_CONCATENATED:
+            yield f"{len(inputs)} inputs; it takes at most {_MAX_CONCATENATED}"
+        case "DEPTHWISE_CONV_2D" if operator.inputs[2:3] == (-1,):
+            yield "an omitted bias"
+        case "FULLY_CONNECTED" if inputs[1].type == "int4" and inputs[1].scales > 1:
+            yield "int4 weights with a scale for each channel"
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            if inputs.keys() != {0, *_LSTM_REQUIRED} or len(operator.inputs) != 24:
+                yield "peepholes, projection, layer normalization or a coupled input gate"
+            if not (inputs[18].variable and inputs[19].variable):
+                yield "states that are not variable tensors"
+            if not inputs[0].is_float and inputs[19].type != "int16":
+                yield _other(inputs[19], "cell state", ("int16",))
+
+
+def _quantization(type: str, data: Tensor, inputs: list[Tensor], output: Tensor) -> Iterator[str]:
+    if type in _SCALED and not data.scales:
+        yield f"{data.type} input that has no scale"
+    if data.type == "int16" and type in _SYMMETRIC_INT16:
+        for tensor in (*inputs, output):
+            if tensor.zero_point:
+                yield f"int16 with a zero point of {tensor.zero_point}; it takes 0"
+    if fixed := table.FIXED_RANGES.get((type, data.type, output.type)):
+        scale, zero_point = fixed
+        if output.zero_point != zero_point:
+            yield f"an output zero point of {output.zero_point}; it takes {zero_point}"
+        if scale and not math.isclose(output.scale, scale, rel_tol=0.001):
+            yield f"an output scale of {output.scale:g}; it takes 1/{1 / scale:g}"
+    alike: list[Tensor] = []
+    match type, data.type:
+        case ("AVERAGE_POOL_2D" | "MAX_POOL_2D" | "REDUCE_MAX" | "REDUCE_MIN", _):
+            alike = [data, output]
+        case ("CONCATENATION", "int8"):
+            alike = [*inputs, output]
+        case ("ADD_N", _):
+            alike = inputs
+        case ("PAD" | "PADV2", "int8") if len(inputs) > 2:
+            alike = [inputs[2], output]
+    tolerance = 1e-6 if type.endswith("POOL_2D") else 0
+    for tensor in alike[1:]:
+        if (
+            abs(tensor.scale - alike[0].scale) > tolerance
+            or tensor.zero_point != alike[0].zero_point
+        ):
+            yield "tensors that differ in scale or zero point"

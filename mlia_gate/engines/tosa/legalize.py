@@ -1,0 +1,113 @@
+"""Ask a TOSA engine whether a model legalizes, and which operators do not."""
+
+import io
+import re
+from collections.abc import Callable
+
+from mlia_gate.data.facts import Refusal, Tosa, TosaOperation
+from mlia_gate.data.graph import Graph
+from mlia_gate.engines.tosa import mlir
+from mlia_gate.errors import GateError
+from mlia_gate.formats.tflite import names, weights
+from mlia_gate.formats.tflite.reader import read
+from mlia_gate.system import workers
+from mlia_gate.system.files import Snapshot
+
+_Places = dict[str, tuple[int, int]]
+_Engine = Callable[[str, _Places, bool], Tosa | Refusal]
+_NO_EQUIVALENT = "TOSA has no equivalent for it"
+
+
+def measure(model: Snapshot, engine: str, text: bool) -> Tosa | Refusal:
+    """With `text`, the answer holds the MLIR."""
+    data = model.read()
+    graph = read(data)
+    for operator in graph.operators():
+        if operator.type.startswith("BUILTIN_") and not operator.custom:  # it would crash
+            raise GateError(
+                f"operator #{operator.index} ({operator.type}) is newer than the TOSA engine. "
+                "Export the model with an older converter."
+            )
+    run = _converter if engine == "converter" else _checker
+    # The verdict does not depend on the weights, and writing them as text is most of the work.
+    blank = None if text else weights.blanked(data, graph)
+    answer = _ask(run, blank or data, graph, text)
+    if isinstance(answer, Tosa) and answer.operations and not names.are_distinct(graph):
+        # A rewritten file can look sounder than it is, so it only serves to place the faults.
+        renamed = names.made_distinct(blank or data)
+        again = _ask(run, renamed, read(renamed), False)
+        if isinstance(again, Tosa) and again.compatible == answer.compatible:
+            return Tosa(
+                answer.compatible, again.operations, answer.used, answer.mlir, answer.mlir_before
+            )
+    return answer
+
+
+def _ask(run: _Engine, data: bytes, graph: Graph, text: bool) -> Tosa | Refusal:
+    path = workers.scratch_file()
+    with open(path, "wb") as file:
+        file.write(data)
+    places = {tensor.name: op.key for op in graph.operators() for tensor in graph.outputs_of(op)}
+    try:
+        return run(path, places, text)
+    except RuntimeError:
+        log = workers.printed()
+    if "bad_alloc" in log or "out of memory" in log:
+        raise MemoryError
+    location, found, reason = next(
+        (line.partition(": error: ") for line in log.split("\n") if ": error: " in line),
+        ("", "", "it gave no reason"),
+    )
+    reason = reason.replace(path, "the model")[:300]
+    if (
+        found
+        and (tensor := mlir.tensor_in(location))
+        and (tensor in places or not names.are_distinct(graph))
+    ):
+        return Tosa(False, (TosaOperation("", places.get(tensor), tensor, reason),), ())
+    return Refusal(f"the TOSA engine cannot convert this model: {reason}")
+
+
+def _converter(path: str, places: _Places, text: bool) -> Tosa:
+    import tosa_converter_for_tflite as converter
+
+    sink = io.BytesIO()
+    converter.tflite_flatbuffer_to_tosa_mlir(
+        path,
+        sink,
+        converter.TosaConverterOutputFormat.Text,
+        converter.TosaConverterDebugInfo.Enable,
+    )
+    program = sink.getvalue().decode(errors="replace")
+    found = mlir.operations(program)
+    faults = tuple(
+        TosaOperation(op.name, places.get(op.tensor), op.tensor, _NO_EQUIVALENT)
+        for op in found
+        if not op.legal
+    )
+    shown = re.sub(r'(?m)^(#loc = loc\(").*"', r'\1model"', program) if text else ""
+    return Tosa(not faults, faults, mlir.tosa_operators(found), shown)
+
+
+def _checker(path: str, places: _Places, text: bool) -> Tosa:
+    from tosa_checker import TOSAChecker
+
+    checker = TOSAChecker(path)
+    compatible = checker.is_tosa_compatible()
+    operations = []
+    for op in checker._get_tosa_compatibility_for_ops(True):
+        tensor = mlir.tensor_in(op.location)
+        if tensor in places or not (op.is_tosa_compatible or op.name in mlir.NO_OPERATORS):
+            attributes = ", ".join(
+                f"{name} = {value[:80]}" for name, value in op.attributes.items()
+            )
+            fault = "" if op.is_tosa_compatible or compatible else _NO_EQUIVALENT
+            operations.append(TosaOperation(op.name, places.get(tensor), tensor, fault, attributes))
+    after = checker._get_mlir_tosa_model_representation(not text)
+    if not compatible and not any(operation.fault for operation in operations):
+        # It names no operator inside a loop, but they are still there in its output.
+        left = (op.name for op in mlir.operations(after) if not op.legal)
+        operations += [TosaOperation(name, None, "", _NO_EQUIVALENT) for name in left]
+    used = tuple(sorted({op.name for op in checker._get_used_tosa_ops(True)}))
+    before = checker._get_mlir_model_representation(False) if text else ""
+    return Tosa(compatible, tuple(operations), used, after if text else "", before)

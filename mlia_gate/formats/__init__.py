@@ -1,0 +1,1 @@
+"""Readers for the files that hold models and firmware. `table` lists the formats."""

@@ -1,0 +1,1 @@
+"""C and C++ sources: arrays that hold a model, and op resolvers."""

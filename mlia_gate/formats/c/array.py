@@ -1,0 +1,140 @@
+"""Take a model out of a C or C++ source file."""
+
+import re
+from collections.abc import Iterator
+
+from mlia_gate.errors import ModelError
+from mlia_gate.formats.tflite.reader import refuse_lfs_pointer
+from mlia_gate.system.files import LFS_POINTER
+
+# Each of these matches once it has begun, closed or not, so nothing is scanned twice.
+_STRING = rb'"(?:[^"\\\n]++|\\.)*+"?'
+_IGNORED = rb'/\*.*?(?:\*/|\Z)|//[^\r\n]*|\\\r?\n|R"([^\s()\\"]{0,16})\(.*?(?:\)\1"|\Z)'
+# Literals are matched so that the braces, quotes and slashes in them are passed over.
+_CHARACTER = rb"'(?:[^'\\\n]|\\.){1,4}'"
+_LEXEME = re.compile(b"|".join([_IGNORED, _CHARACTER, _STRING]), re.S)
+_INITIALIZER = re.compile(
+    rb"""\{(?P<list>[^{}"',]*+,[^{}"']*+)|%b|%b\s*+(?:%b\s*+)*+""" % (_CHARACTER, _STRING, _STRING),
+    re.S,
+)
+_NUMBER = re.compile(
+    rb"(?:\([\w :]+\) ?|\w+<[\w :]+> ?)?\(? ?([-+]?) ?"
+    rb"(0x[0-9a-f]+|0b[01]+|[0-9]{1,10})[ul]* ?\)?",
+    re.I,
+)
+# Python lacks `\?`, and takes exactly two digits after `\x`.
+_ESCAPE = re.compile(rb"\\(?:\\|\?|x(?![0-9a-fA-F]{2}(?![0-9a-fA-F]))([0-9a-fA-F]+))")
+_IDENTIFIER = b"TFL3"
+_CHUNK = 1 << 20
+_HEAD = 1 << 14  # most models start within this, which spares a scan of the whole file
+
+
+def holds_model(source: bytes) -> bool:
+    if source.startswith(LFS_POINTER):
+        return True
+    return any(_initializers(source[:_HEAD])) or any(_initializers(source))
+
+
+def extract(source: bytes) -> bytes:
+    refuse_lfs_pointer(source)
+    found = list(_initializers(source))
+    if not found:
+        raise ModelError(
+            "there is no TFLite model in this file. The gate reads an array of bytes, "
+            "as `xxd -i` writes it, and follows no `#include`."
+        )
+    if len(found) > 1:
+        raise ModelError(f"this file holds {len(found)} models. Give each a file of its own.")
+    (match,) = found
+    after = match.string[match.end() : match.end() + 30]
+    if not after:
+        raise ModelError("the model's array has no end, so the file is cut short.")
+    if not match["list"]:
+        return _from_strings(match[0])
+    if not after.startswith(b"}"):
+        raise _no_byte(after)
+    return _from_numbers(match["list"])
+
+
+def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
+    """Find each list of numbers or run of strings that starts as a TFLite file does."""
+    if source.startswith((b"\xff\xfe", b"\xfe\xff")):  # what `xxd -i >` writes in PowerShell
+        source = source.decode("utf-16", errors="replace").encode()
+    code = _LEXEME.sub(lambda match: match[0] if match[0][0] in b"\"'" else b" ", source)
+    for match in _INITIALIZER.finditer(code):
+        if match["list"]:
+            if _width(match["list"]):
+                yield match
+        elif match[0].startswith(b'"') and b"\\" in match[0][:4]:
+            try:
+                if _from_strings(match[0][:200].rpartition(b"\\")[0] + b'"')[4:8] == _IDENTIFIER:
+                    yield match
+            except ModelError:
+                continue
+
+
+def _width(body: bytes) -> int:
+    """How many of a model's bytes each number holds, or 0 if the list is no model."""
+    words = body.split(b",", 8)
+    if _number(words[1]) == int.from_bytes(_IDENTIFIER, "little"):
+        return 4
+    return int(list(map(_number, words[4:8])) == list(_IDENTIFIER))
+
+
+def _number(word: bytes) -> int | None:
+    word = word.strip()
+    if not (match := len(word) < 200 and _NUMBER.fullmatch(b" ".join(word.split()))):
+        return None
+    digits = match[2]
+    octal = digits.isdigit() and digits.startswith(b"0") and max(digits) < ord("8")
+    return int(match[1] + digits, 8 if octal else 10 if digits.isdigit() else 0)
+
+
+def _bytes(word: bytes, width: int) -> bytes:
+    value = _number(word)
+    if value is None or not -(256**width) // 2 <= value < 256**width:
+        raise _no_byte(word)
+    return value.to_bytes(width, "little", signed=value < 0)
+
+
+def _no_byte(word: bytes) -> ModelError:
+    shown = b" ".join(word.strip()[:200].split())[:30].decode(errors="replace")
+    return ModelError(f"the model's array holds `{shown}`, which is not a byte. Generate it again.")
+
+
+class _Bytes(dict[bytes, int]):
+    """An array has millions of words but few different ones."""
+
+    def __missing__(self, word: bytes) -> int:
+        (self[word],) = _bytes(word, 1)
+        return self[word]
+
+
+def _from_numbers(body: bytes) -> bytes:
+    width = _width(body)
+    body = body.rstrip().removesuffix(b",") + b","
+    value, pieces, start = _Bytes().__getitem__, [], 0
+    while start < len(body):
+        end = body.find(b",", min(start + _CHUNK, len(body) - 1))
+        words = body[start:end].split(b",")
+        pieces.append(
+            bytes(map(value, words)) if width == 1 else b"".join(_bytes(w, width) for w in words)
+        )
+        start = end + 1
+    return b"".join(pieces)
+
+
+def _from_strings(literals: bytes) -> bytes:
+    try:
+        inner = (_ESCAPE.sub(_escape, text[1:-1]) for text in re.findall(_STRING, literals, re.S))
+        return b"".join(text.decode("unicode_escape").encode("latin-1") for text in inner)
+    except UnicodeError:
+        raise ModelError("the model's string has a broken escape. Generate it again.") from None
+
+
+def _escape(match: re.Match[bytes]) -> bytes:
+    if not match[1]:
+        return b"?" if match[0] == b"\\?" else match[0]
+    if (value := int(match[1], 16)) > 255:
+        raise _no_byte(match[0])
+    return b"\\x%02x" % value

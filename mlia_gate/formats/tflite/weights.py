@@ -1,0 +1,57 @@
+"""Find a model's weights, and blank them where only the model's structure matters."""
+
+from collections import defaultdict
+
+from mlia_gate.data.graph import Graph, Tensor
+
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+# The one constraint of Vela's that reads weights: their sum for one output channel.
+_MAX_WEIGHT_SUM = 8_323_072
+
+
+def editable(graph: Graph) -> list[tuple[str, Tensor]]:
+    """Return the weights whose bytes nothing else reads, each with its operator's type."""
+    roles: dict[tuple[int, int], set[str]] = defaultdict(set)
+    for operator in graph.operators():
+        for position, index in enumerate(operator.inputs):
+            weighted = position == 1 and operator.type in _WEIGHTED and not operator.custom
+            roles[operator.subgraph, index].add(operator.type if weighted else "")
+    spans = []
+    for number, subgraph in enumerate(graph.subgraphs):
+        for index in subgraph.outputs:
+            roles[number, index].add("")
+        spans += [
+            (tensor, roles[number, index])
+            for index, tensor in enumerate(subgraph.tensors)
+            if tensor.constant
+        ]
+    spans.sort(key=lambda span: span[0].data_start)
+    found, end = [], 0
+    for place, (tensor, role) in enumerate(spans, 1):
+        start, stop = tensor.data_start, tensor.data_start + tensor.data_size
+        alone = end <= start and (place == len(spans) or stop <= spans[place][0].data_start)
+        if alone and len(role) == 1 and "" not in role and tensor.data_size == tensor.size:
+            found.append((next(iter(role)), tensor))
+        end = max(end, stop)
+    return found
+
+
+def blanked(data: bytes, graph: Graph) -> bytes | None:
+    """Return the model with its large weights at their zero point, or None if it has none.
+
+    Encoding weights is most of a compile, and where an operator runs does not depend on them.
+    """
+    pieces: list[bytes | memoryview] = []
+    view, done = memoryview(data), 0
+    for kind, tensor in editable(graph):
+        if tensor.data_size <= 1024 or tensor.type not in ("int8", "uint8", "float32"):
+            continue
+        channels = 1 if kind == "DEPTHWISE_CONV_2D" or not tensor.shape else tensor.shape[0]
+        if not tensor.is_float and tensor.elements // channels * 255 > _MAX_WEIGHT_SUM:
+            continue
+        zero = 0 if tensor.is_float else tensor.zero_point & 0xFF
+        # Fresh zeros are pages that nothing has touched, which cost next to nothing.
+        fill = bytes([zero]) * tensor.data_size if zero else bytes(tensor.data_size)
+        pieces += [view[done : tensor.data_start], fill]
+        done = tensor.data_start + tensor.data_size
+    return b"".join([*pieces, view[done:]]) if pieces else None

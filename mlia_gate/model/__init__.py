@@ -1,1 +1,0 @@
-"""Reading models: from bytes to a graph, and what follows from the graph alone."""

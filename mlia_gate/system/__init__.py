@@ -1,0 +1,1 @@
+"""Files, git, the cache and child processes. Nothing here knows what a model is."""

@@ -1,0 +1,293 @@
+"""Run each job in a process of its own, so that a crash or a hang costs only that job.
+
+multiprocessing takes a sixth of a small run to import, and its spawn mode runs the caller's main
+script again.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NoReturn, Protocol
+
+import msgspec
+
+from mlia_gate.errors import GateError
+from mlia_gate.system.files import Scratch, encodable
+
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "GIT_CONFIG")
+_CANNOT_WRITE = 74
+_own_path = ""  # inside a job: how the names of its files start
+
+
+class Job(msgspec.Struct, frozen=True):
+    label: str  # who did the work, for messages: "Vela"
+    function: Callable[..., object]  # at the top level of a module
+    args: tuple[Any, ...]
+    seconds: float
+    memory: int
+
+
+class Failure(msgspec.Struct, frozen=True, tag=True):
+    """A job gave no answer. This is never cached, and rules that need the answer are errors."""
+
+    reason: str
+    crashed: bool = False
+    by_probe: bool = False  # the job itself raised a GateError
+
+
+class _Process(Protocol):
+    def poll(self) -> int | None: ...
+    def kill(self) -> None: ...
+    def wait(self) -> int: ...
+
+
+def default_parallelism() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def printed() -> str:
+    """Inside a job: what it has printed since the last call, native code included."""
+    sys.stdout.flush()
+    with open(f"{_own_path}.log", "r+b") as log:
+        text = log.read().decode(errors="replace")
+        log.truncate(0)
+    return text.replace("\r\n", "\n")
+
+
+def scratch_file() -> str:
+    """Inside a job: a path for it to write, which is cleared away even if the job is killed."""
+    return f"{_own_path}.scratch"
+
+
+def run(
+    jobs: Sequence[Job],
+    parallel: int,
+    deadline: float = float("inf"),
+    tick: Callable[[], None] = lambda: None,
+) -> Generator[tuple[int, bytes | Failure], None, None]:
+    """Start jobs in order. As each ends, yield its index and its result in MessagePack.
+
+    At the deadline, a `time.monotonic()`, the jobs that are left are dropped.
+    `tick` is called a few times a second.
+    """
+    waiting = list(enumerate(jobs))[::-1]
+    running: dict[int, _Worker] = {}
+    next_tick = 0.0
+    with Scratch() as scratch:
+        try:
+            while (waiting or running) and time.monotonic() < deadline:
+                while waiting and len(running) < parallel:
+                    index, job = waiting.pop()
+                    running[index] = _Worker(job, scratch.path())
+                ended = [index for index, worker in running.items() if worker.ended()]
+                for index in ended:
+                    yield index, running.pop(index).result()
+                if time.monotonic() > next_tick:
+                    next_tick = time.monotonic() + 0.1
+                    tick()
+                if not ended:
+                    age = time.monotonic() - max(worker.started for worker in running.values())
+                    time.sleep(min(max(age / 100, 0.0003), 0.01))
+        finally:
+            for worker in running.values():
+                worker.stop()
+
+
+def run_preloaded(
+    jobs: Sequence[Job], parallel: int, preload: Callable[[], None], tick: Callable[[], None]
+) -> Generator[tuple[int, bytes | Failure], None, None]:
+    """Like `run`, from one worker that first makes a slow import for all the jobs."""
+    seconds = sum(job.seconds for job in jobs) + 120
+    host = Job(jobs[0].label, _host, (jobs, parallel, preload), seconds, 2 * jobs[0].memory + 2**32)
+    ((_, answers),) = run([host], 1, tick=tick)
+    if isinstance(answers, Failure):
+        yield from ((index, answers) for index in range(len(jobs)))
+    else:
+        yield from msgspec.msgpack.decode(answers, type=list[tuple[int, bytes | Failure]])
+
+
+def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> object:
+    import tempfile
+
+    tempfile.tempdir = os.environ["TMPDIR"] = os.path.dirname(_own_path)  # cleared by the gate
+    if _may_fork():
+        preload()
+    return list(run(jobs, parallel))
+
+
+class _Worker:
+    def __init__(self, job: Job, path: str) -> None:
+        self._job, self._path = job, path
+        self.started = time.monotonic()
+        self._late = False
+        # The child ends when this pipe closes, even if the gate itself is killed.
+        lifeline, self._lifeline = os.pipe()
+        start = _Fork if _may_fork() else _spawn
+        try:
+            self._process: _Process = start(job, path, lifeline, self._lifeline)
+        finally:
+            os.close(lifeline)
+
+    def ended(self) -> bool:
+        if self._process.poll() is not None:
+            return True
+        self._late = time.monotonic() - self.started > self._job.seconds
+        return self._late
+
+    def stop(self) -> int:
+        self._process.kill()
+        os.close(self._lifeline)
+        return self._process.wait()
+
+    def result(self) -> bytes | Failure:
+        code, label = self.stop(), self._job.label
+        try:
+            if self._late:
+                return Failure(
+                    f"{label} did not finish within {self._job.seconds:g} s. "
+                    "Raise `time` under [limits] in the policy."
+                )
+            if code == _CANNOT_WRITE:
+                return Failure(f"{label} could not write to the temporary folder. Is it full?")
+            if code != 0:
+                how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+                if self._out_of_memory():
+                    return _no_memory(label)
+                # A worker that something else killed says nothing about the model.
+                killed = code in (-9, -signal.SIGTERM, -signal.SIGINT)
+                verb = "was stopped from outside" if killed else "crashed on this model"
+                return Failure(f"{label} {verb} ({how}).", crashed=not killed)
+            with open(f"{self._path}.result", "rb") as file:
+                failed, payload = file.read(1) == b"!", file.read()
+            return msgspec.msgpack.decode(payload, type=Failure) if failed else payload
+        except FileNotFoundError:
+            return Failure(f"{label} stopped without an answer.", crashed=True)
+        finally:
+            for suffix in (".result", ".log", ".scratch"):
+                with contextlib.suppress(OSError):
+                    os.remove(self._path + suffix)
+
+    def _out_of_memory(self) -> bool:
+        with open(f"{self._path}.log", "rb") as log:
+            log.seek(max(0, os.fstat(log.fileno()).st_size - 4096))
+            last = log.read().lower()
+        return any(sign in last for sign in (b"bad_alloc", b"out of memory", b"cannot allocate"))
+
+
+def _no_memory(label: str) -> Failure:
+    return Failure(f"{label} ran out of memory. Raise `memory` under [limits] in the policy.")
+
+
+def _may_fork() -> bool:
+    """Forking is quick, but only safe on Linux and with one thread."""
+    threading = sys.modules.get("threading")
+    # A caller's TensorFlow may have started threads of its own, which a child would wait for.
+    foreign = "tensorflow" in sys.modules and not _own_path
+    alone = not foreign and (threading is None or threading.active_count() == 1)
+    return sys.platform == "linux" and alone and os.environ.get("MLIA_GATE_WORKERS") != "spawn"
+
+
+class _Fork:
+    def __init__(self, job: Job, path: str, lifeline: int, parent_end: int) -> None:
+        self._code: int | None = None
+        self._pid = os.fork()
+        if self._pid == 0:
+            os.close(parent_end)
+            _work(job, path, lifeline)
+
+    def _reap(self, options: int) -> int | None:
+        if self._code is None:
+            pid, status = os.waitpid(self._pid, options)
+            self._code = os.waitstatus_to_exitcode(status) if pid else None
+        return self._code
+
+    def poll(self) -> int | None:
+        return self._reap(os.WNOHANG)
+
+    def kill(self) -> None:
+        if self._code is None:
+            os.kill(self._pid, signal.SIGKILL)
+
+    def wait(self) -> int:
+        return self._reap(0) or 0
+
+
+def _spawn(job: Job, path: str, lifeline: int, _parent_end: int) -> _Process:
+    import pickle
+    import subprocess
+
+    with open(f"{path}.job", "wb") as file:
+        pickle.dump(job, file)
+    # -P keeps the working directory, which a pull request controls, off the import path.
+    script = (
+        "import pickle, sys; sys.path[:] = sys.argv[2:]; "
+        "from mlia_gate.system.workers import _work; "
+        "_work(pickle.load(open(sys.argv[1] + '.job', 'rb')), sys.argv[1], 0)"
+    )
+    command = [sys.executable, "-P", "-c", script, path, *sys.path]
+    environment = {name: value for name, value in os.environ.items() if not _secret(name)}
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=lifeline, stdout=quiet, stderr=quiet, env=environment)
+
+
+def _secret(name: str) -> bool:
+    return any(word in name.upper() for word in _SECRET_WORDS)
+
+
+def _work(job: Job, path: str, lifeline: int) -> NoReturn:
+    """The child's whole life. It never returns into the parent's code."""
+    global _own_path
+    code = 1
+    try:
+        _own_path = path
+        log = os.open(f"{path}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        sys.stdout = sys.stderr = open(log, "w", encoding="utf-8", errors="replace")  # noqa: SIM115
+        for name in list(filter(_secret, os.environ)):
+            del os.environ[name]
+        _confine(job, lifeline)
+        with open(f"{path}.result", "wb") as file:
+            file.write(_answer(job))
+        code = 0
+    except OSError:
+        code = _CANNOT_WRITE
+    finally:
+        os._exit(code)
+
+
+def _answer(job: Job) -> bytes:
+    try:
+        return b"=" + msgspec.msgpack.encode(job.function(*job.args))
+    except MemoryError:
+        failure = _no_memory(job.label)
+    except GateError as error:
+        failure = Failure(encodable(str(error)), by_probe=True)
+    except Exception as error:
+        failure = Failure(encodable(f"{job.label} failed: {type(error).__name__}: {error}"))
+    return b"!" + msgspec.msgpack.encode(failure)
+
+
+def _confine(job: Job, lifeline: int) -> None:
+    if sys.platform == "win32":
+        return
+    import fcntl
+    import resource
+
+    if faulthandler := sys.modules.get("faulthandler"):
+        faulthandler.disable()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGIO, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
+    signal.alarm(int(min(job.seconds, 10**8)) + 10)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        with open("/proc/self/statm", "rb") as statm:
+            inherited = int(statm.read().split()[5]) * resource.getpagesize()
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        limit = inherited + job.memory
+        resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))
