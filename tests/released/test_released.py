@@ -1,0 +1,114 @@
+"""What a released commit wrote or took still opens whole. Each folder here is one commit's.
+
+To keep another release's files, write its policies into a new folder, and with that release
+installed run `python tests/released/test_released.py FOLDER`.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+sys.path += [str(HERE.parent), str(HERE.parent / "support")]
+
+import zoo
+from conftest import Project
+from snippets import INI
+
+BASE = ("--base", "main")
+
+
+def build(project):
+    """A repository in which one model got worse, one came, one went and one moved."""
+    files = {
+        "models/kws.tflite": zoo.GOOD,
+        "models/wake/word.tflite": zoo.float_io(),
+        "models/gone/old.tflite": zoo.hybrid(),
+        "models/v1/net.cc": zoo.as_c_array(zoo.wide(8, 4)),
+        "boards/vela.ini": INI,
+        "boards/u65.toml": 'target = "ethos-u65"\nmac = 256\nmemory_mode = "Dedicated_Sram"',
+        "main.cc": "tflite::MicroMutableOpResolver<1> r;\nvoid f() { r.AddEthosU(); }",
+    }
+    for name, content in files.items():
+        project.write(name, content)
+    project.commit()
+    project.git("rm", "-r", "models/gone")
+    project.git("mv", "models/v1", "models/v2")
+    project.write("models/kws.tflite", zoo.REGRESSED)
+    project.write("models/wake/new.tflite", zoo.coarse_output())
+
+
+def record(folder):
+    project = Project(Path(tempfile.mkdtemp()))
+    build(project)
+    project.run("init", "--target", "ethos-u55-128")
+    (project.path / "mlia-gate.toml").rename(folder / "init.toml")
+    for policy in sorted(folder.glob("*.toml")):
+        project.write(policy.name, policy.read_bytes())
+        project.run(
+            "check", "--policy", policy.name, *BASE, "--json", folder / f"{policy.stem}.json"
+        )
+    project.write("models/torn.tflite", zoo.GOOD[:99])
+    for name, *command in (
+        ("what-if", "check", "models/kws.tflite", "--what-if"),
+        ("shard-1", "check", "--shard", "1/2"),
+        ("shard-2", "check", "--shard", "2/2"),
+        ("bad-policy", "check", "--policy", "main.cc"),
+        ("explain", "explain", "models/kws.tflite", "--prune", "0.5"),
+    ):
+        project.run(*command, "--json", folder / f"{name}.json")
+    for report in folder.glob("*.json"):  # on one line, to keep them small
+        report.write_text(json.dumps(json.loads(report.read_bytes()), separators=",:") + "\n")
+
+
+def holds(new, old):
+    """Later releases may add fields, and nothing else."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def statuses(report):
+    return {
+        (result["model"], result["target"], check["rule"], check["blocking"]): check["status"]
+        for result in report["results"]
+        for check in result["checks"]
+    }
+
+
+@pytest.mark.parametrize("policy", sorted(HERE.glob("*/*.toml")), ids=lambda path: path.name)
+def test_a_policy_asks_what_it_asked(project, policy):
+    old = json.loads(policy.with_suffix(".json").read_bytes())
+    build(project)
+    project.write(policy.name, policy.read_bytes())
+    new = project.check("--policy", policy.name, *BASE)
+    assert statuses(new) == statuses(old)
+    assert [new[key] for key in ("verdict", "errors", "warnings", "changes")] == [
+        old[key] for key in ("verdict", "errors", "warnings", "changes")
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/*.json")), ids=lambda path: path.name)
+def test_a_report_opens_whole_and_renders(project, path):
+    old = json.loads(path.read_bytes())
+    paths = sorted(path.parent.glob("shard-*.json")) if old["shard"] else [path]
+    files = ("--junit", "j.xml", "--markdown", "c.md", "--html", "p.html")
+    new = json.loads(project.run("report", *paths, *files, "--json", "-").stdout)
+    assert all((project.path / name).stat().st_size for name in files[1::2])
+    if old["shard"]:
+        assert new["errors"] == []
+        assert all(any(holds(each, result) for each in new["results"]) for result in old["results"])
+    elif path.stem == "explain":
+        assert holds(new["results"], old["results"])
+        assert (new["verdict"], "nothing was judged" in new["errors"][0]) == ("error", True)
+    else:
+        assert holds(new, old)
+
+
+if __name__ == "__main__":
+    record(Path(sys.argv[1]).resolve())
