@@ -8,7 +8,7 @@
   types: []
   always_run: true
   require_serial: true
-  stages: [pre-commit, pre-merge-commit, manual]
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
   minimum_pre_commit_version: 3.2.0
 
 - id: mlia-gate-tensorflow
@@ -20,5 +20,5 @@
   types: []
   always_run: true
   require_serial: true
-  stages: [pre-commit, pre-merge-commit, manual]
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
   minimum_pre_commit_version: 3.2.0

@@ -31,14 +31,17 @@ def check(
     A bad policy does not raise: the verdict is `error`, and `errors` has the cause.
     With `figures=False`, only what the rules need is measured, which is quicker.
     """
+    from mlia_gate import checking
+    from mlia_gate.data.options import Options
     from mlia_gate.data.results import error_report
     from mlia_gate.errors import GateError
-    from mlia_gate.gate import run
+    from mlia_gate.policy import load
 
     paths = [models] if isinstance(models, str | os.PathLike) else models
     named = [os.fspath(path) for path in paths]
     names = [targets] if isinstance(targets, str) else list(targets)
-    options = run.Options(
+    options = Options(
+        models=named,
         targets=names,
         base=base,
         base_policy=base_policy,
@@ -50,6 +53,6 @@ def check(
     )
     try:
         path = None if policy is None else os.fspath(policy)
-        return run.check(run.find_policy(path, bool(named)), named, options)
+        return checking.check(load.find(path, bool(named)), options)
     except (GateError, OSError) as error:
         return error_report(str(error))

@@ -1,14 +1,60 @@
 """Errors that a user can act on. Their text is shown as it is, with no traceback."""
 
 from collections.abc import Iterable
+from typing import Literal
+
+Cause = Literal[
+    "inapplicable",  # the question does not arise for this model
+    "refused",  # an engine read the model, and cleanly declined it
+    "faulty",  # the model is damaged, or is built so that it has no such figure
+    "crashed",  # an engine crashed on the model
+    "hidden",  # compiling removed the answer, which the model's source has
+    "unchecked",  # there is an answer, and something else kept the gate from it
+]
 
 
 class GateError(Exception):
-    """Something could not be decided. The message names the cause and the fix."""
+    """The message names the cause and the fix."""
 
 
-class ModelError(GateError):
-    """One model cannot be read. The others are still judged."""
+class Unknown(GateError):
+    """Why a fact or a rule has no answer. `judge/status.py` turns the cause into a status.
+
+    It is kept in place of the fact, and raised when a rule asks for that fact.
+    """
+
+    def __init__(self, cause: Cause, reason: str, *advice: str, in_base: bool = False) -> None:
+        super().__init__(reason)
+        self.cause, self.reason, self.advice, self.in_base = cause, reason, advice, in_base
+
+    @staticmethod
+    def of(error: Exception) -> "Unknown":
+        """What has not said otherwise was not checked, so it can never pass."""
+        if isinstance(error, Unknown):
+            return error
+        reason = str(error) or "there is not enough memory to read it."
+        if isinstance(error, FileNotFoundError):
+            reason = "the file does not exist. Correct the path, or build the model first."
+        elif isinstance(error, OSError):
+            reason = f"it cannot be read: {error.strerror}."
+        return Unknown("unchecked", reason)
+
+    def on_base(self, name: str) -> "Unknown":
+        """The same, said of the model's old version."""
+        broken = self.cause in ("refused", "faulty", "crashed")
+        start = f"the model on {name} is itself broken" if broken else f"on {name}"
+        return Unknown(self.cause, f"{start}: {self.reason}", in_base=True)
+
+
+class ModelError(Unknown):
+    """Short for the Unknown of a model that is itself at fault."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("faulty", reason)
+
+
+# What reading one model may raise. None of these costs another model its result.
+READ_ERRORS = (GateError, OSError, MemoryError)
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

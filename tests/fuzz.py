@@ -15,6 +15,8 @@ from pathlib import Path
 
 import atheris
 
+sys.path[1:1] = [str(Path(__file__).with_name(folder)) for folder in ("support", "unit")]
+
 with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.data.facts import Build, Placed
     from mlia_gate.data.targets import BUILT_IN
@@ -24,12 +26,12 @@ with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.engines.vela import trace as vela_trace
     from mlia_gate.errors import GateError
     from mlia_gate.formats.c import array as c_array
-    from mlia_gate.formats.c import resolver
+    from mlia_gate.formats.c import resolver, taken
     from mlia_gate.formats.tflite import edits, names, weights
     from mlia_gate.formats.tflite.reader import read
-    from mlia_gate.gate import layers
+    from mlia_gate.judge import layers
     from mlia_gate.rules import remedies
-    from mlia_gate.rules.subject import Hidden, Model, Skip, Subject
+    from mlia_gate.rules.subject import Network, Subject
     from mlia_gate.rules.table import RULES
     from mlia_gate.system.files import text_of
 
@@ -72,6 +74,7 @@ def model(data):
         return  # the default of `tensor-size`
     assert all(kernels.fault(graph, op) != "" for op in graph.operators())
     names.are_distinct(graph)
+    weights.are_plain(graph)
     for edited in (
         lambda: weights.blanked(data, graph) or data,
         lambda: names.made_distinct(data),
@@ -81,19 +84,17 @@ def model(data):
             read(edited())
     on_cpu = tuple(Placed(*op.key, ("?",)) for op in graph.operators() if not op.is_npu)
     build = Build(on_cpu, 0, as_is.memory(graph, graph, None, arena_in_sram=True))
-    for name in ("cortex-m", "ethos-u55-128"):
-        target = BUILT_IN[name]
-        base = Subject(Model(GOOD, "", None), target, Build((), 1, build.memory))
-        subject = Subject(Model(graph, "", None), target, build, base=base)
-        assert min(filter(None, subject.model.macs.values()), default=0) >= 0
+    for name in ("cortex-m", "ethos-u55-128", "cortex-a"):
+        target, whole = BUILT_IN[name], Build((), 1, build.memory)
+        base = Subject("m", Network(GOOD), target, placement=whole, figures=whole)
+        subject = Subject("m", Network(graph), target, placement=build, figures=build, base=base)
+        assert min(filter(None, subject.network.macs.values()), default=0) >= 0
         layers.of(subject)
-        remedies.for_fallbacks(subject, subject.cpu_ops)
+        remedies.for_fallbacks(graph, subject.cpu_ops)
         for rule, value in LIMITS:
-            if "latency" not in rule.name and (not rule.targets or rule.applies_to(target)):
-                with contextlib.suppress(GateError, Skip, Hidden):
+            if not rule.targets or rule.applies_to(target):
+                with contextlib.suppress(GateError):
                     rule.judge(subject, value)
-    with contextlib.suppress(GateError, Skip, Hidden):
-        RULES["cortex-a-compatible"].judge(subject, True)
 
 
 def models():
@@ -110,7 +111,8 @@ def models():
 
 
 def array(data):
-    held = c_array.holds_model(data)
+    taken.names(data)
+    held = c_array.holds_model(data) or c_array.is_bare_model(data)
     assert c_array.extract(data)[4:8] == b"TFL3"
     assert held
 

@@ -6,18 +6,22 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import jsonschema
 import msgspec
 import pytest
+
+sys.path.append(str(Path(__file__).with_name("support")))  # when this file is run by itself
+
 from conftest import ROOT, Project, need
 from snippets import INI
 
 from mlia_gate.data.results import Report
 from mlia_gate.engines import installed
 from mlia_gate.policy import load
-from mlia_gate.policy.schema import schema
-from mlia_gate.policy.settings import Limits
+from mlia_gate.policy.keys import Limits, schema
+from mlia_gate.policy.settings import rules_in_use
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 GENERATED = re.compile(r"(<!-- mlia-gate (.*) -->\n)(?s:.*?)(<!-- end -->)")
@@ -63,7 +67,7 @@ def test_policies_load(project, text):
     if "rules" not in tomllib.loads(text):  # a part of a policy
         text += "\n[rules]\nno-flex-ops = true"
     policy = load.named(str(project.write("mlia-gate.toml", text)))
-    assert policy.rules_in_use()
+    assert rules_in_use(policy)
     assert policy.limits == Limits()  # the ones that the manual gives are the defaults
 
 
@@ -102,14 +106,12 @@ def test_the_rule_that_contributing_adds_works(project, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests/commands")
     import test_rules
 
-    from mlia_gate.rules import operators, table
+    from mlia_gate.rules import budgets, table, values
 
-    function, row, case = (b.values[0] for b in blocks("python") if b.id.startswith("CONTRIBUTING"))
-    names = vars(operators).copy()
+    function, case = (b.values[0] for b in blocks("python") if b.id.startswith("CONTRIBUTING"))
+    names = vars(values) | vars(budgets)
     exec(function, names)
-    monkeypatch.setattr(operators, "max_operators", names["max_operators"], raising=False)
-    (rule,) = eval(row, vars(table))
-    monkeypatch.setitem(table.RULES, rule.name, rule)
+    monkeypatch.setitem(table.RULES, "max-operators", names["max_operators"])
     test_rules.test_rule(project, *eval(case, vars(test_rules))[0])
 
 

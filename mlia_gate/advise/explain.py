@@ -5,20 +5,24 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.advise import what_if
-from mlia_gate.data.facts import Build, Refusal, Tosa
+from mlia_gate import checking
+from mlia_gate.advise import changes, what_if
+from mlia_gate.data.facts import Tosa
+from mlia_gate.data.options import Options
 from mlia_gate.data.results import FORMAT_VERSION, Check, Layer, Report, Result, Trial, verdict_of
 from mlia_gate.data.targets import BUILT_IN, DEFAULT
 from mlia_gate.data.units import short_name, show_ratio, show_size
-from mlia_gate.errors import GateError
-from mlia_gate.gate import cases, judge, layers, measure, selection
-from mlia_gate.gate.run import Options, engines_of, session_for
-from mlia_gate.gate.session import Session, Task
-from mlia_gate.gate.waivers import Waivers
-from mlia_gate.policy import load
-from mlia_gate.policy.settings import Policy
-from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Subject
+from mlia_gate.errors import GateError, Unknown
+from mlia_gate.judge import layers, status
+from mlia_gate.judge.results import judge
+from mlia_gate.measure import needs
+from mlia_gate.measure.session import Session
+from mlia_gate.measure.subjects import measure
+from mlia_gate.plan.make import make
+from mlia_gate.plan.plan import Place, Plan
+from mlia_gate.policy.keys import Policy
+from mlia_gate.rules import keyless, remedies
+from mlia_gate.rules.subject import UNMEASURED, Subject, known
 
 _WORTH_NAMING = 0.05  # of the cycles
 _LOW_UTILIZATION = 0.25
@@ -30,46 +34,38 @@ class Extras(Struct, frozen=True):
     clusters: int = 0
 
 
-def explain(
-    policy: Policy, path: str, options: Options, extras: Extras
-) -> tuple[Report, Tosa | None]:
+def plan_for(policy: Policy, options: Options) -> Plan:
     """The policy only lends its profiles, the model's first target, and its settings."""
-    chosen = selection.select(policy, [path])
-    if len(chosen.models) != 1:
-        raise GateError(f"`{path}` is {len(chosen.models)} models. Name one.")
-    (name,) = chosen.models
-    if options.targets:
-        policy = load.retarget(policy, list(options.targets))
-    else:
-        targets = policy.settings(name).targets[:1] or (BUILT_IN[DEFAULT],)
-        policy = replace(policy.with_targets(targets), follows_compiler=True)
-    overrides = tuple(replace(each, rules={}, warnings={}) for each in policy.overrides)
-    policy = replace(policy, rules={}, warnings={}, overrides=overrides)
-    settings = policy.settings(name)
-    source = cases.source_of(policy, name, settings, chosen.root_for(policy, name))
-    with session_for(policy, options) as session:
-        (case,) = cases.gather(session, policy, {name: (settings, source)}, None, figures=True)
-        fact = _tosa(session, case.subjects[0], policy, extras.mlir) if case.subjects else None
-        results = judge.results(case, Waivers(()), lambda *_: None, figures=True)
-        for place, subject in enumerate(case.subjects[1:], 1):
-            subject = replace(subject, tosa_fact=fact)
-            trials = _trials(session, subject, options.what_if, extras)
-            results[place] = _explained(results[place], subject, trials)
-    engines = engines_of(
-        policy, tosa=True, converted=bool(getattr(case.loaded, "conversion", None))
+    overrides = tuple(
+        replace(each, rules={}, warnings={}, source=None, targets=each.targets and each.targets[:1])
+        for each in policy.overrides
     )
-    report = Report(FORMAT_VERSION, verdict_of(results, ()), tuple(results), (), engines=engines)
-    return report, fact if isinstance(fact, Tosa) else None
+    lent = replace(
+        policy, models=None, rules={}, warnings={}, overrides=overrides, follows_compiler=True
+    )
+    plan = make(replace(lent, targets=policy.targets[:1]), options)
+    if len(plan.models) != 1:
+        raise GateError(f"`{options.models[0]}` is {len(plan.models)} models. Name one.")
+    (model,) = plan.models
+    places = model.places or (Place(BUILT_IN[DEFAULT], ()),)
+    return replace(plan, families=((replace(model, places=places),),))
 
 
-def _tosa(
-    session: Session, subject: Subject, policy: Policy, text: bool
-) -> measure.TosaFact | None:
-    if subject.graph.compiled:
-        return None
-    task = measure.tosa_task(session, subject.model, policy.tosa_engine, text)
-    fact: measure.TosaFact = session.fetch([task])[task.key] if isinstance(task, Task) else task
-    return fact
+def explain(plan: Plan, options: Options, extras: Extras) -> tuple[Report, Tosa | None]:
+    with Session(plan.limits, options) as session:
+        (measured,) = measure(session, plan, plan.models, figures=True)
+        general, *subjects = measured.subjects
+        tosa = session.ask(needs.tosa(general.network, plan.tosa_engine, extras.mlir))
+        results = judge([measured], figures=True)
+        conversion = known(general.network.conversion)
+        notes = (keyless.conversion_note(conversion),) if conversion and conversion.tflite else ()
+        results[0] = replace(results[0], notes=notes)
+        for number, subject in enumerate(subjects if known(general.network.graph) else (), 1):
+            trials = _trials(session, subject, options.what_if, extras)
+            results[number] = _explained(results[number], replace(subject, tosa=tosa), trials)
+    engines = checking.engines(plan, tosa=True)
+    report = Report(FORMAT_VERSION, verdict_of(results, ()), tuple(results), engines=engines)
+    return report, known(tosa)
 
 
 def _trials(session: Session, subject: Subject, everything: bool, extras: Extras) -> list[Trial]:
@@ -80,40 +76,34 @@ def _trials(session: Session, subject: Subject, everything: bool, extras: Extras
         raise GateError(
             "changes are measured by compiling, so they need a source model and an Ethos-U."
         )
-    if not isinstance(subject.build_fact, Build):
+    if not known(subject.figures):
         return []
-    settings = dict.fromkeys(
-        [(extras.prune, 0), (0.0, extras.clusters), (extras.prune, extras.clusters)]
-    )
-    changes = [what_if.reweighted(board, *pair) for pair in settings if any(pair)]
+    settings = [(extras.prune, 0), (0.0, extras.clusters), (extras.prune, extras.clusters)]
+    found = [changes.reweighted(board, *pair) for pair in settings if any(pair)]
     if everything:
         sram = subject.metrics.sram_bytes or 0
-        changes += what_if.schedules(board, [sram * part // 4 // 1024 * 1024 for part in (3, 2)])
-        changes += what_if.integer_io(subject, board) + what_if.weight_changes(subject, board)
-        changes += what_if.other_npus(board)
-    (outcomes,) = what_if.tried(session, [(subject, list(dict.fromkeys(changes)))])
+        found += changes.schedules(board, [sram * part // 4 // 1024 * 1024 for part in (3, 2)])
+        found += changes.integer_io(subject, board) + changes.weight_changes(subject, board)
+        found += changes.other_npus(board)
+    (outcomes,) = what_if.tried(session, [(subject, list(dict.fromkeys(found)))])
     return [what_if.trial(*outcome) for outcome in outcomes]
 
 
 def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Result:
-    build, tosa, checks, notes = subject.build_fact, subject.tosa_fact, result.checks, []
-    if build is not None and not isinstance(build, Build):
-        refused = isinstance(build, Refusal)
-        advice = remedies.for_refusal(subject.graph) if refused else ()
-        checks += (Check("compiles", "fail" if refused else "error", build.reason, advice=advice),)
+    why, tosa, checks = subject.figures, subject.tosa, result.checks
+    if isinstance(why, Unknown) and why is not UNMEASURED and why.cause != "inapplicable":
+        advice = tuple(remedies.for_refusal(subject.graph)) if why.cause == "refused" else ()
+        checks += (Check("compiles", status.of(why), why.reason, advice=advice),)
+    verdict = str(tosa)
     if isinstance(tosa, Tosa):
         verdict = "every operator legalizes" if tosa.compatible else "the model does not legalize"
-        notes.append(f"TOSA: {verdict} ({subject.tosa_engine}).")
-    elif subject.graph.compiled:
-        notes.append("TOSA: the model is already compiled, so that applies to its source.")
-    elif tosa is not None:
-        notes.append(f"TOSA: {getattr(tosa, 'reason', tosa)}")
+        verdict += f" ({tosa.engine})"
     rows = layers.of(subject)
     return replace(
         result,
         checks=checks,
         advice=(*result.advice, *_hot_spots(rows, result.metrics.npu_cycles or 0)),
-        notes=tuple(notes),
+        notes=(f"TOSA: {verdict.removesuffix('.')}.",),
         layers=rows,
         what_if=tuple(trials),
         tosa_operators=tosa.used if isinstance(tosa, Tosa) else (),

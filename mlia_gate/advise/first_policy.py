@@ -3,22 +3,24 @@
 import math
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
 from msgspec.structs import replace
 
+from mlia_gate import checking
+from mlia_gate.data.figures import ARENA, FLASH, SRAM
+from mlia_gate.data.options import Options
 from mlia_gate.data.results import Result
 from mlia_gate.data.targets import DEFAULT
 from mlia_gate.data.units import quoted, some
 from mlia_gate.errors import GateError
-from mlia_gate.formats import table as formats
-from mlia_gate.gate import run, selection
-from mlia_gate.policy import find, load
-from mlia_gate.policy.patterns import Patterns
-from mlia_gate.policy.settings import Policy
-from mlia_gate.rules import keyless
-from mlia_gate.rules.table import RULES
+from mlia_gate.formats import table
+from mlia_gate.plan import absent, find
+from mlia_gate.policy import load, settings
+from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.patterns import Pattern, Patterns
+from mlia_gate.rules.table import KEYLESS, RULES
 from mlia_gate.system import git
 from mlia_gate.system.files import repository_root
 
@@ -28,7 +30,7 @@ _RULES: dict[str, bool | str] = {
     "fully-quantized": True, "tflm-kernels": True, "cortex-a-compatible": True,
     "max-sram-growth": "10%", "max-flash-growth": "10%",
 }  # fmt: skip
-_BUDGETS = ("max-sram", "max-arena", "max-flash")
+_BUDGETS = SRAM, ARENA, FLASH
 # A rule against the base cannot be tried yet. It needs the figure that this one needs.
 _STANDS_IN = {
     "no-new-cpu-ops": "max-flash",
@@ -41,10 +43,11 @@ _VENDORED = re.compile(
 _Measured = dict[str, list[Result]]
 
 
-def write(folder: str, options: run.Options) -> tuple[str, list[str]]:
+def write(folder: str, options: Options) -> tuple[str, list[str]]:
     """Return the policy's text, and the choices in it that its reader should know of."""
     policy = replace(load.built_in(folder), models=Patterns.parse(["**/*"], folder))
-    models = selection.select(policy).models
+    found = find.listing(policy)
+    models = [policy.name(path) for path in found.models if table.by_name(path) is not table.UNREAD]
     if not models:
         raise GateError(
             "there is no model here: no .tflite, .keras or .h5 file, SavedModel or C array. "
@@ -58,26 +61,24 @@ def write(folder: str, options: run.Options) -> tuple[str, list[str]]:
     }
     left_out |= dict.fromkeys(_ignored(policy, own), "git ignores it, so a fresh clone lacks it")
     own -= left_out.keys()
-    policy = _trial_policy(policy, list(options.targets) or [DEFAULT])
-    measured = _measured(policy, options, own.__contains__)
+    policy = _trial_policy(policy, own, options.targets or [DEFAULT])
+    measured = _measured(policy, options)
     notes = []
     if not options.targets:
-        compiled = {
-            r.target
-            for rs in measured.values()
-            for r in rs
-            if _message([r], "pass", keyless.COMPILED_FOR)
-        }
+        results = (result for each in measured.values() for result in each)
+        compiled = {r.target or "" for r in results if _message([r], "pass", "compiled-for-target")}
         (target,) = compiled if len(compiled) == 1 else (DEFAULT,)
         notes.append(f"The target {target} is a guess. `init --target NAME` chooses another.")
-        policy = _trial_policy(policy, [target or DEFAULT])
-        measured = _measured(policy, options, own.__contains__)
+        policy = _trial_policy(policy, own, [target])
+        measured = _measured(policy, options)
     for model in list(measured):
-        if why := _message(
-            measured[model], "fail error", keyless.READABLE, keyless.CONVERTS, keyless.COMPILED_FOR
-        ):
+        names = (rule.name for rule in KEYLESS if rule.name != "up-to-date")
+        if why := _message(measured[model], "fail error", *names):
             left_out[model] = why
             del measured[model]
+    written = Patterns.parse(map(_pattern, measured), folder)
+    for path in absent.under(written, policy)[0] if measured else ():
+        left_out[policy.name(path)] = "it is not checked out"
     notes += [f"Left out `{name}`: {why}" for name, why in left_out.items()]
     if not measured:
         raise GateError(f"no model here can be checked. {notes[-1]}")
@@ -90,35 +91,27 @@ def write(folder: str, options: run.Options) -> tuple[str, list[str]]:
 
 def _ignored(policy: Policy, models: set[str]) -> list[str]:
     here = [name for name in sorted(models) if repository_root(policy.locate(name)) == policy.root]
-    kept = set(map(find.model_name, git.unignored(policy.folder, ["."]))) if policy.root else models
+    kept = (
+        set(map(table.model_name, git.unignored(policy.folder, ["."]))) if policy.root else models
+    )
     return [name for name in here if name not in kept] if kept & models else []
 
 
-def _trial_policy(policy: Policy, targets: list[str]) -> Policy:
-    rules = {name: RULES[name].kind.parse(value) for name, value in _RULES.items()}
-    policy = replace(load.retarget(policy, targets), rules=rules | dict.fromkeys(_BUDGETS, 1 << 50))
-    idle = load.idle_rules(policy)
-    return replace(policy, rules={name: v for name, v in policy.rules.items() if name not in idle})
-
-
-def _measured(policy: Policy, options: run.Options, only: Callable[[str], bool]) -> _Measured:
+def _trial_policy(policy: Policy, models: Collection[str], targets: Sequence[str]) -> Policy:
     """A compiled model that suits none of the targets is measured on its own NPU."""
+    rules = {name: RULES[name].kind.parse(value) for name, value in _RULES.items()}
+    rules |= {figure.budget: 1 << 50 for figure in _BUDGETS}
+    listed = Patterns(tuple(Pattern(name, False, name) for name in sorted(models)))
+    policy = replace(
+        policy, models=listed, targets=tuple(load.targets(policy, targets)), rules=rules
+    )
+    idle = [rule.name for rule in settings.idle_rules(policy)]
+    return replace(policy, rules={name: value for name, value in rules.items() if name not in idle})
 
-    def by_model(policy: Policy, only: Callable[[str], bool]) -> _Measured:
-        results = run.check(policy, (), replace(options, targets=()), only).results
-        return {
-            name: list(group) for name, group in groupby(results, lambda r: r.model) if only(name)
-        }
 
-    measured = by_model(policy, only)
-    misfits = {
-        name
-        for name, results in measured.items()
-        if _message(results, "fail", keyless.COMPILED_FOR)
-    }
-    if misfits:
-        measured |= by_model(replace(policy, follows_compiler=True), misfits.__contains__)
-    return measured
+def _measured(policy: Policy, options: Options) -> _Measured:
+    results = checking.check(policy, replace(options, targets=())).results
+    return {name: list(group) for name, group in groupby(results, lambda result: result.model)}
 
 
 def _message(results: Sequence[Result], statuses: str, *rules: str) -> str:
@@ -153,8 +146,8 @@ def _lines(
         yield f"# Holds when {RULES['op-resolver'].summary}."
         yield f"# op-resolver = {quoted(resolvers[0])}"
     yield "\n# What the largest model needs today, and 5% more. Put in the board's own."
-    for name in _BUDGETS:
-        sizes = (getattr(r.metrics, RULES[name].figure) for rs in measured.values() for r in rs)
+    for figure in _BUDGETS:
+        name, sizes = figure.budget, (figure.of(r.metrics) for rs in measured.values() for r in rs)
         if name in policy.rules and (size := max(filter(None, sizes), default=0)):
             yield f'{name} = "{math.ceil(size * _HEADROOM / 1024)} KiB"  # today {size:,} B'
     exceptions = [
@@ -167,7 +160,9 @@ def _lines(
 def _pattern(model: str) -> str:
     """A wildcard for the model's top folder, so that the next model there is checked too."""
     top, deeper, _ = model.partition("/")
-    if formats.by_name(model) not in ("tflite", "keras") or (deeper and re.search(r"[][*?{]", top)):
+    if table.by_name(model) not in (table.TFLITE, table.KERAS) or (
+        deeper and re.search(r"[][*?{]", top)
+    ):
         return _literal(model)
     files = f"*{posixpath.splitext(model)[1].lower()}"
     return _literal(f"{top}/**/{files}" if deeper else files)
@@ -201,6 +196,8 @@ def _exceptions(result: Result) -> Iterator[str]:
         why = _message([result], "fail error", _STANDS_IN.get(check.rule, check.rule))
         if why and check.rule == "min-npu-ratio" and ratio and ratio >= 0.03:
             yield f'rules.min-npu-ratio = "{math.floor(ratio * 100) - 2}%"  # today {ratio:.1%}'
+        elif why and check.rule == "up-to-date":
+            yield f"source = false  # today: {_comment(why)}"
         elif why:
             yield f"rules.{check.rule} = false  # today: {_comment(why)}"
     if ratio is None and result.metrics.cpu_operators is not None:

@@ -1,6 +1,7 @@
 """The command line, and the one place where errors become exit codes."""
 
 import argparse
+import contextlib
 import gc
 import importlib
 import io
@@ -89,9 +90,14 @@ def run() -> NoReturn:
     """The whole process."""
     gc.disable()  # the gate makes few cycles, and collecting takes a tenth of a short run
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A stream that is closed would hand its number to the next file that is opened.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.open(os.devnull, os.O_RDWR), mode, closefd=False))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
     code = main(sys.argv[1:])
-    sys.stderr.flush()
+    with contextlib.suppress(OSError):
+        sys.stderr.flush()
     os._exit(code)  # nor does taking the interpreter apart serve anyone

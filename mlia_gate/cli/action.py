@@ -9,12 +9,13 @@ import tempfile
 import msgspec
 from msgspec.structs import replace
 
-import mlia_gate
-from mlia_gate.cli import describe, output
+from mlia_gate.cli import check, describe, output
+from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Status, error_report
 from mlia_gate.errors import GateError
 from mlia_gate.github import annotations, draft, facts_cache, inputs, runner
 from mlia_gate.github.inputs import Inputs
+from mlia_gate.policy import load
 from mlia_gate.report import markdown, stored
 from mlia_gate.system.files import read_bytes, repository_root, write_atomically
 
@@ -45,7 +46,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _fetch() -> None:
     """With the token. A failure is handed on, and becomes the check's error report."""
-    from mlia_gate.gate.run import find_policy
     from mlia_gate.github import base, downloads, event
     from mlia_gate.github.clone import Clone
 
@@ -72,7 +72,7 @@ def _fetch() -> None:
                 runner.log(f"The base is {found.commit}.")
                 runner.set_outputs({"base": found.commit, "name": found.name})
             with contextlib.suppress(GateError):  # the check reports a bad policy
-                policy = find_policy(given.policy, False)
+                policy = load.find(given.policy, False)
                 downloads.bring(policy, found.commit if found else None, given.by_base_policy)
     except Exception as error:
         runner.set_outputs({"error": describe(error)})
@@ -86,11 +86,9 @@ def _check() -> None:
     try:
         given = inputs.load()
         os.chdir(given.working_directory)
-        merged = _merged(given.reports) if given.reports else None
         named = {kind: os.path.abspath(path) for kind in paths if (path := getattr(given, kind))}
-        output.prepare(argparse.Namespace(**named))
+        report = _report(given, named)
         paths = defaults | named
-        report = merged or _judged(given)
     except Exception as error:
         report = error_report(describe(error))
 
@@ -122,27 +120,28 @@ def _writable(path: str) -> bool:
         return False
 
 
-def _judged(given: Inputs) -> Report:
-    if problem := os.environ.get("MLIA_FETCH_ERROR"):
-        return error_report(problem)
-    index, _, count = given.shard.partition("/")
-    base = os.environ.get("MLIA_FETCHED_BASE") or None
-    return mlia_gate.check(
-        policy=given.policy or None,
-        base=base,
-        base_policy=given.by_base_policy and bool(base),
-        shard=(int(index), int(count)) if given.shard else None,
-        what_if=given.what_if == "true",
+def _report(given: Inputs, paths: dict[str, str]) -> Report:
+    """It raises only if a report would replace an input, which the default places cannot."""
+    args = argparse.Namespace(
+        **paths, template=given.template, policy=given.policy or None, shard=given.shard or None
     )
+    if given.reports:
+        parts = [path for line in given.reports.splitlines() for path in _found(line.strip())]
+        output.prepare(args, parts)
+        return stored.load(parts)
+    if problem := os.environ.get("MLIA_FETCH_ERROR"):
+        output.prepare(args, [given.policy])
+        return error_report(problem)
+    base = os.environ.get("MLIA_FETCHED_BASE") or None
+    by_base_policy, what_if = given.by_base_policy and bool(base), given.what_if == "true"
+    return check.judged(args, Options(base=base, base_policy=by_base_policy, what_if=what_if))
 
 
-def _merged(patterns: str) -> Report:
-    paths = []
-    for pattern in filter(None, map(str.strip, patterns.splitlines())):
-        # A pattern that finds nothing stays, and is reported as a missing file.
-        found = [] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
-        paths += sorted(found) or [pattern]
-    return stored.load(paths)
+def _found(pattern: str) -> list[str]:
+    """A pattern that finds nothing stays, and is reported as a missing file."""
+    if not pattern or os.path.exists(pattern):
+        return [pattern] if pattern else []
+    return sorted(glob.glob(pattern, recursive=True)) or [pattern]
 
 
 def _render(

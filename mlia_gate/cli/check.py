@@ -2,11 +2,19 @@
 
 import argparse
 import re
+from collections.abc import Callable
 
+from msgspec.structs import replace
+
+from mlia_gate import checking
 from mlia_gate.cli import describe, output
-from mlia_gate.data.results import error_report
+from mlia_gate.data.options import Options
+from mlia_gate.data.results import Report, error_report
 from mlia_gate.errors import GateError
-from mlia_gate.gate import run as gate
+from mlia_gate.plan.make import make
+from mlia_gate.plan.plan import Plan
+from mlia_gate.policy import load
+from mlia_gate.policy.keys import Policy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,23 +47,40 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def run(args: argparse.Namespace) -> int:
-    output.prepare(args)
     figures = args.what_if or bool(output.requested(args).keys() - {"junit"})
+    options = Options(
+        models=args.models,
+        targets=args.target,
+        base=args.base,
+        base_policy=args.base_policy,
+        what_if=args.what_if,
+        figures=figures,
+        cache=not args.no_cache,
+        jobs=args.jobs,
+    )
+    return output.emit(judged(args, options), args)
+
+
+def judged(
+    args: argparse.Namespace,
+    options: Options,
+    plan_for: Callable[[Policy, Options], Plan] = make,
+    carry_out: Callable[[Plan, Options], Report] = checking.carry_out,
+) -> Report:
+    """Whatever goes wrong becomes the report, unless writing that would replace an input."""
+    inputs = [args.policy, *options.models]
     try:
-        with output.progress_bar() as progress:
-            options = gate.Options(
-                targets=args.target,
-                base=args.base,
-                base_policy=args.base_policy,
-                shard=None if args.shard is None else _shard(args.shard),
-                what_if=args.what_if,
-                figures=figures,
-                cache=not args.no_cache,
-                jobs=args.jobs,
-                progress=progress,
-            )
-            policy = gate.find_policy(args.policy, bool(args.models))
-            report = gate.check(policy, args.models, options)
-    except Exception as error:  # the reports are written whatever happens
-        report = error_report(describe(error))
-    return output.emit(report, args)
+        if (shard := getattr(args, "shard", None)) is not None:
+            options = replace(options, shard=_shard(shard))
+        policy = load.find(args.policy, bool(options.models))
+        inputs += policy.files
+        plan = plan_for(policy, options)
+    except Exception as error:
+        output.prepare(args, inputs)
+        return error_report(describe(error))
+    output.prepare(args, [*inputs, *plan.inputs])
+    try:
+        with output.progress_line() as progress:
+            return carry_out(plan, replace(options, progress=progress))
+    except Exception as error:
+        return error_report(describe(error))

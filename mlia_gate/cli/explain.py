@@ -5,15 +5,18 @@ import functools
 
 from msgspec.structs import replace
 
-from mlia_gate.advise.explain import Extras, explain
-from mlia_gate.cli import describe, output
+from mlia_gate.advise import explain
+from mlia_gate.cli import output
+from mlia_gate.cli.check import judged
 from mlia_gate.data import units
 from mlia_gate.data.facts import Tosa
-from mlia_gate.data.results import error_report
+from mlia_gate.data.options import Options
+from mlia_gate.data.results import Report
 from mlia_gate.engines import installed
 from mlia_gate.engines.tosa import mlir
 from mlia_gate.errors import GateError
-from mlia_gate.gate import run as gate
+from mlia_gate.plan.plan import Plan
+from mlia_gate.policy.keys import Policy
 from mlia_gate.report import explanation
 from mlia_gate.report.text import for_log
 
@@ -49,24 +52,29 @@ def run(args: argparse.Namespace) -> int:
         raise GateError("`--full` goes with `--mlir`.")
     if args.clusters > 256:
         raise GateError("int8 weights have 256 values, so `--clusters` takes at most that.")
-    output.prepare(args)
-    try:
-        policy = gate.find_policy(args.policy, have_models=True)
-        policy = replace(policy, tosa_engine=args.tosa_engine or policy.tosa_engine)
-        with output.progress_bar() as progress:
-            options = gate.Options(
-                targets=[args.target] if args.target else [],
-                what_if=args.what_if,
-                cache=not args.no_cache,
-                jobs=args.jobs,
-                progress=progress,
-            )
-            extras = Extras(args.mlir, args.prune, args.clusters)
-            report, tosa = explain(policy, args.model, options, extras)
-    except Exception as error:
-        report, tosa = error_report(describe(error)), None
+    options = Options(
+        models=[args.model],
+        targets=[args.target] if args.target else [],
+        what_if=args.what_if,
+        cache=not args.no_cache,
+        jobs=args.jobs,
+    )
+    tosa: Tosa | None = None
+
+    def plan_for(policy: Policy, options: Options) -> Plan:
+        engine = args.tosa_engine or policy.tosa_engine
+        return explain.plan_for(replace(policy, tosa_engine=engine), options)
+
+    def carry_out(plan: Plan, options: Options) -> Report:
+        nonlocal tosa
+        extras = explain.Extras(args.mlir, args.prune, args.clusters)
+        report, tosa = explain.explain(plan, options, extras)
+        return report
+
+    report = judged(args, options, plan_for, carry_out)
     if args.mlir and tosa and tosa.mlir:
-        output.emit(report, args, lambda *_: _mlir(tosa, args.full))
+        program = _mlir(tosa, args.full)
+        output.emit(report, args, lambda *_: program)
         return 0
     if args.mlir and report.verdict != "error":
         report = replace(report, verdict="error", errors=("there is no TOSA program to print.",))

@@ -4,12 +4,12 @@ import argparse
 import functools
 import os
 
+from mlia_gate.cli import staged
 from mlia_gate.errors import GateError
-from mlia_gate.formats import table as formats
-from mlia_gate.policy import find, load
-from mlia_gate.policy.settings import Policy
-from mlia_gate.system import git
-from mlia_gate.system.files import anchored, is_inside, relative, repository_root
+from mlia_gate.formats import table
+from mlia_gate.policy import load
+from mlia_gate.policy.keys import Policy
+from mlia_gate.system.files import anchored, is_inside, repository_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,56 +19,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     root = repository_root(os.getcwd())
-    # pre-commit never passes a deleted file, and deleting a model can empty a pattern.
-    deletions = ("diff", "--cached", "--name-only", "--no-renames", "--diff-filter=D", "-z")
-    files = [anchored(file, root or os.getcwd()) for file in args.files] + _listed(root, *deletions)
-    shares = [(load.named(args.policy), files)] if args.policy else _by_policy(files, root)
-    return max([_check(policy, changed) for policy, changed in shares], default=0)
+    change = staged.Change(root)
+    files = [anchored(file, root or os.getcwd()) for file in args.files] + change.unlisted()
+    shares = [(load.named(args.policy), files)] if args.policy else _by_policy(files, change)
+    return max([_check(policy, changed, change) for policy, changed in shares], default=0)
 
 
-def _listed(root: str | None, *command: str) -> list[str]:
-    if root is None:
-        return []
-    index = os.environ.get("GIT_INDEX_FILE")  # `commit --all` stages into one of its own
-    output = git.run(
-        root, *command, env={"GIT_INDEX_FILE": os.path.abspath(index)} if index else {}
-    )
-    return [os.path.join(root, os.path.normpath(name)) for name in git.names(output)]
-
-
-def _by_policy(files: list[str], root: str | None) -> list[tuple[Policy, list[str]]]:
+def _by_policy(files: list[str], change: staged.Change) -> list[tuple[Policy, list[str]]]:
     """A file goes to every policy that may name it, but the nearest above it hides the higher."""
     at = functools.cache(load.at)
-    nearest = functools.cache(functools.partial(load.nearest, at=at))
+
+    @functools.cache
+    def nearest(folder: str) -> Policy | None:
+        return next(filter(None, map(at, load.candidates(folder))), None)
+
     above = {file: nearest(os.path.dirname(file)) for file in files}
     policies = {policy.path: policy for policy in above.values() if policy}
-    broken = False
-    for path in _listed(root, "ls-files", "-z", "--", *(f"*{name}" for name in load.FILE_NAMES)):
+    models = [f for f in files if table.by_name(f) is table.TFLITE and os.path.lexists(f)]
+    for path in change.tracked(*(f"*{name}" for name in load.FILE_NAMES)):
         try:
             if os.path.basename(path) in load.FILE_NAMES and (policy := at(path)):
                 policies[path] = policy
-        except GateError:  # it is reported when it, or a file under it, changes
-            broken = True
-    if not policies and not broken:
-        models = [f for f in files if formats.by_name(f) == "tflite" and os.path.lexists(f)]
-        return [(load.built_in(os.getcwd()), models)]
+        except GateError:
+            if not all(map(above.get, models)):  # it may be the only one to name such a model
+                raise
+    if not policies:
+        return [(load.fallback(os.getcwd()), models)] if models else []
 
     def hidden(file: str, policy: Policy) -> bool:
         near = above[file]
         if near is None or near is policy:
             return False
-        return is_inside(near.folder, policy.folder) and _claims(near, file)
+        claimed = file in _own_files(near.path, near.files) or _is_model(near, file)
+        return claimed and is_inside(near.folder, policy.folder)
 
     return [(each, [f for f in files if not hidden(f, each)]) for each in policies.values()]
 
 
 def _is_model(policy: Policy, file: str) -> bool:
-    name = relative(file, policy.folder)
     if policy.models is None:
         return policy.path is None
-    if formats.by_name(name) in (None, "other"):
-        return any(pattern.text == name for pattern in policy.models.items)
-    return find.selects(policy.models, name)
+    if table.by_name(file) is None:
+        return any(pattern.text == policy.name(file) for pattern in policy.models.items)
+    return policy.selects(file)
 
 
 @functools.cache
@@ -77,49 +70,54 @@ def _own_files(path: str | None, named: frozenset[str]) -> set[str]:
     return {each for file in (*named, path) if file for each in (file, os.path.realpath(file))}
 
 
-def _claims(policy: Policy, file: str) -> bool:
-    return file in _own_files(policy.path, policy.files) or _is_model(policy, file)
-
-
 def _may_matter(policy: Policy, file: str) -> bool:
     """Also a symlink's target, a submodule, and the weights of a SavedModel."""
     return (
-        formats.by_name(file.replace(os.sep, "/")) in ("tflite", "keras", "saved-model")
-        or os.path.basename(os.path.dirname(file)) in formats.SAVED_MODEL_FOLDERS
+        table.by_name(file) in (table.TFLITE, table.KERAS, table.SAVED_MODEL)
+        or os.path.basename(os.path.dirname(file)) in table.SAVED_MODEL_FOLDERS
         or _is_model(policy, file)
         or os.path.isdir(file)
     )
 
 
-def _check(policy: Policy, files: list[str]) -> int:
+def _named_by_arrays(policy: Policy, change: staged.Change) -> set[str]:
+    """Each file name in the C files where the policy looks. An array may take one of them in."""
+    starts = []
+    for pattern in policy.models.finding if policy.models else ():
+        if table.by_name(pattern.text) in (None, table.C_ARRAY):
+            starts.append(os.path.realpath(policy.locate(pattern.prefix)))
+    return change.file_names_in(starts, table.C_ARRAY.suffixes.split())
+
+
+def _check(policy: Policy, files: list[str], change: staged.Change) -> int:
     everything = not _own_files(policy.path, policy.files).isdisjoint(files)
-    changed = [file for file in files if _may_matter(policy, file)]
+    named = _named_by_arrays(policy, change) if files else set()
+    changed = [f for f in files if _may_matter(policy, f) or os.path.basename(f) in named]
     if not everything and not changed:
         return 0
+    # Most commits end above, without these.
+    from mlia_gate import checking
     from mlia_gate.cli import output
-    from mlia_gate.gate import run as gate
+    from mlia_gate.data.options import Commit, Options
 
+    change.require_on_disk(
+        [f for f in files if f in changed or f in _own_files(policy.path, policy.files)]
+    )
+    models = [file for file in changed if _is_model(policy, file)]
     # Without its source, a compiled model may no longer pass.
-    deleted = [f for f in changed if formats.by_name(f) != "c" and not os.path.lexists(f)]
-    everything |= any(_is_model(policy, file) for file in deleted)
-    folders = [file for file in changed if os.path.isdir(file)]
-    touched = {place for file in changed for place in _up(file)}
-
-    def affected(name: str) -> bool:
-        paths = policy.locate(name), os.path.realpath(policy.locate(name))
-        return not touched.isdisjoint(paths) or any(is_inside(paths[1], each) for each in folders)
-
-    base = "HEAD" if policy.root and git.commit_of(policy.root, "HEAD") else None
-    with output.progress_bar() as progress:
-        options = gate.Options(base=base, figures=False, skip_unbuilt=True, progress=progress)
-        named = () if policy.path else files
-        report = gate.check(policy, named, options, None if everything else affected)
+    deleted = [file for file in models if not os.path.lexists(file)]
+    everything |= any(table.by_name(file) not in (table.C_ARRAY, table.UNREAD) for file in deleted)
+    tracked = frozenset([*change.tracked(), *files]) if change.root else None
+    with output.progress_line() as progress:
+        options = Options(
+            models=() if policy.path else files,
+            base=change.base() if policy.root else None,
+            commit=Commit(frozenset(changed), everything, tracked, change.merged()),
+            figures=False,
+            progress=progress,
+        )
+        report = checking.check(policy, options)
     lost = report.errors or (report.changes and report.changes.removed)
-    if everything or report.results or (lost and any(_is_model(policy, f) for f in changed)):
+    if everything or report.results or (lost and (models or any(map(os.path.isdir, changed)))):
         return output.emit(report, argparse.Namespace())
     return 0
-
-
-def _up(file: str) -> tuple[str, str, str]:
-    """A file, and the folders of which it may be a part if they are a SavedModel."""
-    return file, os.path.dirname(file), os.path.dirname(os.path.dirname(file))

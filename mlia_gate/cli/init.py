@@ -7,12 +7,12 @@ import sys
 
 from msgspec.structs import replace
 
+from mlia_gate import checking
 from mlia_gate.advise import first_policy
 from mlia_gate.cli import output
+from mlia_gate.data.options import Options
 from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError
-from mlia_gate.formats import table as formats
-from mlia_gate.gate import run as gate
 from mlia_gate.policy import load
 from mlia_gate.report import terminal
 from mlia_gate.system.files import relative, repository_root, write_atomically
@@ -65,25 +65,24 @@ def run(args: argparse.Namespace) -> int:
         raise GateError(
             f"`{name}` holds a policy, and `init` overwrites nothing. Edit or remove it."
         )
-    with output.progress_bar() as progress:
-        options = gate.Options(
+    with output.progress_line() as progress:
+        options = Options(
             targets=args.target, cache=not args.no_cache, jobs=args.jobs, progress=progress
         )
         text, notes = first_policy.write(folder, options)
         write_atomically(path, text.encode())
-        report = gate.check(load.named(path), (), replace(options, targets=()))
+        report = checking.check(load.named(path), replace(options, targets=()))
     report = replace(report, warnings=(*report.warnings, *notes))
     sys.stdout.write(terminal.render(report))
-    kinds = {formats.of_path(result.model) for result in report.results}
-    print(_next_steps(folder, tensorflow=bool(kinds & {"keras", "saved-model"})))
+    print(_next_steps(folder, tensorflow="tensorflow" in report.engines))
     return report.exit_code
 
 
 def _next_steps(folder: str, tensorflow: bool) -> str:
     here = relative(folder, repository_root(folder) or folder)
-    inputs = ["extras: tensorflow"] * tensorflow + [f"working-directory: {quoted(here)}"] * (
-        here != "."
-    )
+    inputs = ["extras: tensorflow"] if tensorflow else []
+    if here != ".":
+        inputs.append(f"working-directory: {quoted(here)}")
     url, revision = _origin()
     github = re.fullmatch(r".*github\.com[/:](.+?)(\.git)?/?", url)
     steps = _NEXT_STEPS.format(

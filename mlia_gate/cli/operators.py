@@ -3,7 +3,6 @@
 import argparse
 
 from mlia_gate.advise import support
-from mlia_gate.gate.run import find_policy
 from mlia_gate.policy import load
 from mlia_gate.report import escape, tables
 from mlia_gate.report.text import for_log
@@ -16,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    (target,) = load.retarget(find_policy(args.policy, have_models=True), [args.target]).targets
+    (target,) = load.targets(load.find(args.policy, have_models=True), [args.target])
     table = support.operators(target)
     shared = [
         line for line in next(iter(table.values()), []) if all(line in v for v in table.values())
@@ -27,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     markdown = args.format == "markdown"
     print(f"# {escape.prose(title)}" if markdown else for_log(title))
     for name, lines in sections.items():
-        print(f"\n## {name}" + "\n" * bool(lines) if markdown else name)
+        print(f"\n## {name}" if markdown else name, end="\n\n" if markdown and lines else "\n")
         for line in lines:
             print(f"- {escape.prose(line)}" if markdown else f"    {line}")
     return 0

@@ -2,14 +2,20 @@
 
 import argparse
 import contextlib
+import importlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TextIO
 
+from mlia_gate.cli import describe
+from mlia_gate.data.options import Progress
 from mlia_gate.data.results import Report
 from mlia_gate.errors import GateError
-from mlia_gate.system.files import write_atomically
+from mlia_gate.formats import table
+from mlia_gate.report import terminal
+from mlia_gate.system.files import files_of, write_atomically
 
 FORMATS = {
     "junit": "JUnit XML",
@@ -47,20 +53,23 @@ def requested(args: argparse.Namespace) -> dict[str, str]:
     return {name: path for name in FORMATS if (path := getattr(args, name, None))}
 
 
-def prepare(args: argparse.Namespace) -> None:
-    """Remove earlier reports, so that none can be taken for this run's."""
-    from mlia_gate.formats import table as formats
-
+def prepare(args: argparse.Namespace, inputs: Iterable[str | None] = ()) -> None:
+    """Remove earlier reports, so that none can be taken for this run's. Never remove an input."""
     paths = list(requested(args).values())
-    for path in paths:
-        # `check --json a.tflite b.tflite` is an easy slip.
-        if formats.by_name(path) or path.lower().endswith((".toml", ".ini")):
-            raise GateError(f"a report would replace `{path}`. Give the option a file of its own.")
-    for path in paths:
-        if path != "-" and os.path.isfile(path) and not _is_stream(path):
-            os.remove(path)
-    if len(set(map(os.path.abspath, paths))) < len(paths):
+    if len(set(map(os.path.realpath, paths))) < len(paths):
         raise GateError("two reports cannot go to the same place.")
+    existing = [
+        path for path in paths if path != "-" and os.path.isfile(path) and not _is_stream(path)
+    ]
+    given = filter(None, (getattr(args, "template", None), *inputs)) if existing else ()
+    read = {os.path.realpath(file) for path in given for file in files_of(path)}
+    for path in paths:
+        # `check --json a.tflite b.tflite` is an easy slip, and a bad policy hides its inputs.
+        is_data = table.by_name(path) or path.lower().endswith((".toml", ".ini", ".npy", ".npz"))
+        if is_data or (path in existing and os.path.realpath(path) in read):
+            raise GateError(f"a report would replace `{path}`. Give the option a file of its own.")
+    for path in existing:
+        os.remove(path)
 
 
 def _is_stream(path: str) -> bool:
@@ -70,30 +79,18 @@ def _is_stream(path: str) -> bool:
 
 
 def _render(name: str, report: Report, args: argparse.Namespace) -> str:
-    if name == "json":
-        from mlia_gate.report import stored
-
-        return stored.render(report)
-    if name == "junit":
-        from mlia_gate.report import junit
-
-        return junit.render(report)
-    if name == "html":
-        from mlia_gate.report import html
-
-        return html.render(report)
-    from mlia_gate.report import markdown
-
-    return markdown.render(report, args.template)
+    """Only the module of a format that is asked for is imported."""
+    module = importlib.import_module(f"mlia_gate.report.{'stored' if name == 'json' else name}")
+    text: str = (
+        module.render(report, args.template) if name == "markdown" else module.render(report)
+    )
+    return text
 
 
 def emit(
     report: Report, args: argparse.Namespace, text: Callable[[Report, bool], str] | None = None
 ) -> int:
     """Show the report, write each file that was asked for, and return the exit code."""
-    from mlia_gate.cli import describe
-    from mlia_gate.report import terminal
-
     files, problems = requested(args), []
     for name, path in files.items():
         try:
@@ -103,7 +100,7 @@ def emit(
             problems.append(f"cannot write `{path}`: {cause}")
     stream = sys.stderr if "-" in files.values() else sys.stdout
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    stream.write((text or terminal.render)(report, colour))
+    show(stream, (text or terminal.render)(report, colour))
     if problems:
         raise GateError("; ".join(problems))
     return report.exit_code
@@ -111,42 +108,37 @@ def emit(
 
 def _write(path: str, text: str) -> None:
     if path == "-":
-        sys.stdout.write(text)
+        show(sys.stdout, text)
     elif _is_stream(path):
-        with open(path, "a", encoding="utf-8") as stream:
+        with contextlib.suppress(BrokenPipeError), open(path, "a", encoding="utf-8") as stream:
             stream.write(text)
     else:
         write_atomically(path, text.encode())
 
 
+def show(stream: TextIO, text: str) -> None:
+    """A reader that has left, as `head` does, changes neither the reports nor the exit code."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal, show a bar once the work has taken a second."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    started = time.monotonic()
-    with contextlib.ExitStack() as stack:
-        bar = None
+def progress_line() -> Iterator[Progress | None]:
+    """On a terminal, count the jobs once the work has taken a second."""
+    started, width = time.monotonic(), 0
 
-        def show(done: int, total: int) -> None:
-            nonlocal bar
-            if bar is None and time.monotonic() - started > 1:
-                from rich import progress
-                from rich.console import Console
+    def count(done: int, total: int) -> None:
+        nonlocal width
+        if (seconds := time.monotonic() - started) > 1:
+            line = f"Measuring: {done} of {total} done, {seconds:.0f} s"
+            width = len(line)
+            show(sys.stderr, f"\r{line}")
 
-                # No thread of its own: workers are forked.
-                bar = progress.Progress(
-                    "{task.description}",
-                    progress.BarColumn(),
-                    progress.MofNCompleteColumn(),
-                    progress.TimeElapsedColumn(),
-                    console=Console(stderr=True),
-                    auto_refresh=False,
-                    transient=True,
-                )
-                stack.enter_context(bar).add_task("Measuring")
-            if bar is not None:
-                bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
-
-        yield show
+    try:
+        yield count if sys.stderr.isatty() else None
+    finally:
+        if width:
+            show(sys.stderr, f"\r{' ' * width}\r")

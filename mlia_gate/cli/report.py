@@ -12,6 +12,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    report = stored.load(args.reports)  # first, since it may be written to where it is read from
-    output.prepare(args)
-    return output.emit(report, args)
+    output.prepare(args, args.reports)
+    return output.emit(stored.load(args.reports), args)

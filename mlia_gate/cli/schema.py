@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from mlia_gate.policy.schema import schema
+from mlia_gate.policy.keys import schema
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""What the probes measure. Facts depend on bytes and options alone, so they can be cached."""
+"""What the engines measure. Facts depend on bytes and options alone, so they can be cached."""
 
 from typing import Literal
 
@@ -7,12 +7,6 @@ from msgspec import Struct
 from mlia_gate.data.graph import Port
 
 Quantization = Literal["int8", "int16x8", "none"]
-
-
-class Refusal(Struct, frozen=True, tag=True):
-    """An engine read the model and cleanly declined it. Rules that need the engine fail."""
-
-    reason: str
 
 
 class Placed(Struct, frozen=True, array_like=True):
@@ -49,13 +43,14 @@ class Performance(Struct, frozen=True):
     layers: tuple[LayerCost, ...]  # in the order of the schedule
 
 
-class Build(Struct, frozen=True, tag=True):
+class Build(Struct, frozen=True):
     """A model as it would be deployed on one target."""
 
     cpu_ops: tuple[Placed, ...]
     segments: int
     memory: Memory | None = None  # None when only placement was measured
     performance: Performance | None = None
+    digest: str = ""  # the SHA-256 of the file that Vela wrote
 
 
 class TosaOperation(Struct, frozen=True, array_like=True):
@@ -66,7 +61,8 @@ class TosaOperation(Struct, frozen=True, array_like=True):
     attributes: str = ""
 
 
-class Tosa(Struct, frozen=True, tag=True):
+class Tosa(Struct, frozen=True):
+    engine: str  # its name and version
     compatible: bool
     operations: tuple[TosaOperation, ...]  # the converter lists only those with a fault
     used: tuple[str, ...]  # the TOSA operators; empty where the engine stopped at a fault
@@ -83,7 +79,7 @@ class ConversionError(Struct, frozen=True):
     layer: str = ""
 
 
-class Conversion(Struct, frozen=True, tag=True):
+class Conversion(Struct, frozen=True):
     """A Keras model or a SavedModel after the TFLite converter."""
 
     tflite: bytes  # empty when the converter refused

@@ -26,6 +26,7 @@ class Tensor(Struct, frozen=True, array_like=True, gc=False):
     buffer: int
     data_start: int  # where a constant's bytes lie in the file
     data_size: int
+    one_zero_point: bool = True  # each scale has one, and they are all the same
 
     @property
     def constant(self) -> bool:
@@ -104,6 +105,11 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     @property
     def compiled(self) -> bool:
         return bool(self.accelerators)
+
+    @property
+    def from_vela(self) -> bool:
+        """Its output has a plan even when it put nothing on the NPU."""
+        return self.compiled or bool(self.plan)
 
     def operators(self) -> Iterator[Operator]:
         for subgraph in self.subgraphs:

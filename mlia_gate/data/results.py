@@ -1,6 +1,5 @@
 """The report: all that any output format shows. Its JSON form is a public format."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
@@ -16,6 +15,7 @@ URGENCY: tuple[Status, ...] = ("error", "fail", "warn", "waived", "pass", "skipp
 NOTABLE = URGENCY[: URGENCY.index("pass")]  # these need a reader
 Verdict = Literal["pass", "fail", "error"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
+_OF_THE_FILE = ("readable", "converts-to-tflite", "compiled-for-target")
 
 
 class Op(Struct, frozen=True):
@@ -122,7 +122,7 @@ class Result(Struct, frozen=True):
 class Rename(Struct, frozen=True):
     old: str
     new: str
-    guessed: bool = False  # one model left a folder and one arrived
+    guessed: bool = False  # git does not see the rename
 
 
 class Changes(Struct, frozen=True):
@@ -164,21 +164,20 @@ class Report(Struct, frozen=True):
         counts["error"] += len(self.errors)
         return counts
 
+    @property
+    def judged(self) -> bool:
+        """Not so for what `explain` writes: one model, and no rule. That is no pass."""
+        checks = [check for result in self.results for check in result.checks]
+        return bool(
+            self.verdict != "pass"
+            or len({result.model for result in self.results}) != 1
+            or any(check.rule not in _OF_THE_FILE or check.status != "pass" for check in checks)
+            or self.warnings  # as when the policy exempts the model from every rule
+        )
+
     def changed(self) -> bool:
         """Whether any model, or the policy's strictness, differs from the base."""
         return self.changes is not None and self.changes != Changes(self.changes.ref)
-
-
-def gist(advice: str) -> str:
-    """A line of advice without the operators that it is for, to tell when it is said twice."""
-    return re.sub(r"^(\d+ operators? (is|are) [^.]*\. |(\w+, )*(?!Measured)\w+: )", "", advice)
-
-
-def distinct(advice: Iterable[str]) -> tuple[str, ...]:
-    first: dict[str, str] = {}
-    for line in advice:
-        first.setdefault(gist(line), line)
-    return tuple(first.values())
 
 
 def verdict_of(results: Iterable[Result], errors: tuple[str, ...]) -> Verdict:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlia_gate.errors import GateError
 
@@ -143,17 +143,3 @@ def short_name(name: str) -> str:
         folder = first.rpartition("/")[0]
         first = folder if folder and all(step.startswith(folder + "/") for step in rest) else first
     return first if len(first) <= 80 else f"…{first[-79:]}"
-
-
-# The figures that reports show: a field of Metrics, its label, and how it is written.
-FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "npu_ratio": ("NPU", show_ratio),
-    "npu_mac_ratio": ("NPU MACs", show_ratio),
-    "cpu_operators": ("CPU operators", show_count),
-    "npu_segments": ("Segments", show_count),
-    "sram_needed_bytes": ("SRAM", show_size),
-    "arena_needed_bytes": ("Arena", show_size),
-    "flash_bytes": ("Flash", show_size),
-    "npu_cycles": ("NPU cycles", show_count),
-    "npu_latency_ms": ("NPU time", show_time),
-}

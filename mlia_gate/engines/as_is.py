@@ -7,7 +7,7 @@ from mlia_gate.engines.micro import arena
 from mlia_gate.engines.vela import config as vela_config
 from mlia_gate.formats.tflite import work
 from mlia_gate.formats.tflite.reader import read
-from mlia_gate.system.files import Snapshot
+from mlia_gate.system.contents import Snapshot
 
 _FAST_SCRATCH = 3  # among an ethos-u operator's inputs
 

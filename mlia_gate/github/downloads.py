@@ -1,6 +1,6 @@
 """Download what a checkout lacks of the policy's models, so that the check needs no token.
 
-No model is parsed here. What cannot be had is left for the check to report.
+No engine runs here. What cannot be had is left for the check to report.
 """
 
 import contextlib
@@ -8,45 +8,37 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from mlia_gate.data.options import Options
 from mlia_gate.errors import GateError
-from mlia_gate.gate.base import Base
-from mlia_gate.gate.comparison import compare
-from mlia_gate.gate.loading import files_of
-from mlia_gate.gate.selection import select
 from mlia_gate.github import runner
 from mlia_gate.github.clone import Clone
-from mlia_gate.policy.settings import Policy
-from mlia_gate.system import git
-from mlia_gate.system.files import (
-    LFS_POINTER,
-    LFS_POINTER_SIZE,
-    Scratch,
-    confine,
-    relative,
-    repository_root,
-)
+from mlia_gate.plan.make import make
+from mlia_gate.plan.plan import Version
+from mlia_gate.policy.keys import Policy
+from mlia_gate.system import git, lfs
+from mlia_gate.system.files import Scratch, confine, files_of, read_bytes, relative, repository_root
 
 
 def bring(policy: Policy, base: str | None, by_base_policy: bool) -> None:
-    paths = list(map(policy.locate, select(policy).models))
-    _unpack(policy, paths)
-    if base is None or policy.root is None:
-        return
-    submodules = {repository_root(os.path.dirname(path)) for path in paths} - {None, policy.root}
-    root = policy.root
-    _each(filter(None, submodules), lambda folder: _fetch_submodule(root, base, folder))
-    comparison = compare(policy, (), base, by_base_policy)
-    judging, old = comparison.policy, comparison.base
-    paths = list(map(judging.locate, comparison.selection.models))
-    if judging is not policy:
-        _unpack(judging, paths)
-    if isinstance(old, Base):
+    root, paths = policy.root, make(policy, Options(cache=False)).inputs
+    submodules = {repository_root(os.path.dirname(path)) for path in paths} - {None, root}
+    if base and root:
+        _each(filter(None, submodules), lambda folder: _fetch_submodule(root, base, folder))
+    options = Options(base=base, base_policy=by_base_policy and bool(base), cache=False)
+    _unpack(paths, root)
+    plan = make(policy, options)
+    if _unpack(plan.inputs - paths, root):  # an array or the base's policy named more
+        plan = make(policy, options)
+    olds = (model.base for model in plan.models if isinstance(model.base, Version))
+    files = {
+        file.path: file for old in olds for file in (old.file, old.calibration) if file and file.old
+    }
 
-        def fetch(path: str) -> None:  # git keeps what it has to download for this
-            with Scratch() as scratch:
-                old.fetch(path, scratch)
+    def fetch(path: str) -> None:  # git keeps what it has to download for this
+        with Scratch() as scratch:
+            files[path].snapshot(plan.limits.model_size * 8, scratch)
 
-        _each(paths, fetch)
+    _each(files, fetch)
 
 
 def _each(paths: Iterable[str], download: Callable[[str], None]) -> None:
@@ -62,22 +54,15 @@ def _each(paths: Iterable[str], download: Callable[[str], None]) -> None:
             runner.log(problem)
 
 
-def _unpack(policy: Policy, models: list[str]) -> None:
+def _unpack(paths: Iterable[str], top: str | None) -> bool:
     """Replace Git LFS pointers in the working tree. `git lfs pull` cannot name every path."""
-    files = {os.path.realpath(f) for path in (*models, *policy.files) for f in files_of(path)}
-
+    files = {os.path.realpath(file) for path in paths for file in files_of(path)}
     unpacked: list[str] = []
 
     def unpack(path: str) -> None:
-        if not os.path.isfile(path) or os.path.getsize(path) >= LFS_POINTER_SIZE:
-            return
-        with open(confine(path, policy.root), "rb") as file:
-            pointer = file.read()
-        if pointer.startswith(LFS_POINTER):
-            folder, name = os.path.split(path)
-            command = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=", "lfs", "smudge")
-            environment = {"GIT_LFS_SKIP_SMUDGE": "0"}
-            data = git.run(folder, *command, "--", name, stdin=pointer, env=environment)
+        is_small = os.path.isfile(path) and os.path.getsize(path) < lfs.POINTER_SIZE
+        if is_small and lfs.is_pointer(pointer := read_bytes(confine(path, top))):
+            data = lfs.fetch(os.path.dirname(path), path, pointer)
             with open(path, "wb") as file:
                 file.write(data)
             unpacked.append(path)
@@ -87,6 +72,7 @@ def _unpack(policy: Policy, models: list[str]) -> None:
     for root in filter(None, set(roots.values())):
         with contextlib.suppress(GateError):
             _settle(root, [relative(path, root) for path in unpacked if roots[path] == root])
+    return bool(unpacked)
 
 
 def _settle(root: str, names: list[str]) -> None:

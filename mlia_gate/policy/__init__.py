@@ -1,1 +1,1 @@
-"""From a TOML file to the models, targets and limits that it means."""
+"""From a TOML file to a Policy, and what that asks of a model."""

@@ -5,12 +5,14 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError
-from mlia_gate.formats import table as formats
-from mlia_gate.system.files import anchored, relative, repository_root
+from mlia_gate.formats import table
+from mlia_gate.system.files import anchored, encodable, relative, repository_root
 
 _WILDCARD = re.compile(r"[*?[{]")
 
@@ -18,28 +20,40 @@ _WILDCARD = re.compile(r"[*?[{]")
 class Pattern(Struct, frozen=True):
     text: str  # relative, with `/`
     excludes: bool
-    literal: bool
+    prefix: str  # the folder before the first wildcard, or all of a literal path
 
     @property
-    def prefix(self) -> str:
-        """The folder before the first wildcard, or all of a literal path."""
-        wildcard = None if self.literal else _WILDCARD.search(self.text)
-        return posixpath.dirname(self.text[: wildcard.start()]) if wildcard else self.text
+    def literal(self) -> bool:
+        return self.prefix == self.text
 
     @property
     def endings(self) -> tuple[str, ...]:
         """How a model file that it takes must end, in lower case. A quick first test."""
         extension = None if self.literal else re.search(r"\.\w+$", self.text)
-        return (extension[0].lower(), formats.SAVED_MODEL) if extension else formats.ENDINGS
+        return (extension[0].lower(), table.SAVED_MODEL_FILE) if extension else table.ENDINGS
 
     def matches(self, name: str) -> bool:
         if self.literal:  # a folder stands for what is in it
-            return self.text in (name, ".") or name.startswith(self.text + "/")
-        prefix = self.prefix and self.prefix + "/"
-        if not name.startswith(prefix):
-            return False
-        expressions = _expressions(self.text[len(prefix) :])
-        return any(expression.match(name[len(prefix) :]) for expression in expressions)
+            return _holds(self.text, name)
+        return () in self._left_after(name)
+
+    def enters(self, folder: str) -> bool:
+        """Whether it could match something in this folder."""
+        if _holds(folder, self.prefix):
+            return True
+        return self.matches(folder) if self.literal else any(self._left_after(folder))
+
+    def _left_after(self, name: str) -> set[tuple[str, ...]]:
+        """The steps that are left to match, for each way in which the pattern can take a name."""
+        start = self.prefix and self.prefix + "/"
+        if not name.startswith(start):
+            return set()
+        ways = set(_alternatives(self.text[len(start) :]))
+        for part in name[len(start) :].lower().split("/"):
+            ways |= {steps[1:] for steps in ways if steps[:1] == ("**",)}
+            taken = [steps for steps in ways if steps and fnmatchcase(part, steps[0])]
+            ways = {steps[1:] for steps in taken} | {steps for steps in taken if steps[0] == "**"}
+        return ways
 
 
 class Patterns(Struct, frozen=True):
@@ -51,28 +65,48 @@ class Patterns(Struct, frozen=True):
         items = []
         for text in texts:
             path = os.path.join(start or folder, text.removeprefix("!").replace("\\", "/"))
-            name = relative(
-                anchored(path, repository_root(folder) or folder) if start else path, folder
-            )
-            literal = not _WILDCARD.search(name) or os.path.lexists(path)
-            items.append(Pattern(name, text.startswith("!"), literal))
+            if start:
+                path = anchored(path, repository_root(folder) or folder)
+            name = prefix = relative(path, folder)
+            if (wildcard := _WILDCARD.search(name)) and not os.path.lexists(path):
+                prefix = posixpath.dirname(name[: wildcard.start()])
+            items.append(Pattern(name, text.startswith("!"), prefix))
         if items and all(item.excludes for item in items):
             raise GateError("these patterns only exclude. Put one that finds models before them.")
         return cls(tuple(items))
+
+    @property
+    def finding(self) -> list[Pattern]:
+        return [item for item in self.items if not item.excludes]
 
     def matches(self, *names: str) -> bool:
         """Several names are those of one thing."""
         deciding = (item for item in reversed(self.items) if any(map(item.matches, names)))
         return not next((item.excludes for item in deciding), True)
 
+    def selects(self, name: str) -> bool:
+        """Whether they take a file, or the SavedModel that it stands for."""
+        return self.matches(name, table.model_name(name))
+
+
+def leave_out(name: str) -> str:
+    """The end of an error that a `!` pattern would settle."""
+    return f"add `{quoted('!' + encodable(name))}` to `models`"
+
+
+def _holds(folder: str, name: str) -> bool:
+    return folder in (name, ".") or name.startswith(folder + "/")
+
 
 @functools.cache
-def _expressions(text: str) -> list[re.Pattern[str]]:
-    from wcmatch import glob
+def _alternatives(text: str) -> list[tuple[str, ...]]:
+    """Case is ignored, so that `*.tflite` finds MODEL.TFLITE on every system."""
+    texts = [re.sub(r"(?<![^/])(\*\*/)+(?=\*\*(/|$))", "", text).replace("[^", "[!")]
+    if "{" in text:
+        import bracex  # it takes a twentieth of a cached run to import
 
-    # Case is ignored so that `*.tflite` finds MODEL.TFLITE on every system.
-    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.IGNORECASE | glob.FORCEUNIX
-    try:
-        return list(map(re.compile, glob.translate(text, flags=flags)[0]))
-    except Exception as error:  # wcmatch has no public class for its limit on braces
-        raise GateError(f"the pattern `{text}` cannot be used: {error}.") from None
+        try:
+            texts = bracex.expand(texts[0])
+        except (bracex.ExpansionLimitException, RecursionError):
+            raise GateError(f"the braces in the pattern `{text}` give too many names.") from None
+    return [tuple(each.lower().split("/")) for each in texts]

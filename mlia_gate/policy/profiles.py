@@ -1,116 +1,126 @@
 """Targets by name: built-in ones, boards under [profiles], and MLIA's profile files."""
 
-import os
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from typing import Annotated, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.data import units
 from mlia_gate.data.targets import BOARDS, BUILT_IN, Board, Target
 from mlia_gate.errors import GateError, suggest
-from mlia_gate.policy.section import Section
+from mlia_gate.formats.tflite.schema import BUILTINS
+from mlia_gate.policy import tables
+from mlia_gate.policy.tables import Context, Key, of, under
 from mlia_gate.rules import values
 from mlia_gate.system.files import text_of
 
-Read = Callable[[str], bytes]  # a file's bytes, by its path from the policy's folder
-KEYS = (
-    "accelerator", "vela-config", "system-config", "memory-mode", "optimise", "arena-cache-size",
-    "ignore-ops",
-)  # fmt: skip
-OPTIMISE = ["Performance", "Size"]
 # Vela's own file gives this mode no size, and MLIA's does.
 _MLIA_DEDICATED_SRAM = 384 * 1024
+_VELAS_OWN = "Arm/vela.ini"  # as the `vela` command names it
 
 
-def resolve(name: str, profiles: Mapping[str, Target], read: Read) -> Target:
-    if name.lower().endswith(".toml"):
-        return _mlia_profile(posixpath.normpath(values.path(name)), read)
-    known = {key.lower(): target for key, target in (*BUILT_IN.items(), *profiles.items())}
-    if target := profiles.get(name) or known.get(name.lower()):
-        return target
-    raise GateError(f"unknown target `{name}`. {suggest(name, [*BUILT_IN, *profiles])}")
+def _ini(value: object, context: Context) -> str | None:
+    path = values.path(value)
+    try:
+        return text_of(context.read(path))
+    except GateError:
+        if path == _VELAS_OWN:
+            return None
+        raise
 
 
-def own_boards(section: Section, read: Read) -> dict[str, Target]:
-    boards = {}
-    for name in section.values:
-        if name.lower() in BUILT_IN:
-            raise section.error(name, "this is a built-in target. Give the profile another name.")
-        boards[name] = Target(name, "ethos-u", _board(section.table(name), read))
-    return boards
-
-
-def _board(section: Section, read: Read) -> Board:
-    section.only(KEYS)
-    usual = section.need("accelerator", _accelerator, '"ethos-u55-128"')
-    board = replace(
-        _memory_system(section, usual, ("vela-config", "system-config", "memory-mode"), read),
-        optimise=section.get("optimise", lambda v: values.choice(v, OPTIMISE)) or usual.optimise,
-        arena_cache_size=section.get("arena-cache-size", units.parse_size),
-        ignore_ops=section.get("ignore-ops", _operators) or (),
-    )
-    return _validated(section, board)
-
-
-def _mlia_profile(name: str, read: Read) -> Target:
-    top = Section.parse(read(name), name)
-    flat = not isinstance(top.values.get("config"), dict)
-    key = "target_type" if "target_type" in top.values else "target"
-    family = top.need(key, values.text, '"ethos-u55"').lower()
-    if family == "cortex-a":
-        return Target(name, "cortex-a")
-    if not family.startswith("ethos-u"):
-        raise top.error(key, "only Ethos-U and Cortex-A profiles name a target. TOSA is a rule.")
-    section = top if flat else top.table("config")
-    usual = section.need("mac", lambda mac: _accelerator(f"{family}-{mac}"), "128")
-    board = _memory_system(
-        section,
-        usual,
-        ("config", "system_config", "memory_mode"),
-        lambda path: read(os.path.join(os.path.dirname(name), path)),
-    )
-    if board.ini is None and board.memory_mode == "Dedicated_Sram":
-        board = replace(board, arena_cache_size=_MLIA_DEDICATED_SRAM)
-    return Target(name, "ethos-u", _validated(section, board))
-
-
-def _accelerator(value: object) -> Board:
-    return BOARDS[values.choice(value, list(BOARDS))]
-
-
-def _operators(value: object) -> tuple[str, ...]:
-    from mlia_gate.formats.tflite.schema import BUILTINS
-
+def _operators(value: object, _: Context) -> tuple[str, ...]:
     names = (re.sub("(?i)^argmax$", "ARG_MAX", name) for name in values.words(value))
     return tuple(values.choice(name, BUILTINS) for name in names)
 
 
-def _memory_system(section: Section, usual: Board, keys: tuple[str, str, str], read: Read) -> Board:
-    def contents(value: object) -> str | None:
-        path = values.path(value)
-        try:
-            return text_of(read(path))
-        except GateError:
-            if path == "Arm/vela.ini":  # how the `vela` command names its own
-                return None
-            raise
+class Profile(Struct, frozen=True):
+    accelerator: Annotated[str, of(values.one_of(BOARDS), '"ethos-u55-128"')]
+    vela_config: Annotated[str | None, Key(_ini, values.PATH.schema)] = None  # the file's text
+    system_config: Annotated[str, of(values.TEXT)] = ""
+    memory_mode: Annotated[str, of(values.TEXT)] = ""
+    optimise: Annotated[str, of(values.one_of(["Performance", "Size"]))] = "Performance"
+    arena_cache_size: Annotated[int | None, of(values.SIZE)] = None
+    ignore_ops: Annotated[tuple[str, ...], Key(_operators, values.TEXTS)] = ()
 
-    file, system, mode = keys
-    return replace(
-        usual,
-        ini=section.get(file, contents),
-        system_config=section.get(system, values.text) or usual.system_config,
-        memory_mode=section.get(mode, values.text) or usual.memory_mode,
+
+def _board(profile: Profile) -> Board:
+    from mlia_gate.engines.vela import config  # configparser is slow to import
+
+    usual = BOARDS[profile.accelerator]
+    board = Board(
+        profile.accelerator,
+        profile.system_config or usual.system_config,
+        profile.memory_mode or usual.memory_mode,
+        profile.vela_config,
+        profile.optimise,
+        profile.arena_cache_size,
+        profile.ignore_ops,
     )
-
-
-def _validated(section: Section, board: Board) -> Board:
-    from mlia_gate.engines.vela import config as vela_config
-
-    try:
-        vela_config.resolve(board)
-    except GateError as error:
-        raise section.error("", str(error)) from None
+    config.resolve(board)
     return board
+
+
+def _own_boards(value: object, context: Context) -> dict[str, Target]:
+    for name, keys in tables.entries(value).items():
+        with under(name):
+            if name.lower() in BUILT_IN:
+                raise GateError("this is a built-in target. Give the profile another name.")
+            board = _board(tables.read(Profile, keys, context))
+        context.profiles[name] = Target(name, "ethos-u", board)
+    return context.profiles
+
+
+def _mlia_profile(name: str, context: Context) -> Target:
+    top = tables.parse(context.read(name))
+    family = str(top.get("target_type", top.get("target"))).strip().lower()
+    if family == "cortex-a":
+        return Target(name, "cortex-a")
+    if not family.startswith("ethos-u"):
+        raise GateError("its `target` must be an Ethos-U or `cortex-a`. TOSA is a rule.")
+    theirs = top["config"] if isinstance(top.get("config"), dict) else top
+    if "mac" not in theirs:
+        raise GateError("`mac` is missing. Add it, as in `mac = 128`.")
+    keys: dict[str, Any] = {"accelerator": f"{family}-{theirs['mac']}"}
+    for key in ("system_config", "memory_mode"):
+        if key in theirs:
+            keys[key.replace("_", "-")] = theirs[key]
+    if "config" in theirs:
+        path = values.path(theirs["config"])
+        beside = posixpath.join(posixpath.dirname(name), path)
+        if path != _VELAS_OWN or context.reader(context.note(beside)) is not None:
+            keys["vela-config"] = beside
+    profile = tables.read(Profile, keys, context)
+    if profile.vela_config is None and profile.memory_mode == "Dedicated_Sram":
+        profile = replace(profile, arena_cache_size=_MLIA_DEDICATED_SRAM)
+    return Target(name, "ethos-u", _board(profile))
+
+
+def resolve(name: str, context: Context) -> Target:
+    if name.lower().endswith(".toml"):
+        try:
+            return _mlia_profile(posixpath.normpath(values.path(name)), context)
+        except GateError as error:
+            raise GateError(f"{name}: {error}") from None
+    known = BUILT_IN | context.profiles
+    folded = {key.lower(): target for key, target in known.items()}
+    if target := known.get(name) or folded.get(name.lower()):
+        return target
+    raise GateError(f"unknown target `{name}`. {suggest(name, known)}")
+
+
+def _targets(value: object, context: Context) -> tuple[Target, ...]:
+    return tuple(dict.fromkeys(resolve(name, context) for name in values.words(value)))
+
+
+def _on(value: object, context: Context) -> tuple[str, ...]:
+    if not (targets := _targets(value, context)):
+        raise GateError("this names no target. Leave it out to mean all of them.")
+    return tuple(sorted(target.name for target in targets))
+
+
+_SCHEMA = {"type": "object", "additionalProperties": tables.table(Profile).schema}
+PROFILES = Key(_own_boards, _SCHEMA)
+TARGETS = Key(_targets, values.TEXTS)
+ON = Key(_on, values.TEXTS)

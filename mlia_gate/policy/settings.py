@@ -1,147 +1,102 @@
-"""A policy, and what it asks of one model."""
+"""What a policy asks of one model, once its overrides have been applied."""
 
-import datetime
-import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.facts import Quantization
 from mlia_gate.data.targets import Target
-from mlia_gate.policy.patterns import Patterns
-from mlia_gate.rules.table import RULES, Rule
-
-Table = dict[str, Any]  # rule names to limits; None turns a rule off
-
-
-class Limits(Struct, frozen=True):
-    """What the gate itself may spend."""
-
-    model_size: int = 1 << 30
-    tensor_size: int = 1 << 30
-    operators: int = 100_000
-    time: float = 600_000  # milliseconds, for one engine on one model
-    memory: int = 8 << 30
-    what_if_time: float = 120_000  # milliseconds, for a whole run
-
-
-class Convert(Struct, frozen=True):
-    quantization: Quantization = "int8"
-    calibration: str | None = None
-
-
-class Override(Struct, frozen=True):
-    models: Patterns | None
-    on: frozenset[str] | None
-    targets: tuple[Target, ...] | None
-    rules: Table
-    warnings: Table
-    convert: dict[str, Any]
-
-    def covers(self, model: str) -> bool:
-        return self.models is None or self.models.matches(model)
-
-    def reaches(self, target: Target | None) -> bool:
-        return self.on is None or (target is not None and target.name in self.on)
-
-
-class Waiver(Struct, frozen=True):
-    model: str
-    rule: str
-    on: frozenset[str] | None
-    up_to: Any  # a limit of the rule's kind, or None
-    reason: str
-    expires: datetime.date
-
-
-class Limit(Struct, frozen=True):
-    rule: Rule
-    value: Any
-    blocking: bool
+from mlia_gate.policy.keys import Override, Policy, Rules
+from mlia_gate.rules.rule import Limit, Rule
+from mlia_gate.rules.table import RULES
 
 
 class Settings(Struct, frozen=True):
-    """What a policy asks of one model."""
-
-    model: str
+    policy: Policy
+    overrides: tuple[Override, ...]  # those that cover the model, after the policy's own keys
     targets: tuple[Target, ...]
-    limits: dict[str | None, tuple[Limit, ...]]  # by target name; None for rules that need none
-    convert: Convert
+    quantization: Quantization
+    calibration: str  # an absolute path, or empty
+    source: str | None  # an absolute path, or empty if the policy says that there is none
 
     def on(self, target: Target | None) -> tuple[Limit, ...]:
-        return self.limits[target.name if target else None]
-
-
-class Policy(Struct, frozen=True):
-    folder: str  # absolute; the policy's paths start here
-    root: str | None  # of the repository
-    path: str | None = None  # None for the built-in policy
-    models: Patterns | None = None
-    targets: tuple[Target, ...] = ()
-    rules: Table = {}
-    warnings: Table = {}
-    overrides: tuple[Override, ...] = ()
-    waivers: tuple[Waiver, ...] = ()
-    profiles: dict[str, Target] = {}
-    tosa_engine: str = "converter"
-    convert: Convert = Convert()
-    limits: Limits = Limits()
-    files: frozenset[str] = frozenset()  # the absolute path of each file that it names
-    follows_compiler: bool = False  # a compiled model is judged on the NPU that it was made for
-
-    def locate(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.folder, name))
-
-    def all_targets(self) -> list[Target]:
-        others = (target for override in self.overrides for target in override.targets or ())
-        return list({target.name: target for target in (*self.targets, *others)}.values())
-
-    def rules_in_use(self) -> list[Rule]:
-        """The rules that some model would have on some target."""
-        return self._enabled(self.overrides, lambda override: override.on is None)
-
-    def rules_on(self, target: Target | None) -> list[Rule]:
-        """The rules that some model would have on this target."""
-        overrides = [override for override in self.overrides if override.reaches(target)]
-        return [
-            rule for rule in self._enabled(overrides, lambda _: True) if rule.applies_to(target)
-        ]
-
-    def _enabled(
-        self, overrides: Sequence[Override], total: Callable[[Override], bool]
-    ) -> list[Rule]:
-        """Only an override that is for all models, and `total` too, can end a rule."""
-        tables = dict(self.rules), dict(self.warnings)
-        for override in overrides:
-            final = override.models is None and total(override)
-            for table, changes in zip(tables, (override.rules, override.warnings), strict=True):
-                table |= {name: v for name, v in changes.items() if final or v is not None}
-        return [r for r in RULES.values() if any(table.get(r.name) is not None for table in tables)]
-
-    def with_targets(self, targets: tuple[Target, ...]) -> "Policy":
-        overrides = tuple(replace(override, targets=None) for override in self.overrides)
-        return replace(self, targets=targets, overrides=overrides, follows_compiler=False)
-
-    def settings(self, model: str) -> Settings:
-        overrides = [override for override in self.overrides if override.covers(model)]
-        targets, convert = self.targets, self.convert
-        for override in overrides:
-            targets = targets if override.targets is None else override.targets
-            convert = replace(convert, **override.convert)
-        limits = {t.name if t else None: self._limits(overrides, t) for t in (None, *targets)}
-        return Settings(model, targets, limits, convert)
-
-    def _limits(self, overrides: list[Override], target: Target | None) -> tuple[Limit, ...]:
-        rules, warnings = dict(self.rules), dict(self.warnings)
-        for override in overrides:
-            if override.reaches(target):
-                rules |= override.rules
-                warnings |= override.warnings
+        """The limits on one target, or those that need none."""
+        rules, warnings = _merged([each for each in self.overrides if each.reaches(target)])
         return tuple(
-            Limit(rule, table[name], table is rules)
+            Limit(rule, table[name], blocking=table is rules)
             for table in (rules, warnings)
             for name, rule in RULES.items()
             if table.get(name) is not None and rule.applies_to(target)
         )
+
+    def rules(self) -> list[Rule]:
+        """The rules that are turned on for all targets, whether or not the model has one."""
+        return turned_on(*_merged([each for each in self.overrides if not each.on]))
+
+
+def settings_of(policy: Policy, model: str) -> Settings:
+    own = Override(None, None, policy.targets, policy.rules, policy.warnings, policy.convert)
+    overrides = (own, *(override for override in policy.overrides if override.covers(model)))
+    targets, calibration, source = policy.targets, "", None
+    quantization: Quantization = "int8"
+    for override in overrides:
+        quantization = override.convert.quantization or quantization
+        if override.convert.calibration is not None:
+            calibration = override.convert.calibration
+        if override.targets is not None:
+            targets = override.targets
+        if override.source is not None:
+            source = override.source
+    return Settings(policy, overrides, targets, quantization, calibration, source)
+
+
+def _merged(overrides: Sequence[Override]) -> tuple[Rules, Rules]:
+    rules: Rules = {}
+    warnings: Rules = {}
+    for override in overrides:
+        rules |= override.rules
+        warnings |= override.warnings
+    return rules, warnings
+
+
+def turned_on(*tables: Rules) -> list[Rule]:
+    return [
+        rule for name, rule in RULES.items() if any(each.get(name) is not None for each in tables)
+    ]
+
+
+def all_targets(policy: Policy) -> list[Target]:
+    others = (target for override in policy.overrides for target in override.targets or ())
+    return list(dict.fromkeys((*policy.targets, *others)))
+
+
+def with_targets(policy: Policy, targets: Sequence[Target]) -> Policy:
+    overrides = tuple(replace(override, targets=None) for override in policy.overrides)
+    return replace(policy, targets=tuple(targets), overrides=overrides, follows_compiler=False)
+
+
+def rules_in_use(policy: Policy) -> list[Rule]:
+    """The rules that some model would have on some target."""
+    return _possible(policy, policy.overrides, None)
+
+
+def idle_rules(policy: Policy) -> list[Rule]:
+    """The rules that apply to none of the policy's targets."""
+    active = {
+        rule.name
+        for target in (None, *all_targets(policy))
+        for rule in _possible(policy, [o for o in policy.overrides if o.reaches(target)], target)
+        if rule.applies_to(target)
+    }
+    return [rule for rule in rules_in_use(policy) if rule.name not in active]
+
+
+def _possible(policy: Policy, overrides: Sequence[Override], target: Target | None) -> list[Rule]:
+    """Only an override for all models that reaches this target can end a rule."""
+    tables = dict(policy.rules), dict(policy.warnings)
+    for override in overrides:
+        final = override.models is None and override.reaches(target)
+        for table, changes in zip(tables, (override.rules, override.warnings), strict=True):
+            table |= {name: value for name, value in changes.items() if final or value is not None}
+    return turned_on(*tables)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from mlia_gate.data.figures import ARENA, CYCLES, FLASH, NPU_RATIO, SRAM, TIME, WEIGHTS, Figure
 from mlia_gate.data.results import Check, Layer, Metrics, Report, Result, Trial
 from mlia_gate.data.units import (
-    FIGURES,
     plural,
     short_name,
     show_bytes,
@@ -15,14 +15,7 @@ from mlia_gate.data.units import (
 )
 from mlia_gate.report import tables, text
 
-_TRIAL_FIGURES = (
-    "npu_ratio",
-    "sram_needed_bytes",
-    "flash_bytes",
-    "weights_bytes",
-    "npu_cycles",
-    "npu_latency_ms",
-)
+_TRIAL_FIGURES = (NPU_RATIO, SRAM, FLASH, WEIGHTS, CYCLES, TIME)
 
 
 def render(report: Report, colour: bool, tosa: bool = False) -> str:
@@ -70,12 +63,9 @@ def _totals(result: Result) -> Iterator[str]:
             f"Time   {m.npu_latency_ms:.4g} ms, {m.npu_cycles:,} cycles, "
             f"{1000 / m.npu_latency_ms:,.2f} inferences a second (Vela's estimate, NPU only)"
         )
-    needs = (
-        ("SRAM ", m.sram_needed_bytes),
-        ("Arena", m.arena_needed_bytes),
-        ("Flash", m.flash_bytes),
-    )
-    yield from (f"{label}  {show_bytes(size)}" for label, size in needs if size is not None)
+    for figure in (SRAM, ARENA, FLASH):
+        if (size := figure.of(m)) is not None:
+            yield f"{figure.label:5}  {show_bytes(size)}"
     rows = [
         (
             area.name,
@@ -94,25 +84,24 @@ def _totals(result: Result) -> Iterator[str]:
 def _trials(result: Result) -> list[str]:
     if not result.what_if:
         return []
-    shown = {"weights_bytes": ("Weights in flash", show_size)} | FIGURES
 
-    def cell(metrics: Metrics | None, field: str) -> str:
-        value, before = getattr(metrics, field, None), getattr(result.metrics, field)
+    def cell(metrics: Metrics | None, figure: Figure) -> str:
+        value, before = figure.of(metrics), figure.of(result.metrics)
         if value is None:
             return "?"
-        moved = before and field != "npu_ratio" and abs(value / before - 1) >= 0.005
-        return shown[field][1](value) + (f" ({value / before - 1:+.0%})" if moved else "")
+        share = value / before - 1 if before and figure is not NPU_RATIO else 0
+        return figure.show(value) + (f" ({share:+.0%})" if abs(share) >= 0.005 else "")
 
     trials = (Trial("as it is", result.metrics), *result.what_if)
     notes = list(dict.fromkeys(trial.note for trial in trials if trial.note))
     rows = [
         (
             trial.change + (f" [{notes.index(trial.note) + 1}]" if trial.note else ""),
-            *(cell(trial.metrics, field) for field in _TRIAL_FIGURES),
+            *(cell(trial.metrics, figure) for figure in _TRIAL_FIGURES),
         )
         for trial in trials
     ]
-    header = ("Change", *(shown[field][0] for field in _TRIAL_FIGURES))
+    header = ("Change", *(figure.label for figure in _TRIAL_FIGURES))
     return tables.aligned(header, rows) + [f"[{n}] {note}" for n, note in enumerate(notes, 1)]
 
 
@@ -141,18 +130,6 @@ def _operators(result: Result) -> list[str]:
             layer.tosa_operation,
         )
 
-    header = (
-        "#",
-        "Type",
-        "Name",
-        "Shapes",
-        "On",
-        "MACs",
-        "Cycles",
-        "Util.",
-        "SRAM",
-        "TOSA",
-        "Reason",
-        "In MLIR",
-    )
-    return tables.aligned(header, list(map(row, result.layers)), right=("#", *header[5:9]))
+    numbers = ("MACs", "Cycles", "Util.", "SRAM")
+    header = ("#", "Type", "Name", "Shapes", "On", *numbers, "TOSA", "Reason", "In MLIR")
+    return tables.aligned(header, list(map(row, result.layers)), right=("#", *numbers))

@@ -12,10 +12,8 @@ from msgspec.structs import replace
 from mlia_gate.data import units
 from mlia_gate.data.results import URGENCY, Check, Layer, Op, Report, Result
 from mlia_gate.report import html_charts, html_network, text
-from mlia_gate.rules import keyless
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
-_KEYLESS = (keyless.READABLE, keyless.CONVERTS, keyless.COMPILED_FOR)
 
 
 def render(report: Report) -> str:
@@ -23,7 +21,7 @@ def render(report: Report) -> str:
     style = environment.get_template("html/page.css").render()
     script = environment.get_template("html/page.js").render()
     results = sorted(report.results, key=lambda result: URGENCY.index(result.status))
-    judged = _judged(report)
+    judged = report.judged
     if not judged:
         bare = [replace(result, checks=()) for result in results]
         results = [r for r in bare if r.target or r.layers or r.notes or r.advice] or bare
@@ -79,16 +77,6 @@ def _prose(sentence: str) -> Markup:
 
 def _hash(source: str) -> str:
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
-
-
-def _judged(report: Report) -> bool:
-    """Not so for one model that no rule was applied to, as in `explain`: that is no pass."""
-    checks = [check for result in report.results for check in result.checks]
-    return (
-        report.verdict != "pass"
-        or len({result.model for result in report.results}) != 1
-        or any(check.rule not in _KEYLESS or check.status != "pass" for check in checks)
-    )
 
 
 def _drawn(results: Sequence[Result]) -> list[bool]:

@@ -10,7 +10,7 @@ import msgspec
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from mlia_gate.data.results import URGENCY, Report, Result
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.report import escape, picture, text
 from mlia_gate.system import workers
 from mlia_gate.system.files import read_named, repository_root, text_of
@@ -41,7 +41,7 @@ def render(report: Report, template: str | None = None, max_bytes: int | None = 
     # The sandbox limits what a template can reach, and a worker how long it can take.
     job = workers.Job("Rendering", _fitted, (report, source, max_bytes), 30, 1 << 30)
     ((_, answer),) = workers.run([job], 1)
-    if isinstance(answer, workers.Failure):
+    if isinstance(answer, Unknown):
         raise GateError(f"the template `{template}`: {answer.reason.partition(' Raise `')[0]}")
     return msgspec.msgpack.decode(answer, type=str)
 

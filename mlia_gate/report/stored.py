@@ -38,6 +38,9 @@ def _read(path: str) -> Report:
         return error_report(f"`{path}` is not a whole mlia-gate report: {error}.")
     if report.verdict != verdict_of(report.results, report.errors):
         return error_report(f"the verdict in `{path}` does not follow from its results.")
+    if not report.judged:
+        why = f"nothing was judged in `{path}`, which `explain` wrote. Use the JSON of `check`."
+        return msgspec.structs.replace(report, verdict="error", errors=(why,))
     return report
 
 

@@ -6,30 +6,22 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from mlia_gate.data import figures
+from mlia_gate.data.figures import Figure
 from mlia_gate.data.results import (
     NOTABLE,
     Changes,
     Check,
-    Metrics,
     Op,
     Report,
     Result,
     Status,
-    gist,
 )
-from mlia_gate.data.units import FIGURES, plural, short_name, some
+from mlia_gate.data.units import plural, short_name, some
 
 MARKS: dict[Status, str] = {
     "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",
 }  # fmt: skip
-
-
-_BUDGETS = {
-    "max-sram": "sram_needed_bytes",
-    "max-arena": "arena_needed_bytes",
-    "max-flash": "flash_bytes",
-    "max-npu-latency": "npu_latency_ms",
-}
 
 
 def plain(text: str) -> str:
@@ -70,13 +62,14 @@ def headline(report: Report) -> str:
     skipped = Counter(
         check.rule for r in report.results for check in r.checks if check.status == "skipped"
     )
-    extras = [
-        counts["warn"] and plural(counts["warn"], "warning"),
-        counts["waived"] and f"{counts['waived']} waived",
-        skipped and f"{skipped.total()} skipped: {', '.join(skipped)}",
-    ]
-    shown = [extra for extra in extras if isinstance(extra, str)]
-    return f"{line} ({'; '.join(shown)})" if shown else line
+    extras = []
+    if counts["warn"]:
+        extras.append(plural(counts["warn"], "warning"))
+    if counts["waived"]:
+        extras.append(f"{counts['waived']} waived")
+    if skipped:
+        extras.append(f"{skipped.total()} skipped: {', '.join(skipped)}")
+    return f"{line} ({'; '.join(extras)})" if extras else line
 
 
 def op_place(op: Op) -> str:
@@ -127,20 +120,10 @@ def notable_checks(result: Result) -> Iterator[Check]:
         for check in result.checks:
             if check.status == status and check.rule not in seen:
                 ops = tuple(op for op in check.ops if op not in seen)
-                advice = tuple(
-                    line for line in check.advice if check.code or gist(line) not in seen
-                )
+                advice = tuple(line for line in check.advice if check.code or line not in seen)
                 message = "the same" if check.message in seen else check.message
                 yield replace(check, message=message, ops=ops, advice=advice)
-                seen.update((check.rule, check.message, *ops, *map(gist, advice)))
-
-
-def _partial(metrics: Metrics | None, field: str) -> bool:
-    """Vela counts work on the CPU as free, so a layer that falls there would look like a gain."""
-    timed = field in ("npu_cycles", "npu_latency_ms")
-    return (
-        timed and metrics is not None and bool(metrics.cpu_operators) and metrics.npu_mac_ratio != 1
-    )
+                seen.update((check.rule, check.message, *ops, *advice))
 
 
 def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
@@ -149,21 +132,20 @@ def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
     Before and change are empty without a base, and the change is empty where there is none.
     """
     rows = []
-    for field, (label, show) in FIGURES.items():
-        after, before = getattr(result.metrics, field), getattr(result.base_metrics, field, None)
+    for figure in figures.SHOWN:
+        sides = result.base_metrics, result.metrics
+        before, after = map(figure.of, sides)
         if after is None and before is None:
             continue
-        sides = (result.base_metrics, before), (result.metrics, after)
         old, new = (
-            "unknown" if figure is None else show(figure) + " + CPU" * _partial(metrics, field)
-            for metrics, figure in sides
+            "unknown" if value is None else figure.show(value) + figure.caveat(metrics)
+            for value, metrics in zip((before, after), sides, strict=True)
         )
         change = ""
-        if after is not None and before is not None and after != before:
-            amount = show(abs(after - before)).replace("%", " points")
-            comparable = not any(_partial(metrics, field) for metrics, _ in sides)
-            change = ("+" if after > before else "−") + amount if comparable else ""
-        rows.append((label, old if result.base_metrics else "", new, change))
+        if after is not None and before is not None and not any(map(figure.caveat, sides)):
+            amount = figure.show(abs(after - before)).replace("%", " points")
+            change = "" if after == before else ("+" if after > before else "−") + amount
+        rows.append((figure.label, old if result.base_metrics else "", new, change))
     return rows
 
 
@@ -171,7 +153,7 @@ def change_lines(changes: Changes) -> list[str]:
     """Which models came, went or moved since the base."""
     lines = [
         f"`{rename.new}` is compared with `{rename.old}`"
-        + (", which left the same folder" if rename.guessed else ", its old name")
+        + (", which it seems to replace" if rename.guessed else ", its old name")
         for rename in changes.renamed
     ]
     sides = ("Added", changes.added), ("Removed", changes.removed)
@@ -186,23 +168,25 @@ def movements(result: Result) -> str:
 
 def headrooms(result: Result) -> list[str]:
     """Each budget that holds, with what is left of it."""
-    found: dict[str, str] = {}
+    found: dict[Figure, str] = {}
     for check in result.checks:
-        field = _BUDGETS.get(check.rule)
-        if field and check.status == "pass" and check.value is not None and check.limit is not None:
-            label, show = FIGURES[field]
-            left = f"{label} {show(check.value)} ({show(check.limit - check.value)} left)"
-            found.setdefault(field, left)
-    if found.get("arena_needed_bytes", "").replace("Arena", "SRAM") == found.get(
-        "sram_needed_bytes"
-    ):
-        del found["arena_needed_bytes"]
-    return list(found.values())
+        figure = figures.BUDGETS.get(check.rule)
+        if (
+            figure
+            and check.status == "pass"
+            and check.value is not None
+            and check.limit is not None
+        ):
+            left = figure.show(check.limit - check.value)
+            found.setdefault(figure, f"{figure.show(check.value)} ({left} left)")
+    if found.get(figures.ARENA) == found.get(figures.SRAM):
+        found.pop(figures.ARENA, None)
+    return [f"{figure.label} {text}" for figure, text in found.items()]
 
 
 def could_be_tuned(result: Result) -> bool:
     """Whether a budget fails on a source model on an NPU, and nothing has been tried."""
-    over = any(c.rule in _BUDGETS and c.status == "fail" for c in result.checks)
+    over = any(c.rule in figures.BUDGETS and c.status == "fail" for c in result.checks)
     return over and bool(result.metrics.npu_cycles) and not result.what_if
 
 

@@ -1,1 +1,1 @@
-"""Pure functions from a limit and facts to a finding. `table` lists them."""
+"""Pure functions from a limit and facts to a finding, each under its row of the table."""

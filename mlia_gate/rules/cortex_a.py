@@ -1,8 +1,9 @@
 """What the Arm NN TFLite delegate takes, from its documentation and source."""
 
 from mlia_gate.data.graph import Operator
-from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Subject, kinds_of, pointed_at
+from mlia_gate.rules import generated, remedies
+from mlia_gate.rules.rule import Finding, fails, kinds_of, passes, pointed_at, rule
+from mlia_gate.rules.subject import Subject
 
 DELEGATE = "the Arm NN TFLite delegate (operator table of 24.05)"
 CAVEAT = "This goes by operator type: parameters can still cause a fallback at run time."
@@ -45,14 +46,17 @@ def _fault(op: Operator) -> tuple[str, str] | None:
     return None
 
 
+@rule("cortex-a-compatible", "the Arm NN delegate takes each operator and its fused activation",
+      targets=("cortex-a",))  # fmt: skip
 def cortex_a_compatible(subject: Subject, _: bool) -> Finding:
+    if subject.graph.compiled:
+        raise generated.WRONG_NPU
     faults = [(op, fault) for op in subject.graph.operators() if (fault := _fault(op))]
     if not faults:
-        return Finding(True, f"{DELEGATE} takes every operator. {CAVEAT}")
+        return passes(f"{DELEGATE} takes every operator. {CAVEAT}")
     kinds = kinds_of(op for op, _ in faults)
-    return Finding(
-        False,
+    return fails(
         f"{kinds} would fall back from {DELEGATE} to the TFLite runtime. {CAVEAT}",
-        tuple(pointed_at(op, reason) for op, (reason, _) in faults),
-        tuple(dict.fromkeys(remedy for _, (_, remedy) in faults)),
+        (pointed_at(op, reason) for op, (reason, _) in faults),
+        *(remedy for _, (_, remedy) in faults),
     )

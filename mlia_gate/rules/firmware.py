@@ -7,27 +7,31 @@ from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.units import plural
 from mlia_gate.errors import GateError
 from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Subject, kinds_of, pointed_at
+from mlia_gate.rules.rule import MICRO, Finding, fails, kinds_of, passes, pointed_at, rule
+from mlia_gate.rules.subject import Subject, need
+from mlia_gate.rules.values import PATH, Text
 
+# The kernel table and the reader of C++ are imported when used. They would slow every run by 5%.
 if TYPE_CHECKING:
     from mlia_gate.formats.c.resolver import Resolver
 
 
+@rule("tflm-kernels", "TFLite Micro has a kernel for each operator on the CPU, for its types",
+      targets=MICRO, needs="placement")  # fmt: skip
 def tflm_kernels(subject: Subject, _: bool) -> Finding:
     from mlia_gate.engines.micro import kernels
 
     graph, operators = subject.graph, subject.cpu_operators()
+    if graph.external_weights and not subject.on_npu:
+        return fails(remedies.WEIGHTS_OUTSIDE, (), remedies.WEIGHTS_INSIDE)
     faults = [(op, fault) for op in operators if (fault := kernels.fault(graph, op))]
     if not faults:
-        return Finding(
-            True, f"{plural(len(operators), 'operator')} on the CPU, none without a kernel"
-        )
+        return passes(f"{plural(len(operators), 'operator')} on the CPU, none without a kernel")
     floats = remedies.for_floats(graph)
-    return Finding(
-        False,
+    return fails(
         f"no kernel runs {kinds_of(op for op, _ in faults)}",
-        tuple(pointed_at(op, fault) for op, fault in faults),
-        tuple(dict.fromkeys(_remedy(graph, op, fault, floats) for op, fault in faults)),
+        (pointed_at(op, fault) for op, fault in faults),
+        *(_remedy(graph, op, fault, floats) for op, fault in faults),
     )
 
 
@@ -51,11 +55,13 @@ def _resolvers(source: str) -> list["Resolver"]:
     return resolver.registered(source)
 
 
-def op_resolver(subject: Subject, path: str) -> Finding:
+@rule("op-resolver",
+      "a resolver in this file registers each operator that the deployed model needs",
+      PATH, '"src/main.cc"', MICRO, "placement")  # fmt: skip
+def op_resolver(subject: Subject, file: Text) -> Finding:
     from mlia_gate.engines.micro import kernels
 
-    assert subject.read_text
-    resolvers = _resolvers(subject.read_text(path))
+    path, resolvers = file.name, _resolvers(need(file.contents))
     if not resolvers:
         raise GateError(
             f"`{path}` has no op resolver. Name the file that calls `AddConv2D()` and the like."
@@ -70,9 +76,7 @@ def op_resolver(subject: Subject, path: str) -> Finding:
     missing = _missing(nearest, needed)
     if not missing and not _overfull(nearest):
         unsized = "" if nearest.size or nearest.everything else "; the file does not show its size"
-        return Finding(
-            True, f"`{path}` registers {plural(len(needed), 'needed operator')}{unsized}"
-        )
+        return passes(f"`{path}` registers {plural(len(needed), 'needed operator')}{unsized}")
     call = nearest.name + nearest.access
     lines = [
         f'{call}AddCustom("{kind}", /* its registration */);'
@@ -82,7 +86,7 @@ def op_resolver(subject: Subject, path: str) -> Finding:
         if needed[kind]
     ]
     size = max(len(nearest.methods) + len(nearest.custom) + len(lines), nearest.size or 0)
-    more = " and these lines. Each line that another model asks for takes one more" * bool(lines)
+    more = " and these lines. Each line that another model asks for takes one more" if lines else ""
     advice = [f"Give the resolver in `{path}` this size{more}:"]
     if absent := [kind for kind in missing if not needed[kind]]:
         advice.insert(0, f"TFLite Micro has no kernel for {', '.join(absent)}. Replace the layer.")
@@ -95,12 +99,11 @@ def op_resolver(subject: Subject, path: str) -> Finding:
         if missing
         else f"registers {size} kernels in room for {nearest.size}"
     )
-    return Finding(
-        False,
+    return fails(
         f"`{path}` {fault}",
-        tuple(pointed_at(first[kind], "Not registered") for kind in missing if kind in first),
-        tuple(advice),
-        (f"tflite::MicroMutableOpResolver<{size}> {nearest.name};", *lines),
+        (pointed_at(first[kind], "Not registered") for kind in missing if kind in first),
+        *advice,
+        code=(f"tflite::MicroMutableOpResolver<{size}> {nearest.name};", *lines),
     )
 
 
@@ -115,6 +118,5 @@ def _missing(resolver: "Resolver", needed: dict[str, str]) -> list[str]:
 
 
 def _overfull(resolver: "Resolver") -> bool:
-    return resolver.size is not None and resolver.size < len(resolver.methods) + len(
-        resolver.custom
-    )
+    registered = len(resolver.methods) + len(resolver.custom)
+    return resolver.size is not None and resolver.size < registered

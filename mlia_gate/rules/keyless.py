@@ -1,17 +1,11 @@
-"""The checks that need no key in the policy."""
-
-from collections.abc import Sequence
+"""The checks that a model can be read and converted. They need no key in the policy."""
 
 from mlia_gate.data.facts import Conversion, ConversionError
-from mlia_gate.data.graph import Graph
-from mlia_gate.data.results import Check, Op
-from mlia_gate.data.targets import Target
-from mlia_gate.rules import quantization, remedies
-from mlia_gate.rules.subject import Finding, none_of
-
-READABLE = "readable"
-CONVERTS = "converts-to-tflite"
-COMPILED_FOR = "compiled-for-target"
+from mlia_gate.data.results import Op
+from mlia_gate.errors import Unknown
+from mlia_gate.rules import remedies
+from mlia_gate.rules.rule import Finding, fails, passes, rule
+from mlia_gate.rules.subject import Subject, need
 
 _ADVICE = {
     "NEEDS_FLEX_OPS": remedies.REPLACE_FLEX,
@@ -30,33 +24,42 @@ _NO_DETAILS = (
     "The converter named no cause that the gate knows. Convert the model in parts to find the "
     "layer, and export it again from a current TensorFlow with fixed shapes."
 )
-CRASH_ADVICE = (
+_CRASH_ADVICE = (
     "TensorFlow is known to crash when it quantizes an LSTM, GRU or SimpleRNN. Build such a layer "
     'with `unroll=True`, or set `quantization = "none"` under [convert] in the policy.'
 )
 
 
-def _op(error: ConversionError) -> Op:
-    return Op(
-        None, None, error.operator or "the model", error.layer, (f"{error.kind}: {error.message}",)
-    )
+@rule("readable", "the file holds a whole model, in a format that the gate reads")
+def readable(subject: Subject, _: bool) -> Finding:
+    if subject.network.conversion is None:
+        need(subject.network.graph)
+    return passes("it can be read")
 
 
-def converts(conversion: Conversion) -> Check:
-    if conversion.tflite or not conversion.errors:
-        return Check(CONVERTS, "pass", "it converts")
-    kinds = dict.fromkeys(error.kind for error in conversion.errors)
-    advice = (
-        remedies.UNROLL if "TensorList" in error.operator else _ADVICE.get(error.kind, _NO_DETAILS)
-        for error in conversion.errors
-    )
-    return Check(
-        CONVERTS,
-        "fail",
-        f"it does not convert: {', '.join(kinds)}",
-        ops=tuple(map(_op, conversion.errors)),
-        advice=tuple(dict.fromkeys(advice)),
-    )
+@rule("converts-to-tflite", "TensorFlow converts the Keras file or the SavedModel")
+def converts(subject: Subject, _: bool) -> Finding | None:
+    why = subject.network.conversion
+    if isinstance(why, Unknown) and why.cause == "crashed":
+        raise Unknown(why.cause, why.reason, _CRASH_ADVICE)
+    if subject.conversion is None:
+        return None
+    errors = subject.conversion.errors
+    if not errors:
+        return passes("it converts")
+    kinds = ", ".join(dict.fromkeys(error.kind for error in errors))
+    return fails(f"it does not convert: {kinds}", map(op_of, errors), *map(_remedy, errors))
+
+
+def _remedy(error: ConversionError) -> str:
+    if "TensorList" in error.operator:
+        return remedies.UNROLL
+    return _ADVICE.get(error.kind, _NO_DETAILS)
+
+
+def op_of(error: ConversionError) -> Op:
+    reason = f"{error.kind}: {error.message}"
+    return Op(None, None, error.operator or "the model", error.layer, (reason,))
 
 
 def conversion_note(conversion: Conversion) -> str:
@@ -66,37 +69,3 @@ def conversion_note(conversion: Conversion) -> str:
     fixed = [port.shape[0] for port in conversion.inputs if port.shape and port.shape[0] > 0]
     batch = f"batch size {fixed[0] if fixed else 1}"
     return f"The figures come from the gate's own conversion: {batch}, {how}."
-
-
-def from_conversion_errors(rule: str, conversion: Conversion) -> Finding | None:
-    """The rules that a model can be seen to break although it does not convert."""
-    if rule == "static-shapes":
-        finding = quantization.fixed_shapes(conversion.inputs, conversion.outputs)
-        return None if finding.holds else finding
-    kind, what = {
-        "no-flex-ops": ("NEEDS_FLEX_OPS", "Flex operator"),
-        "no-custom-ops": ("NEEDS_CUSTOM_OPS", "custom operator"),
-    }.get(rule, ("", ""))
-    ops = [_op(error) for error in conversion.errors if error.kind == kind]
-    return none_of(ops, what, _ADVICE[kind]) if ops else None
-
-
-def matches(graph: Graph, target: Target) -> bool:
-    return target.board is not None and graph.accelerators == (target.board.accelerator,)
-
-
-def compiled_for(graph: Graph, target: Target) -> Check:
-    made_for = " and ".join(graph.accelerators)
-    if matches(graph, target):
-        return Check(COMPILED_FOR, "pass", f"it was compiled for {made_for}")
-    remedy = f"Check the source model instead, or add {made_for} to this model's targets."
-    if target.board:
-        option = f"--accelerator-config {target.board.accelerator}"
-        remedy = f"Compile the source model with `vela {option}`, or make {made_for} its target."
-    message = f"it was compiled for {made_for}, and would not run on {target.name}"
-    return Check(COMPILED_FOR, "fail", message, advice=(remedy,))
-
-
-def targets_for(graph: Graph, targets: Sequence[Target]) -> Sequence[Target]:
-    """A compiled model is judged only where it can run, if there is such a target."""
-    return [target for target in targets if graph.compiled and matches(graph, target)] or targets

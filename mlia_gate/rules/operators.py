@@ -1,10 +1,13 @@
 """Rules on which operators a model may hold."""
 
+from collections.abc import Callable
+
 from mlia_gate.data.facts import TosaOperation
-from mlia_gate.data.graph import Graph
+from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
-from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Skip, Subject, kinds_of, none_of, pointed_at
+from mlia_gate.rules import keyless, remedies
+from mlia_gate.rules.rule import Finding, fails, kinds_of, none_of, passes, pointed_at, rule
+from mlia_gate.rules.subject import Subject, need
 
 _TOSA_REMEDIES = {
     "LSTM": remedies.UNROLL,
@@ -13,31 +16,39 @@ _TOSA_REMEDIES = {
 }
 
 
-def _forbidding(ops: list[Op], what: str) -> Finding:
-    return none_of(ops, what, *dict.fromkeys(remedies.for_custom(op.type) for op in ops))
+def _forbidding(
+    subject: Subject, what: str, error: str, test: Callable[[Operator], bool]
+) -> Finding:
+    """A model that does not convert can still be seen to need such an operator."""
+    errors = subject.conversion.errors if subject.conversion else ()
+    if asked_for := [keyless.op_of(each) for each in errors if each.kind == error]:
+        return none_of(asked_for, what, remedies.for_custom(what))
+    ops = [pointed_at(op) for op in subject.graph.operators() if test(op)]
+    return none_of(ops, what, *(remedies.for_custom(op.type) for op in ops))
 
 
+@rule("no-flex-ops", "no subgraph has a Flex (TensorFlow Select) operator")
 def no_flex_ops(subject: Subject, _: bool) -> Finding:
-    ops = [pointed_at(op) for op in subject.graph.operators() if op.is_flex]
-    return _forbidding(ops, "Flex operator")
+    return _forbidding(subject, "Flex operator", "NEEDS_FLEX_OPS", lambda op: op.is_flex)
 
 
+@rule("no-custom-ops", "no subgraph has a custom operator, apart from Flex operators and `ethos-u`")
 def no_custom_ops(subject: Subject, _: bool) -> Finding:
-    operators = subject.graph.operators()
-    ops = [pointed_at(op) for op in operators if op.custom and not op.is_flex and not op.is_npu]
-    return _forbidding(ops, "custom operator")
+    def is_own(op: Operator) -> bool:
+        return op.custom and not op.is_flex and not op.is_npu
+
+    return _forbidding(subject, "custom operator", "NEEDS_CUSTOM_OPS", is_own)
 
 
+@rule("tosa-compatible", "every operator legalizes to TOSA, and `tosa.custom` does not count",
+      needs="tosa")  # fmt: skip
 def tosa_compatible(subject: Subject, _: bool) -> Finding:
-    if subject.graph.compiled:
-        raise Skip("the model is already compiled, so TOSA applies to its source")
-    if subject.tosa.compatible:
-        return Finding(True, f"every operator legalizes ({subject.tosa_engine})")
-    faults = [_fault(subject.graph, each) for each in subject.tosa.operations if each.fault]
-    ops = tuple(dict.fromkeys(op for op, _ in faults))
-    kinds = kinds_of(ops) or "the model"
-    advice = tuple(dict.fromkeys(remedy for _, remedy in faults))
-    return Finding(False, f"cannot legalize {kinds} ({subject.tosa_engine})", ops, advice)
+    tosa = need(subject.tosa)
+    if tosa.compatible:
+        return passes(f"every operator legalizes ({tosa.engine})")
+    faults = dict(_fault(subject.graph, each) for each in tosa.operations if each.fault)
+    message = f"cannot legalize {kinds_of(faults) or 'the model'} ({tosa.engine})"
+    return fails(message, faults, *faults.values())
 
 
 def _fault(graph: Graph, operation: TosaOperation) -> tuple[Op, str]:

@@ -1,11 +1,13 @@
 """Rules on a model's types, scales and shapes."""
 
-from mlia_gate.data.graph import Graph, Operator, Port, Subgraph
-from mlia_gate.data.results import Op
+from mlia_gate.data.graph import Graph, Operator, Subgraph
 from mlia_gate.data.units import show_shape
+from mlia_gate.errors import Unknown
 from mlia_gate.formats.tflite import work
 from mlia_gate.rules import remedies
-from mlia_gate.rules.subject import Finding, Skip, Subject, none_of, pointed_at
+from mlia_gate.rules.rule import Finding, fails, none_of, passes, pointed_at, rule
+from mlia_gate.rules.subject import Subject
+from mlia_gate.rules.values import NUMBER, TENSOR_TYPES
 
 # Which input decides the shape of the output.
 _SHAPE_INPUT = {
@@ -17,9 +19,10 @@ _SHAPE_OPERATORS = ("SHAPE", "BROADCAST_ARGS", "WHERE", "UNIQUE")
 
 
 def _skip_our_export(subject: Subject) -> None:
-    if subject.model.conversion:
-        raise Skip(
-            "this would judge the gate's own export settings, so check the `.tflite` you ship"
+    if subject.conversion:
+        raise Unknown(
+            "inapplicable",
+            "this would judge the gate's own export settings, so check the `.tflite` you ship",
         )
 
 
@@ -32,19 +35,20 @@ def _converts_port(graph: Graph, op: Operator) -> bool:
     return op.type == "DEQUANTIZE" and set(op.outputs) <= set(subgraph.outputs)
 
 
+@rule("fully-quantized",
+      "nothing computes in float, apart from converting the model's inputs and outputs",
+      )  # fmt: skip
 def fully_quantized(subject: Subject, _: bool) -> Finding:
-    graph = subject.graph
-    ops = [
-        pointed_at(
-            op, "Hybrid: integer weights, float arithmetic" if hybrid else "Computes in float"
-        )
-        for op in graph.operators()
-        if remedies.is_float(graph, op) and not _converts_port(graph, op)
-        for hybrid in [remedies.is_hybrid(graph, op)]
-    ]
-    return none_of(ops, "float operator", *([remedies.for_floats(graph)] if ops else []))
+    graph, ops = subject.graph, []
+    for op in graph.operators():
+        if remedies.is_hybrid(graph, op):
+            ops.append(pointed_at(op, "Hybrid: integer weights, float arithmetic"))
+        elif remedies.is_float(graph, op) and not _converts_port(graph, op):
+            ops.append(pointed_at(op, "Computes in float"))
+    return none_of(ops, "float operator", remedies.for_floats(graph) if ops else "")
 
 
+@rule("io-types", "every input and output has one of these types", TENSOR_TYPES, '["int8"]')
 def io_types(subject: Subject, allowed: tuple[str, ...]) -> Finding:
     _skip_our_export(subject)
     wrong = [
@@ -54,9 +58,9 @@ def io_types(subject: Subject, allowed: tuple[str, ...]) -> Finding:
         if port.type not in allowed
     ]
     if not wrong:
-        return Finding(True, f"every input and output is {' or '.join(allowed)}")
+        return passes(f"every input and output is {' or '.join(allowed)}")
     remedy = remedies.INTEGER_IO.replace("tf.int8", f"tf.{allowed[0]}")
-    return Finding(False, f"{', '.join(wrong[:6])}; needs {' or '.join(allowed)}", (), (remedy,))
+    return fails(f"{', '.join(wrong[:6])}; needs {' or '.join(allowed)}", (), remedy)
 
 
 def _output_scale(subgraph: Subgraph, producers: dict[int, Operator], index: int) -> float:
@@ -71,11 +75,13 @@ def _output_scale(subgraph: Subgraph, producers: dict[int, Operator], index: int
     return float(f"{scale:.7g}")  # all that a float32 holds
 
 
+@rule("max-output-scale", "no output is quantized more coarsely than this", NUMBER, "0.1")
 def max_output_scale(subject: Subject, limit: float) -> Finding:
-    if subject.model.conversion and not subject.model.conversion.calibrated:
-        raise Skip(
+    if subject.conversion and not subject.conversion.calibrated:
+        raise Unknown(
+            "inapplicable",
             "scales from random data mean nothing, so check the `.tflite` you ship, "
-            "or name `calibration` data under [convert]"
+            "or name `calibration` data under [convert]",
         )
     coarse, ops, largest = [], [], 0.0
     for subgraph in map(subject.graph.subgraphs.__getitem__, subject.graph.entries):
@@ -88,14 +94,15 @@ def max_output_scale(subject: Subject, limit: float) -> Finding:
                 ops += [pointed_at(producers[index])] if index in producers else []
     if not coarse:
         found = f"the largest scale is {largest:.3g}" if largest else "no output is quantized"
-        return Finding(True, f"{found}, limit {limit:g}")
+        return passes(f"{found}, limit {limit:g}")
     remedy = (
         "The output spans a wide range. If values of different ranges share it, as boxes in pixels "
         "and scores do, give each an output of its own, or scale them all to 0..1."
     )
-    return Finding(False, f"{', '.join(coarse[:6])}, limit {limit:g}", tuple(ops), (remedy,))
+    return fails(f"{', '.join(coarse[:6])}, limit {limit:g}", ops, remedy)
 
 
+@rule("no-per-channel-dense", "no FULLY_CONNECTED has a scale for each channel")
 def no_per_channel_dense(subject: Subject, _: bool) -> Finding:
     _skip_our_export(subject)
     graph = subject.graph
@@ -123,21 +130,18 @@ def _shape_fault(graph: Graph, op: Operator) -> str:
     return ""
 
 
+@rule("static-shapes", "no shape is computed at run time, and only the batch may be dynamic")
 def static_shapes(subject: Subject, _: bool) -> Finding:
-    operators = () if subject.model.conversion else subject.graph.operators()
-    ops = tuple(pointed_at(op, why) for op in operators if (why := _shape_fault(subject.graph, op)))
-    return fixed_shapes(*subject.model.ports(), ops)
-
-
-def fixed_shapes(
-    inputs: tuple[Port, ...], outputs: tuple[Port, ...], ops: tuple[Op, ...] = ()
-) -> Finding:
+    """A converted model goes by its source's signature, which is known even if it is refused."""
+    inputs, outputs = subject.ports()
     faults = [
         f"`{port.name}` has the shape {show_shape(port.shape)}"
         for port in inputs + outputs
         if min(port.shape[1:], default=0) < 0
     ]
-    if not faults and not ops:
-        return Finding(True, "every shape is fixed, apart from the batch")
-    message = ", ".join(faults[:6]) or "shapes are only known at run time"
-    return Finding(False, message, ops, (remedies.FIX_BATCH,))
+    operators = () if subject.conversion else subject.graph.operators()
+    ops = [pointed_at(op, why) for op in operators if (why := _shape_fault(subject.graph, op))]
+    if faults or ops:
+        message = ", ".join(faults[:6]) or "shapes are only known at run time"
+        return fails(message, ops, remedies.FIX_BATCH)
+    return passes("every shape is fixed, apart from the batch")

@@ -1,12 +1,12 @@
 """What to change, in the terms of a model's author: a Keras layer or a converter setting."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.formats.tflite import edits, work
-from mlia_gate.rules.subject import Subject, kinds_of
+from mlia_gate.rules.rule import Advice, kinds_of
 
 QUANTIZE = (
     "Quantize the whole model: set `converter.optimizations = [tf.lite.Optimize.DEFAULT]`, "
@@ -28,6 +28,10 @@ FIX_BATCH = (
     "Export with a fixed batch size 1, as in `keras.Input(shape, batch_size=1)`, "
     "and a number for every other dimension."
 )
+WEIGHTS_OUTSIDE = (
+    "its weights are stored after the flatbuffer, where TFLite Micro does not find them"
+)
+WEIGHTS_INSIDE = "Export it without `_experimental_use_buffer_offset`."
 UNROLL = "Export the recurrent layer with a fixed batch size of 1 and `unroll=True`."
 REPLACE_FLEX = (
     "Flex operators need the full TensorFlow runtime. Replace the layer with builtin operators: "
@@ -125,30 +129,21 @@ def for_custom(kind: str) -> str:
     return REPLACE_FLEX if kind.startswith("Flex") else REPLACE_CUSTOM
 
 
-def for_refusal(graph: Graph) -> tuple[str, ...]:
+def for_refusal(graph: Graph) -> list[str]:
     """An engine that declines a model often does not say why. Name the usual causes."""
-    operators = list(graph.operators())
-    odd = sorted({op.activation for op in operators} & {"SIGN_BIT", "TANH"} - _lstm_tanh(operators))
-    causes = [
-        odd and f"Move the fused activation {' and '.join(odd)} into a layer of its own.",
-        (work.has_dynamic_shapes(graph) or any(op.type == "SHAPE" for op in operators))
-        and FIX_BATCH,
-    ]
-    found = tuple(cause for cause in causes if isinstance(cause, str))
+    operators, found = list(graph.operators()), []
+    fused = {op.activation for op in operators if "LSTM" not in op.type or op.activation != "TANH"}
+    if odd := sorted(fused & {"SIGN_BIT", "TANH"}):
+        found.append(f"Move the fused activation {' and '.join(odd)} into a layer of its own.")
+    if work.has_dynamic_shapes(graph) or any(op.type == "SHAPE" for op in operators):
+        found.append(FIX_BATCH)
     if not found and any(is_float(graph, operator) for operator in operators):
-        return (for_floats(graph),)
-    return found or ("Export the model again with a current TFLite converter.",)
+        found.append(for_floats(graph))
+    return found or ["Export the model again with a current TFLite converter."]
 
 
-def _lstm_tanh(operators: list[Operator]) -> set[str]:
-    """TANH is at home in a recurrent operator."""
-    elsewhere = any(op.activation == "TANH" and "LSTM" not in op.type for op in operators)
-    return set() if elsewhere else {"TANH"}
-
-
-def for_fallbacks(subject: Subject, ops: Iterable[Op]) -> tuple[str, ...]:
+def for_fallbacks(graph: Graph, ops: Sequence[Op]) -> tuple[Advice, ...]:
     """One line for each cause, however many operators share it."""
-    graph, ops = subject.graph, list(ops)
     if not ops:
         return ()
     conversions = {operator.key for operator in edits.io_conversions(graph)}
@@ -166,7 +161,7 @@ def for_fallbacks(subject: Subject, ops: Iterable[Op]) -> tuple[str, ...]:
             cause = "", _remedy(op)
         groups[cause].append(op)
     return tuple(
-        _line(state, remedy, members, alone=len(ops) == 1)
+        Advice(remedy, _about(state, members, alone=len(ops) == 1))
         for (state, remedy), members in groups.items()
     )
 
@@ -184,8 +179,7 @@ def _remedy(op: Op) -> str:
     return next(found, f"Change the layer to meet Vela's condition: {words}")
 
 
-def _line(state: str, remedy: str, ops: list[Op], alone: bool) -> str:
+def _about(state: str, ops: list[Op], alone: bool) -> str:
     if state:
-        return f"{len(ops)} {'operator is' if len(ops) == 1 else 'operators are'} {state}. {remedy}"
-    kinds = kinds_of(ops, 6)
-    return remedy if alone else f"{kinds}: {remedy}"
+        return f"{len(ops)} {'operator is' if len(ops) == 1 else 'operators are'} {state}. "
+    return "" if alone else f"{kinds_of(ops, 6)}: "

@@ -1,96 +1,101 @@
-"""What a rule looks at, and what it answers."""
+"""What a rule looks at. Each fact is there, or an Unknown stands in its place."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from mlia_gate.data.facts import Build, Conversion, Memory, Refusal, Tosa
+from mlia_gate.data.facts import Build, Conversion, Memory, Tosa
 from mlia_gate.data.graph import Graph, Operator, Port
 from mlia_gate.data.results import Metrics, Op
 from mlia_gate.data.targets import Target
-from mlia_gate.errors import GateError
+from mlia_gate.errors import Unknown
 from mlia_gate.formats.tflite import work
-from mlia_gate.system.files import Snapshot
-from mlia_gate.system.workers import Failure
+from mlia_gate.rules.rule import Limit
+from mlia_gate.system.contents import Snapshot
 
-_Fact = TypeVar("_Fact", Build, Tosa)
-
-
-class Finding(Struct, frozen=True):
-    holds: bool
-    message: str
-    ops: tuple[Op, ...] = ()
-    advice: tuple[str, ...] = ()
-    code: tuple[str, ...] = ()
+_Fact = TypeVar("_Fact")
+UNMEASURED = Unknown("unchecked", "it was not measured.")
+NO_BASE = Unknown("inapplicable", "there is no base to compare with; pass `--base REF`")
 
 
-class Skip(Exception):
-    """The rule does not apply to this model. One that cannot be decided raises GateError."""
+def need(fact: _Fact | Unknown) -> _Fact:
+    if isinstance(fact, Unknown):
+        raise fact.with_traceback(None)
+    return fact
 
 
-class Refused(Exception):
-    """The engine that the rule needs declined the model, so the rule fails."""
+def known(fact: _Fact | Unknown) -> _Fact | None:
+    return None if isinstance(fact, Unknown) else fact
 
 
-class Hidden(Exception):
-    """Compiling removed what the rule needs. The source model has it."""
+class Network(Struct, frozen=True, dict=True):
+    """One version of a model, as the file that the engines are given."""
 
-
-class Model(Struct, frozen=True, dict=True):
-    """A model that has been read, as TFLite."""
-
-    graph: Graph
-    digest: str
-    file: Snapshot
-    conversion: Conversion | None = None
+    graph: Graph | Unknown
+    file: Snapshot | None = None
+    conversion: Conversion | Unknown | None = None  # for a Keras file or a SavedModel
 
     @cached_property
     def macs(self) -> dict[tuple[int, int], int | None]:
-        return {op.key: work.macs(self.graph, op) for op in self.graph.operators()}
+        graph = known(self.graph)
+        return {op.key: work.macs(graph, op) for op in graph.operators()} if graph else {}
 
-    def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
-        source = self.conversion
-        return (source.inputs, source.outputs) if source else self.graph.ports()
+
+class Source(Struct, frozen=True):
+    """A model that a generated file may have been made from."""
+
+    name: str
+    subject: "Subject"
+    direct: bool  # if not, it is a source's source, or what Vela made of a source
+    outputs: dict[str, Build | Unknown]  # what Vela makes of it, on each of the file's targets
 
 
 class Subject(Struct, frozen=True, dict=True):
     """One model on one target, or on none."""
 
-    model: Model
-    target: Target | None
-    build_fact: Build | Refusal | Failure | None = None
-    tosa_fact: Tosa | Refusal | Failure | Skip | None = None
-    tosa_engine: str = ""
-    # The same model before the change, or why there is none to compare with.
-    base: "Subject | Skip | GateError | None" = None
+    name: str
+    network: Network
+    target: Target | None = None
+    limits: tuple[Limit, ...] = ()
+    placement: Build | Unknown = UNMEASURED
+    figures: Build | Unknown = UNMEASURED
+    tosa: Tosa | Unknown = UNMEASURED
+    base: "Subject | Unknown" = NO_BASE  # the same model before the change
     base_name: str = ""
-    read_text: Callable[[str], str] | None = None  # for a file that the policy names
+    sources: tuple[Source, ...] | Unknown = ()
+    is_copy: bool = False  # an array, or a file that the policy gives a `source`
 
     @property
     def graph(self) -> Graph:
-        return self.model.graph
+        return need(self.network.graph)
+
+    @property
+    def conversion(self) -> Conversion | None:
+        return need(self.network.conversion)
 
     @property
     def build(self) -> Build:
-        return _answer(self.build_fact)
-
-    @property
-    def tosa(self) -> Tosa:
-        return _answer(self.tosa_fact)
+        return need(self.placement)
 
     @property
     def memory(self) -> Memory:
-        if self.build.memory is None:
-            raise GateError("its memory was not measured.")
-        return self.build.memory
+        return need(need(self.figures).memory or UNMEASURED)
 
     @property
-    def npu(self) -> str:
-        """Such as `U55`, or empty."""
-        return self.target.board.family if self.target and self.target.board else ""
+    def on_npu(self) -> bool:
+        """Whether its placement on an NPU is known."""
+        return bool(self.target and self.target.board and known(self.placement))
+
+    @property
+    def modified(self) -> bool:
+        """Whether it has an old version that is known to differ."""
+        return isinstance(self.base, Subject) and self.base.network.file != self.network.file
+
+    def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+        source = self.conversion
+        return (source.inputs, source.outputs) if source else self.graph.ports()
 
     def cpu_operators(self) -> list[Operator]:
         graphs = self.graph.subgraphs
@@ -100,81 +105,49 @@ class Subject(Struct, frozen=True, dict=True):
     def cpu_ops(self) -> tuple[Op, ...]:
         """The operators on the CPU with their reasons, the new ones marked."""
         operators, new = self.cpu_operators(), set()
-        if isinstance(self.base, Subject) and isinstance(self.base.build_fact, Build):
-            new = _newcomers(operators, self.base.cpu_operators())
+        if (base := known(self.base)) and known(base.placement):
+            new = _newcomers(operators, base.cpu_operators())
         return tuple(
             Op(*op.key, op.type, op.name, placed.reasons, op.key in new)
             for op, placed in zip(operators, self.build.cpu_ops, strict=True)
         )
 
     def cpu_macs(self) -> list[int | None]:
-        return [self.model.macs[placed.subgraph, placed.index] for placed in self.build.cpu_ops]
+        return [self.network.macs[placed.subgraph, placed.index] for placed in self.build.cpu_ops]
 
     @cached_property
     def metrics(self) -> Metrics:
-        counts = list(self.model.macs.values())
-        operators = None if self.graph.compiled else len(counts)
-        macs = None if None in counts else sum(filter(None, counts))
-        if not isinstance(self.build_fact, Build):
-            return Metrics(operators=operators, macs=macs)
-        build, on_cpu = self.build_fact, self.cpu_macs()
-        ratio = mac_ratio = None
-        if self.npu and self.graph.compiled:
-            ratio = mac_ratio = None if on_cpu else 1.0
-        elif self.npu:
-            ratio = (len(counts) - len(on_cpu)) / len(counts) if counts else 0.0
-            if not on_cpu or macs == 0:
-                mac_ratio = ratio
-            elif macs is not None:
-                mac_ratio = (macs - sum(filter(None, on_cpu))) / macs
-        memory, speed = build.memory, build.performance
-        return Metrics(
-            operators=operators,
-            cpu_operators=len(on_cpu) if self.npu else None,
-            npu_ratio=ratio,
-            npu_mac_ratio=mac_ratio,
-            npu_segments=build.segments if self.npu else None,
-            macs=macs,
-            sram_bytes=memory.sram if memory else None,
-            sram_needed_bytes=_sram_needed(memory) if memory else None,
-            arena_bytes=memory.arena if memory else None,
-            arena_needed_bytes=memory.arena_needed if memory else None,
-            flash_bytes=memory.flash if memory else None,
-            weights_bytes=speed.weights if speed and build.segments else None,
-            npu_cycles=speed.cycles if speed else None,
-            npu_latency_ms=1000 * speed.cycles / speed.clock_hz
-            if speed and build.segments
-            else None,
-        )
+        graph, counts = known(self.network.graph), list(self.network.macs.values())
+        if graph is None:
+            return Metrics()
+        found: dict[str, Any] = {
+            "operators": None if graph.compiled else len(counts),
+            "macs": None if None in counts else sum(filter(None, counts)),
+        }
+        if self.on_npu:
+            found |= {"cpu_operators": len(self.build.cpu_ops), "npu_segments": self.build.segments}
+            found["npu_ratio"], found["npu_mac_ratio"] = self._ratios(found["macs"])
+        build = known(self.figures)
+        if memory := build and build.memory:
+            found |= {"sram_bytes": memory.sram, "sram_needed_bytes": _sram_needed(memory)}
+            found |= {"arena_bytes": memory.arena, "arena_needed_bytes": memory.arena_needed}
+            found["flash_bytes"] = memory.flash
+        if build and (speed := build.performance):
+            found["npu_cycles"] = speed.cycles
+            if build.segments:
+                found["weights_bytes"] = speed.weights
+                found["npu_latency_ms"] = 1000 * speed.cycles / speed.clock_hz
+        return Metrics(**found)
 
-
-def pointed_at(operator: Operator, *reasons: str) -> Op:
-    return Op(*operator.key, operator.type, operator.name, reasons)
-
-
-def kinds_of(ops: Iterable[Op | Operator], most: int | None = None) -> str:
-    """Their types, each once."""
-    return ", ".join(list(dict.fromkeys(op.type for op in ops))[:most])
-
-
-def none_of(ops: Iterable[Op], what: str, *advice: str) -> Finding:
-    """The finding of a rule that forbids some operators. `what` is their kind: `Flex operator`."""
-    ops = tuple(ops)
-    if not ops:
-        return Finding(True, f"no {what}")
-    return Finding(
-        False, f"{len(ops)} {what}{'s' * (len(ops) > 1)}: {kinds_of(ops, 10)}", ops, advice
-    )
-
-
-def _answer(fact: _Fact | Refusal | Failure | Skip | None) -> _Fact:
-    if isinstance(fact, Refusal):
-        raise Refused(fact.reason)
-    if isinstance(fact, Skip):
-        raise fact
-    if fact is None or isinstance(fact, Failure):
-        raise GateError(fact.reason if fact else "it was not measured.")
-    return fact
+    def _ratios(self, macs: int | None) -> tuple[float | None, float | None]:
+        """The NPU's share of the operators, and of the multiply-accumulates."""
+        total, on_cpu = len(self.network.macs), self.cpu_macs()
+        if self.graph.compiled:
+            return (None, None) if on_cpu else (1.0, 1.0)
+        ratio = (total - len(on_cpu)) / total if total else 0.0
+        if not on_cpu or macs == 0:
+            return ratio, ratio
+        return ratio, macs and (macs - sum(filter(None, on_cpu))) / macs
 
 
 def _sram_needed(memory: Memory) -> int | None:
@@ -187,10 +160,10 @@ def _sram_needed(memory: Memory) -> int | None:
 
 def _newcomers(now: list[Operator], before: list[Operator]) -> set[tuple[int, int]]:
     """For each type, as many operators as it gained, those with an unseen name first."""
-    known = {(op.type, op.name) for op in before}
+    seen = {(op.type, op.name) for op in before}
     room = Counter(op.type for op in before)
     new = set()
-    for op in sorted(now, key=lambda op: (op.type, op.name) not in known):
+    for op in sorted(now, key=lambda op: (op.type, op.name) not in seen):
         room[op.type] -= 1
         if room[op.type] < 0:
             new.add(op.key)

@@ -1,22 +1,28 @@
 """The kinds of value that a rule takes: how each is read, shown and compared."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import Struct
 
 from mlia_gate.data import units
-from mlia_gate.errors import GateError, suggest
+from mlia_gate.errors import GateError, Unknown, suggest
 from mlia_gate.formats.tflite.schema import TYPES
 
+Schema = dict[str, Any]
 
-class Kind(Struct, frozen=True):
+
+class Kind(Struct, frozen=True, eq=False):
     parse: Callable[[object], Any]
-    show: Callable[[Any], str]
-    looser: Callable[[Any, Any], bool]  # whether the first lets through what the second does not
-    schema: dict[str, object]
-    numeric: bool = True
+    schema: Schema
+    show: Callable[[Any], str] = str
+    # Whether the first value lets through what the second does not.
+    looser: Callable[[Any, Any], bool] = operator.ne
+
+    @property
+    def numeric(self) -> bool:
+        return "minimum" in self.schema
 
 
 class Growth(Struct, frozen=True):
@@ -27,6 +33,13 @@ class Growth(Struct, frozen=True):
 
     def allowed(self, before: float) -> float:
         return before * self.share + self.amount
+
+
+class Text(Struct, frozen=True):
+    """The file that a limit of the kind PATH names, as its rule is given it."""
+
+    name: str
+    contents: str | Unknown
 
 
 def text(value: object) -> str:
@@ -52,7 +65,7 @@ def path(value: object) -> str:
     return text(value).replace("\\", "/")
 
 
-def choice(value: object, options: list[str]) -> str:
+def choice(value: object, options: Collection[str]) -> str:
     name = text(value)
     for option in options:
         if option.lower() == name.lower():
@@ -95,9 +108,9 @@ def _growth(parse_amount: Callable[[object], float], show: Callable[[float], str
 
     return Kind(
         parse,
+        _QUANTITY,
         lambda growth: show(growth.amount) if growth.amount else _percent(growth.share),
         lambda new, old: bool(new.share > old.share or new.amount > old.amount),
-        _QUANTITY,
     )
 
 
@@ -108,25 +121,29 @@ def _percent(ratio: float) -> str:
 def _list(parse: Callable[[object], tuple[str, ...]]) -> Kind:
     return Kind(
         parse,
-        lambda names: ", ".join(names) or "none",
-        lambda new, old: not set(new) <= set(old),
         TEXTS,
-        numeric=False,
+        lambda names: ", ".join(names) or "none",
+        lambda new, old: bool({*new} - {*old}),
     )
 
 
-TEXTS: dict[str, object] = {"type": ["array", "string"], "items": {"type": "string"}}
-_QUANTITY: dict[str, object] = {"type": ["string", "number"], "minimum": 0}
+def one_of(options: Collection[str]) -> Kind:
+    return Kind(lambda value: choice(value, options), {"enum": list(options)})
+
+
+TEXTS: Schema = {"type": ["array", "string"], "items": {"type": "string"}}
+_QUANTITY: Schema = {"type": ["string", "number"], "minimum": 0}
 _RATIO = _QUANTITY | {"maximum": 1}
 
-FLAG = Kind(_flag, lambda _: "true", operator.ne, {"const": True}, numeric=False)
-PATH = Kind(path, str, operator.ne, {"type": "string"}, numeric=False)
-MIN_RATIO = Kind(units.parse_ratio, _percent, operator.lt, _RATIO)
-MAX_RATIO = Kind(_change, _percent, operator.gt, _RATIO)
-COUNT = Kind(units.parse_count, units.show_count, operator.gt, {"type": "integer", "minimum": 0})
-NUMBER = Kind(units.parse_number, "{:g}".format, operator.gt, {"type": "number", "minimum": 0})
-SIZE = Kind(units.parse_size, units.show_limit, operator.gt, _QUANTITY)
-TIME = Kind(units.parse_time, "{:g} ms".format, operator.gt, {"type": "string"})
+FLAG = Kind(_flag, {"const": True})
+TEXT = Kind(text, {"type": "string"})
+PATH = Kind(path, {"type": "string"})
+MIN_RATIO = Kind(units.parse_ratio, _RATIO, _percent, operator.lt)
+MAX_RATIO = Kind(_change, _RATIO, _percent, operator.gt)
+COUNT = Kind(units.parse_count, _QUANTITY, units.show_count, operator.gt)
+NUMBER = Kind(units.parse_number, _QUANTITY, "{:g}".format, operator.gt)
+SIZE = Kind(units.parse_size, _QUANTITY, units.show_limit, operator.gt)
+TIME = Kind(units.parse_time, _QUANTITY | {"type": "string"}, "{:g} ms".format, operator.gt)
 SIZE_GROWTH = _growth(units.parse_size, units.show_limit)
 TIME_GROWTH = _growth(units.parse_time, "{:g} ms".format)
 OPERATORS = _list(words)

@@ -6,7 +6,7 @@ import os
 
 import msgspec
 
-from mlia_gate.system.files import read_bytes, write_atomically
+from mlia_gate.system.files import files_of, read_bytes, write_atomically
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
@@ -15,10 +15,9 @@ def _code_digest() -> str:
     """Stand in for the gate's version, which does not change with each commit."""
     digest = hashlib.sha256()
     for part in ("data", "formats", "engines"):
-        for folder, folders, names in os.walk(os.path.join(_PACKAGE, part)):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(names):
-                digest.update(read_bytes(os.path.join(folder, name)))
+        for path in files_of(os.path.join(_PACKAGE, part)):
+            if path.endswith(".py"):
+                digest.update(read_bytes(path))
     return digest.hexdigest()
 
 
@@ -36,7 +35,12 @@ class Cache:
         self._code = _code_digest() if enabled else ""
 
     def key(self, *parts: object) -> str:
-        return hashlib.sha256(msgspec.msgpack.encode((self._code, parts))).hexdigest()
+        """A Snapshot among the parts counts by its digest."""
+        packed = msgspec.msgpack.encode((self._code, parts), enc_hook=lambda file: file.digest)
+        return hashlib.sha256(packed).hexdigest()
+
+    def has(self, key: str) -> bool:
+        return bool(self._folder) and os.path.exists(os.path.join(self._folder, key))
 
     def get(self, key: str) -> bytes | None:
         if not self._folder:

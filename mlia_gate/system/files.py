@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from typing import Self
 
 from mlia_gate.errors import GateError
 
-LFS_POINTER = b"version https://git-lfs."  # how one starts
-LFS_POINTER_SIZE = 1024  # one is shorter than this
+NAMED_SIZE = 16 << 20  # the most that a text file may have
 
 
 def read_bytes(path: str) -> bytes:
@@ -22,26 +22,14 @@ def digest_of(path: str, algorithm: str = "sha256", header: bytes = b"") -> str:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, header)).hexdigest()
 
 
-class Snapshot(NamedTuple):
-    """A file as it was when it was hashed, so that a worker measures the same bytes."""
-
-    path: str
-    size: int
-    stamp: tuple[int, int]
-
-    @classmethod
-    def of(cls, path: str) -> Self:
-        status = os.stat(path)
-        return cls(path, status.st_size, (status.st_mtime_ns, status.st_ino))
-
-    def verify(self) -> None:
-        if self != self.of(self.path):
-            raise GateError("the file changed while it was being checked. Run the check again.")
-
-    def read(self) -> bytes:
-        data = read_bytes(self.path)
-        self.verify()
-        return data
+def files_of(path: str) -> Iterator[str]:
+    """The file itself, or each file in a folder."""
+    if not os.path.isdir(path):
+        yield path
+    for folder, folders, names in os.walk(path):
+        folders[:] = sorted(set(folders) - {".git"})
+        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+        yield from (os.path.join(folder, name) for name in sorted(names + links))
 
 
 def text_of(data: bytes) -> str:
@@ -114,7 +102,7 @@ def read_named(path: str, root: str | None) -> bytes:
             f"`{name}` {'is not a file' if os.path.exists(path) else 'does not exist'}."
         )
     try:
-        if os.path.getsize(path) > 16 << 20:
+        if os.path.getsize(path) > NAMED_SIZE:
             raise GateError(f"`{name}` is over the limit of 16 MiB for such a file.")
         return read_bytes(path)
     except OSError as error:

@@ -1,12 +1,15 @@
 """Running git."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
 from mlia_gate.errors import GateError
+from mlia_gate.system.files import read_bytes
 
 # Git sets these for its hooks, some as relative paths. They mislead a git run in another folder.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_SUBMODULE = "160000"  # its mode
 
 
 def run(
@@ -34,8 +37,6 @@ def run(
     except subprocess.TimeoutExpired:
         raise GateError("git gave no answer for 15 minutes.") from None
     if done.returncode not in accept:
-        import re
-
         message = " ".join(done.stderr.decode(errors="replace").split())
         raise GateError("git: " + re.sub(r"://[^/ ]*@", "://", message)[:500])  # no credentials
     return done.stdout
@@ -58,6 +59,35 @@ def unignored(folder: str, paths: Iterable[str]) -> list[str]:
     """The files under these paths that are committed, or could be."""
     options = ("-z", "--cached", "--others", "--exclude-standard", "--")
     return names(run(folder, "--literal-pathspecs", "ls-files", *options, *paths))
+
+
+def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]:
+    """Yield each path under these that git tracks and the checkout lacks.
+
+    It comes with True for a submodule, and False for a file outside a sparse checkout.
+    """
+    signs = f"{root}/.gitmodules", f"{own_folder(root)}/info/sparse-checkout"
+    if not any(map(os.path.exists, signs)):
+        return
+    command = ("--literal-pathspecs", "ls-files", "-z", "-t", "--stage", "--", *tops)
+    for line in names(run(root, *command)):
+        if line.startswith("S") or line[2:8] == _SUBMODULE:
+            path = os.path.join(root, os.path.normpath(line.partition("\t")[2]))
+            if line[2:8] != _SUBMODULE:
+                if not os.path.lexists(path):
+                    yield path, False
+            elif os.path.exists(os.path.join(path, ".git")):
+                yield from left_out(path)
+            elif not (os.path.isdir(path) and os.listdir(path)):
+                yield path, True
+
+
+def own_folder(root: str) -> str:
+    """The folder of git's files for this working tree. Looking there is quicker than asking git."""
+    folder = os.path.join(root, ".git")
+    if os.path.isfile(folder):  # a linked worktree, or a submodule
+        return os.path.join(root, os.fsdecode(read_bytes(folder)).partition(":")[2].strip())
+    return folder
 
 
 def commit_of(root: str, ref: str) -> str | None:

@@ -14,11 +14,12 @@ from typing import Any, NoReturn, Protocol
 
 import msgspec
 
-from mlia_gate.errors import GateError
-from mlia_gate.system.files import Scratch, encodable
+from mlia_gate.errors import Cause, GateError, Unknown
+from mlia_gate.system.files import Scratch, encodable, read_bytes
 
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "GIT_CONFIG")
 _CANNOT_WRITE = 74
+_NO_MEMORY = "ran out of memory. Raise `memory` under [limits] in the policy."
 _own_path = ""  # inside a job: how the names of its files start
 
 
@@ -28,14 +29,6 @@ class Job(msgspec.Struct, frozen=True):
     args: tuple[Any, ...]
     seconds: float
     memory: int
-
-
-class Failure(msgspec.Struct, frozen=True, tag=True):
-    """A job gave no answer. This is never cached, and rules that need the answer are errors."""
-
-    reason: str
-    crashed: bool = False
-    by_probe: bool = False  # the job itself raised a GateError
 
 
 class _Process(Protocol):
@@ -67,7 +60,7 @@ def run(
     parallel: int,
     deadline: float = float("inf"),
     tick: Callable[[], None] = lambda: None,
-) -> Generator[tuple[int, bytes | Failure], None, None]:
+) -> Generator[tuple[int, bytes | Unknown], None, None]:
     """Start jobs in order. As each ends, yield its index and its result in MessagePack.
 
     At the deadline, a `time.monotonic()`, the jobs that are left are dropped.
@@ -98,15 +91,16 @@ def run(
 
 def run_preloaded(
     jobs: Sequence[Job], parallel: int, preload: Callable[[], None], tick: Callable[[], None]
-) -> Generator[tuple[int, bytes | Failure], None, None]:
+) -> Generator[tuple[int, bytes | Unknown], None, None]:
     """Like `run`, from one worker that first makes a slow import for all the jobs."""
     seconds = sum(job.seconds for job in jobs) + 120
     host = Job(jobs[0].label, _host, (jobs, parallel, preload), seconds, 2 * jobs[0].memory + 2**32)
     ((_, answers),) = run([host], 1, tick=tick)
-    if isinstance(answers, Failure):
+    if isinstance(answers, Unknown):
         yield from ((index, answers) for index in range(len(jobs)))
     else:
-        yield from msgspec.msgpack.decode(answers, type=list[tuple[int, bytes | Failure]])
+        for index, answer in msgspec.msgpack.decode(answers):
+            yield index, unpacked(answer)
 
 
 def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> object:
@@ -115,7 +109,18 @@ def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> ob
     tempfile.tempdir = os.environ["TMPDIR"] = os.path.dirname(_own_path)  # cleared by the gate
     if _may_fork():
         preload()
-    return list(run(jobs, parallel))
+    return [(index, packed(answer)) for index, answer in run(jobs, parallel)]
+
+
+def packed(answer: bytes | Unknown) -> bytes:
+    """Either kind of answer as bytes, for another process or the cache."""
+    if isinstance(answer, Unknown):
+        return b"!" + msgspec.msgpack.encode((answer.cause, encodable(answer.reason)))
+    return b"=" + answer
+
+
+def unpacked(data: bytes) -> bytes | Unknown:
+    return Unknown(*msgspec.msgpack.decode(data[1:])) if data.startswith(b"!") else data[1:]
 
 
 class _Worker:
@@ -142,43 +147,39 @@ class _Worker:
         os.close(self._lifeline)
         return self._process.wait()
 
-    def result(self) -> bytes | Failure:
-        code, label = self.stop(), self._job.label
+    def result(self) -> bytes | Unknown:
+        code = self.stop()
         try:
-            if self._late:
-                return Failure(
-                    f"{label} did not finish within {self._job.seconds:g} s. "
-                    "Raise `time` under [limits] in the policy."
-                )
-            if code == _CANNOT_WRITE:
-                return Failure(f"{label} could not write to the temporary folder. Is it full?")
-            if code != 0:
-                how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-                if self._out_of_memory():
-                    return _no_memory(label)
-                # A worker that something else killed says nothing about the model.
-                killed = code in (-9, -signal.SIGTERM, -signal.SIGINT)
-                verb = "was stopped from outside" if killed else "crashed on this model"
-                return Failure(f"{label} {verb} ({how}).", crashed=not killed)
-            with open(f"{self._path}.result", "rb") as file:
-                failed, payload = file.read(1) == b"!", file.read()
-            return msgspec.msgpack.decode(payload, type=Failure) if failed else payload
+            if code == 0 and not self._late:
+                return unpacked(read_bytes(f"{self._path}.result"))
+            cause, what = self._fate(code)
         except FileNotFoundError:
-            return Failure(f"{label} stopped without an answer.", crashed=True)
+            cause, what = "crashed", "stopped without an answer."
         finally:
             for suffix in (".result", ".log", ".scratch"):
                 with contextlib.suppress(OSError):
                     os.remove(self._path + suffix)
+        return Unknown(cause, f"{self._job.label} {what}")
+
+    def _fate(self, code: int) -> tuple[Cause, str]:
+        """Only a crash says something about the model."""
+        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        if self._late:
+            advice = "Raise `time` under [limits] in the policy."
+            return "unchecked", f"did not finish within {self._job.seconds:g} s. {advice}"
+        if code == _CANNOT_WRITE:
+            return "unchecked", "could not write to the temporary folder. Is it full?"
+        if code in (-9, -signal.SIGTERM, -signal.SIGINT):
+            return "unchecked", f"was stopped from outside ({how})."
+        if self._out_of_memory():
+            return "unchecked", _NO_MEMORY
+        return "crashed", f"crashed on this model ({how})."
 
     def _out_of_memory(self) -> bool:
         with open(f"{self._path}.log", "rb") as log:
             log.seek(max(0, os.fstat(log.fileno()).st_size - 4096))
             last = log.read().lower()
         return any(sign in last for sign in (b"bad_alloc", b"out of memory", b"cannot allocate"))
-
-
-def _no_memory(label: str) -> Failure:
-    return Failure(f"{label} ran out of memory. Raise `memory` under [limits] in the policy.")
 
 
 def _may_fork() -> bool:
@@ -251,7 +252,7 @@ def _work(job: Job, path: str, lifeline: int) -> NoReturn:
             del os.environ[name]
         _confine(job, lifeline)
         with open(f"{path}.result", "wb") as file:
-            file.write(_answer(job))
+            file.write(packed(_answer(job)))
         code = 0
     except OSError:
         code = _CANNOT_WRITE
@@ -259,16 +260,15 @@ def _work(job: Job, path: str, lifeline: int) -> NoReturn:
         os._exit(code)
 
 
-def _answer(job: Job) -> bytes:
+def _answer(job: Job) -> bytes | Unknown:
     try:
-        return b"=" + msgspec.msgpack.encode(job.function(*job.args))
+        return msgspec.msgpack.encode(job.function(*job.args))
     except MemoryError:
-        failure = _no_memory(job.label)
+        return Unknown("unchecked", f"{job.label} {_NO_MEMORY}")
     except GateError as error:
-        failure = Failure(encodable(str(error)), by_probe=True)
+        return Unknown.of(error)
     except Exception as error:
-        failure = Failure(encodable(f"{job.label} failed: {type(error).__name__}: {error}"))
-    return b"!" + msgspec.msgpack.encode(failure)
+        return Unknown("unchecked", f"{job.label} failed: {type(error).__name__}: {error}")
 
 
 def _confine(job: Job, lifeline: int) -> None:

@@ -77,9 +77,6 @@ def test_beside_its_source_it_just_works(project, compiled):
     assert check["status"] == "skipped"
     assert "`m.tflite`" in check["message"]
     assert "m.tflite on" in project.run("hook", "m_vela.tflite").stdout
-    project.commit()
-    project.write("m.tflite", zoo.classifier(4, seed=1))
-    assert "`m_vela.tflite` did not" in project.check("--base", "main")["warnings"][0]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import zoo
 from conftest import Project, need
 from convert_support import sources  # noqa: F401
 
@@ -201,3 +202,29 @@ def test_the_python_api_works_in_a_process_that_has_run_tensorflow(project, add)
         "raise SystemExit(mlia_gate.check().exit_code)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=project.path).returncode == 0
+
+
+@pytest.mark.parametrize(("data_now", "tracked"), [("x.npy", 1), ("y.npy", 1), ("x.npy", 0)])
+def test_the_base_is_converted_with_its_own_calibration_data(project, add, data_now, tracked):
+    def version(model, size, data):
+        add(project, model, "m.keras")
+        np.save(project.path / data, np.random.default_rng(0).random((4, size, size, 3)))
+        project.policy("same-io = true", "models/*", top=f'convert.calibration = "{data}"')
+
+    project.write(".gitignore", "" if tracked else "*.npy")
+    version("clean.keras", 16, "x.npy")
+    project.commit()
+    (project.path / "x.npy").unlink()
+    version("resized.keras", 20, data_now)
+    check = project.check("--base", "main").check("same-io")
+    assert check["status"] == ("fail" if tracked else "error"), check["message"]
+
+
+def test_an_array_beside_a_keras_source_is_stale_only_when_that_changes_alone(project, add):
+    add(project, "clean.keras", "kws.keras")
+    project.write("models/kws.cc", zoo.as_c_array(zoo.GOOD))
+    project.policy("no-flex-ops = true", "models/*")
+    project.commit()
+    assert project.check("--base", "main").check("up-to-date")["status"] == "skipped"
+    add(project, "strided.keras", "kws.keras")
+    assert project.check("--base", "main").check("up-to-date")["status"] == "fail"

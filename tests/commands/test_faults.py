@@ -18,7 +18,7 @@ from snippets import INI
 import mlia_gate
 from mlia_gate.engines.vela import compiler as vela
 from mlia_gate.system import workers
-from mlia_gate.system.files import Snapshot
+from mlia_gate.system.contents import Snapshot
 
 LINUX = sys.platform == "linux"
 RULES = 'min-npu-ratio = "95%"\nno-flex-ops = true'
@@ -45,7 +45,7 @@ def test_a_job_that_goes_wrong_costs_only_itself(monkeypatch, mode):
     calls = [(os.abort,), (answer_then_crash,), (int, "x"), (environment,), (greedy,)]
     jobs = [workers.Job("It", function, tuple(args), 60, 1 << 28) for function, *args in calls]
     answers = dict(workers.run([*jobs, workers.Job("It", time.sleep, (60,), 0.2, 1 << 28)], 3))
-    assert (answers[0].crashed, answers[1].crashed) == (True, True)
+    assert (answers[0].cause, answers[1].cause) == ("crashed", "crashed")
     assert "ValueError" in answers[2].reason
     assert "PATH" in msgspec.msgpack.decode(answers[3])
     assert b"hunter2" not in answers[3]
@@ -57,8 +57,10 @@ def crash(*_):
     os.abort()
 
 
-def crash_with_figures(model, board, figures, real=vela.measure):
-    return os.abort() if figures else real(model, board, figures)
+def greedy_with_figures(model, board, figures, real=vela.measure):
+    if figures:
+        raise MemoryError
+    return real(model, board, figures)
 
 
 def test_a_crash_is_an_error_that_spares_other_rules_and_is_not_cached(project, monkeypatch):
@@ -73,8 +75,8 @@ def test_a_crash_is_an_error_that_spares_other_rules_and_is_not_cached(project, 
     assert mlia_gate.check(policy=policy).verdict == "pass"
 
 
-def test_a_probe_that_ran_only_for_display_does_not_change_the_verdict(project, monkeypatch):
-    monkeypatch.setattr(vela, "measure", crash_with_figures)
+def test_running_out_of_memory_only_for_display_does_not_change_the_verdict(project, monkeypatch):
+    monkeypatch.setattr(vela, "measure", greedy_with_figures)
     project.write("m.tflite", zoo.GOOD)
     project.policy(RULES)
     report = mlia_gate.check(policy=project.path / "mlia-gate.toml")
@@ -83,7 +85,7 @@ def test_a_probe_that_ran_only_for_display_does_not_change_the_verdict(project, 
 
 
 def test_a_model_that_changes_meanwhile_is_not_measured_under_its_old_digest(project):
-    snapshot = Snapshot.of(str(project.write("m.tflite", zoo.GOOD)))
+    snapshot = Snapshot(str(project.write("m.tflite", zoo.GOOD)))
     project.write("m.tflite", zoo.REGRESSED)
     with pytest.raises(Exception, match="changed while"):
         snapshot.read()
@@ -241,15 +243,15 @@ def test_which_modules_a_cached_run_and_an_idle_hook_load(project):
     project.policy(f'{RULES}\nmax-sram = "1 MiB"\ntosa-compatible = true')
     heavy = {
         "numpy", "ethosu", "flatbuffers", "tensorflow", "tosa_converter_for_tflite", "jinja2",
-        "junit_xml", "rich", "urllib3", "multiprocessing", "importlib.metadata", "subprocess",
+        "xml", "bracex", "urllib3", "multiprocessing", "importlib.metadata", "subprocess",
     }  # fmt: skip
     # The engines only load in workers, and `subprocess` only where those are spawned.
     assert heavy & loaded_modules(project, "check") <= {"subprocess"}
     cached = loaded_modules(project, "check")
-    assert "mlia_gate.gate.judge" in cached
+    assert "mlia_gate.judge.results" in cached
     assert (
         not (heavy | {"tempfile", "mlia_gate.engines.vela", "mlia_gate.formats.tflite.reader"})
         & cached
     )
     idle = loaded_modules(project, "hook", "README.md")
-    assert not (heavy | {"wcmatch", "mlia_gate.gate", "mlia_gate.report"}) & idle
+    assert not (heavy | {"mlia_gate.plan", "mlia_gate.report"}) & idle

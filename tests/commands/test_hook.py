@@ -238,3 +238,77 @@ def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
 def test_init_with_no_model_writes_nothing(project):
     assert "no model" in project.run("init").stderr
     assert list(project.path.iterdir()) == []
+
+
+@pytest.fixture
+def branches(project):
+    """On `topic`, with the hook installed, while `main` has accepted a regression."""
+    project.policy("no-new-cpu-ops = true")
+    project.write("m.tflite", zoo.GOOD)
+    install_hook(project)
+    assert commit(project)[0]
+    project.git("branch", "topic")
+    project.write("m.tflite", zoo.REGRESSED)
+    project.write("notes.txt", "theirs")
+    assert commit(project, "--no-verify", "--all")[0]
+    project.git("switch", "topic")
+    project.write("README.md", "text")
+    assert commit(project)[0]
+    assert pre_commit(project, "install", "-t", "pre-merge-commit").returncode == 0
+    return project
+
+
+def test_an_automatic_merge_brings_what_main_has_accepted(branches):
+    done = run(branches, "git", "merge", "--no-edit", "main")
+    assert (done.returncode, "Passed: 1 model" in done.stdout) == (0, True), done.stdout
+
+
+def test_a_merge_that_is_finished_by_hand_may_bring_that_and_no_more(branches):
+    branches.git("merge", "--no-commit", "main")
+    branches.write("m.tflite", zoo.classifier(4, seed=1))
+    assert not commit(branches)[0]
+    branches.write("m.tflite", zoo.REGRESSED)
+    assert commit(branches)[0]
+
+
+def test_a_merge_still_has_to_meet_the_rules_that_need_no_base(branches):
+    branches.policy("no-new-cpu-ops = true\nmax-cpu-ops = 0")
+    assert commit(branches)[0]
+    assert "max-cpu-ops" in run(branches, "git", "merge", "--no-edit", "main").stdout
+
+
+def test_a_range_of_commits_is_compared_with_its_merge_base(branches):
+    def span(start, end):
+        return pre_commit(branches, "run", "--from-ref", start, "--to-ref", end)
+
+    branches.git("branch", "clean")
+    branches.write("m.tflite", zoo.classifier(4, seed=1))
+    assert commit(branches, "--no-verify", "--all")[0]
+    done = span("main", "HEAD")  # whose tip has the same regression
+    assert (done.returncode, "newly on the CPU" in done.stdout) == (1, True), done.stdout
+    branches.git("switch", "clean")
+    assert span("main", "HEAD").returncode == 0
+    assert "Check it out" in span("main", "topic").stdout
+
+
+def test_a_push_is_compared_with_what_the_remote_has(branches, tmp_path):
+    branches.git("init", "--bare", tmp_path / "remote.git")
+    branches.git("remote", "add", "origin", tmp_path / "remote.git")
+    branches.git("push", "origin", "topic")
+    assert pre_commit(branches, "install", "-t", "pre-push").returncode == 0
+    branches.write("m.tflite", zoo.REGRESSED)
+    assert commit(branches, "--no-verify", "--all")[0]
+    done = run(branches, "git", "push", "origin", "topic")
+    assert (done.returncode, "newly on the CPU" in done.stdout) == (1, True), done.stdout
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+def test_an_untracked_model_is_no_part_of_the_commit(repository, ignored):
+    repository.write(".git/info/exclude", "scratch*" if ignored else "")
+    repository.write("ml/models/scratch.tflite", "not even a model")
+    repository.git("rm", "ml/models/b.tflite")
+    passed, output = commit(repository, "--quiet")
+    assert (passed, "scratch" in output) == (True, False), output
+    repository.write("fw/main.cc", "ops.AddEthosU();")
+    passed, output = commit(repository, "--all")
+    assert (passed, "Passed: 1 model" in output) == (True, True), output

@@ -285,3 +285,63 @@ def test_a_bad_policy_still_gives_every_report(project):
 def test_a_report_never_replaces_a_model(mixed):
     assert mixed.run("check", "--json", "good.tflite", "slow.tflite").returncode == 2
     assert (mixed.path / "good.tflite").read_bytes() == zoo.GOOD
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("c.md", "check --template c.md --markdown c.md"),
+        ("c.md", "check --template link.md --json ./c.md"),
+        ("gate.cfg", "check --policy gate.cfg --json gate.cfg"),
+        ("ops.txt", "check --junit ops.txt"),
+        ("net.bin", "check net.bin --html net.bin"),
+        ("net.bin", "check --json net.bin"),
+        ("net.bin", "explain net.bin --json net.bin"),
+        ("saved/assets/a.txt", "check saved --json saved/assets/a.txt"),
+        ("r.json", "report r.json --markdown r.json"),
+    ],
+)
+def test_a_report_never_replaces_an_input(project, name, command):
+    project.policy('op-resolver = "ops.txt"', "*.c")
+    project.write("gate.cfg", (project.path / "mlia-gate.toml").read_bytes())
+    project.write("model.c", 'INCBIN(model, "net.bin");')
+    project.write("net.bin", zoo.GOOD)
+    for other in ("c.md", "ops.txt", "r.json", "saved/saved_model.pb", "saved/assets/a.txt"):
+        project.write(other, "ours")
+    (project.path / "link.md").symlink_to("c.md")
+    before = (project.path / name).read_bytes()
+    done = project.run(*command.split())
+    assert (done.returncode, "would replace" in done.stderr) == (2, True)
+    assert (project.path / name).read_bytes() == before
+
+
+def test_what_explain_wrote_is_no_verdict(mixed):
+    assert mixed.run("explain", "slow.tflite", "--json", "e.json").returncode == 0
+    mixed.run("check", "good.tflite", "--json", "c.json")
+    for reports in (["e.json"], ["c.json", "e.json"]):
+        done = mixed.run("report", *reports)
+        assert (done.returncode, "nothing was judged" in done.stdout) == (2, True)
+
+
+@pytest.mark.parametrize("how", [">&-", ">&- 2>&- <&-", "| true", "--markdown - | true"])
+@pytest.mark.parametrize(("model", "code"), [("good.tflite", 0), ("slow.tflite", 1)])
+def test_a_closed_standard_output_loses_neither_the_reports_nor_the_code(mixed, how, model, code):
+    need(sys.platform != "win32", "bash")
+    command = f'"{sys.executable}" -m mlia_gate check {model} --json r.json --junit r.xml {how}'
+    done = subprocess.run(["bash", "-o", "pipefail", "-c", command], cwd=mixed.path)
+    assert done.returncode == code
+    assert json.loads((mixed.path / "r.json").read_bytes()) == mixed.check(model)
+    assert JUnitXml.fromfile(str(mixed.path / "r.xml")).failures == code
+
+
+def test_slow_work_is_counted_on_a_terminal_and_the_line_is_then_cleared(monkeypatch, capsys):
+    from mlia_gate.cli import output
+
+    clock = iter([0, 0.5, 2])
+    monkeypatch.setattr(output.time, "monotonic", lambda: next(clock, 2))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with output.progress_line() as progress:
+        progress(0, 9)
+        progress(3, 9)
+    line = "Measuring: 3 of 9 done, 2 s"
+    assert capsys.readouterr().err == f"\r{line}\r{' ' * len(line)}\r"

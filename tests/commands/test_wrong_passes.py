@@ -54,7 +54,7 @@ def test_a_run_that_would_judge_nothing_is_an_error(bad, policy, options, words)
 
 
 def test_a_model_that_is_exempt_from_every_rule_is_named(bad):
-    bad.policy(f'{RATIO}\n[[overrides]]\nmodels = "models"\ntargets = []', "models")
+    bad.policy(f'{RATIO}\n[[overrides]]\nmodels = "models"\nrules.min-npu-ratio = false', "models")
     assert bad.check()["warnings"] == ["No rule applies to `models/a.tflite`."]
 
 
@@ -101,7 +101,7 @@ def test_moving_a_model_out_of_a_stricter_override_is_reported(project):
     assert "matches no model" in report["warnings"][0]
 
 
-def test_a_model_that_vanishes_under_a_wildcard_is_listed(project, tmp_path):
+def test_a_model_that_vanishes_behind_a_symlinked_folder_is_an_error(project, tmp_path):
     inner = Project(tmp_path / "inner")
     inner.write("m.tflite", zoo.REGRESSED)
     inner.commit()
@@ -117,9 +117,9 @@ def test_a_model_that_vanishes_under_a_wildcard_is_listed(project, tmp_path):
     (project.path / "store/a_v1.tflite").unlink()
     project.write("store/a_v2.tflite", zoo.REGRESSED)
     report = project.check("--base", "main")
-    assert report["changes"]["removed"] == ["models/src/b.cc"]
+    assert "held a model" in report.check("readable", "models/src/b.cc")["message"]
     assert report.check("no-new-cpu-ops")["status"] == "fail"
-    assert "`models/zoo/`" in report["notes"][0]
+    assert "!models/zoo" in report["errors"][0]
 
 
 @pytest.fixture

@@ -13,26 +13,22 @@ RULES = "min-npu-ratio = 0\ntosa-compatible = true"
 
 @pytest.fixture(scope="module", params=["corpus", "cases"])
 def measured(request, shared, tmp_path_factory):
-    """Each model's expected figures and its results by target, with and without figures."""
+    """Each model's expected figures and its results by target."""
     folder = shared / request.param
     expected = json.loads((folder / "expected.json").read_text())
     policy = tmp_path_factory.mktemp("policy") / "mlia-gate.toml"
     policy.write_text(f"targets = {json.dumps(TARGETS)}\n[rules]\n{RULES}\n")
     paths = [folder / name for name, facts in expected.items() if not facts["precompiled"]]
-    runs = [mlia_gate.check(paths, policy=policy, cache=False, figures=f) for f in (True, False)]
+    results = mlia_gate.check(paths, policy=policy, cache=False).results
     return [
-        (
-            name,
-            facts,
-            *({r.target: r for r in run.results if r.model.endswith(f"/{name}")} for run in runs),
-        )
+        (name, facts, {r.target: r for r in results if r.model.endswith(f"/{name}")})
         for name, facts in expected.items()
         if not facts["precompiled"]
     ]
 
 
 def test_figures_equal_the_vela_command(measured):
-    for name, facts, results, _ in measured:
+    for name, facts, results in measured:
         for target, expected in facts["targets"].items():
             result, where = results[target], f"{name} on {target}"
             metrics = result.metrics
@@ -52,7 +48,7 @@ def test_figures_equal_the_vela_command(measured):
 
 def test_tosa_verdicts(measured):
     statuses = {True: {"pass"}, False: {"fail"}, None: {"fail", "error"}}
-    for name, facts, results, _ in measured:
+    for name, facts, results in measured:
         (check,) = (check for check in results[None].checks if check.rule == "tosa-compatible")
         if check.status == "skipped":
             pytest.skip(check.message)
@@ -61,15 +57,8 @@ def test_tosa_verdicts(measured):
             assert check.ops and all(op.index is not None for op in check.ops), name
 
 
-def test_blank_weights_give_the_same_checks_and_reasons(measured):
-    for name, _, full, quick in measured:
-        for target in (None, *TARGETS):
-            assert quick[target].checks == full[target].checks, name
-            assert quick[target].cpu_ops == full[target].cpu_ops, name
-
-
 def test_every_fallback_has_a_reason_and_a_remedy_of_ours(measured):
-    for name, _, results, _ in measured:
+    for name, _, results in measured:
         for result in results.values():
             assert all(op.reasons and "named no" not in op.reasons[0] for op in result.cpu_ops), (
                 name

@@ -13,6 +13,7 @@ from conftest import need
 from mlia_gate.data.facts import Conversion
 from mlia_gate.engines import convert, installed
 from mlia_gate.system import workers
+from mlia_gate.system.contents import Snapshot
 
 MEMORY = 8 << 30
 _built = []
@@ -41,10 +42,14 @@ def _preload():
 
 
 def convert_all(requests):
-    """Map each key of `{key: (path, quantization, calibration)}` to a Conversion or a Failure."""
+    """Map each key of `{key: (path, quantization, calibration)}` to a Conversion or an Unknown."""
     jobs = [
         workers.Job(
-            "TensorFlow", convert.convert, (str(path), mode, data and str(data)), 300, MEMORY
+            "TensorFlow",
+            convert.convert,
+            (Snapshot(str(path)), mode, data and Snapshot(str(data))),
+            300,
+            MEMORY,
         )
         for path, mode, data in requests.values()
     ]

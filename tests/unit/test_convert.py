@@ -11,7 +11,6 @@ from mlia_gate.data.graph import Port
 from mlia_gate.engines import installed
 from mlia_gate.formats.tflite.reader import read
 
-LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 CLEAN = ["clean.keras", "clean.h5", "clean", "upper.KERAS", "upper.HDF5"]
 INT8 = [
     *CLEAN, "tokens.keras", "groups.keras", "batch3.keras", "two_inputs.keras", "elu.keras",
@@ -37,9 +36,6 @@ UNREADABLE = {
     "text.h5": "neither a Keras archive nor HDF5",
     "cut.keras": "damaged",
     "cut.h5": "damaged",
-    "pointer.keras": "Git LFS pointer",
-    "pointer_graph": "`saved_model.pb`: this is a Git LFS pointer",
-    "pointer_variables": "`variables/variables.index`: this is a Git LFS pointer",
     "cut_graph": "`saved_model.pb` is missing or damaged",
     "empty_graph": "`saved_model.pb` is empty",
     "cut_variables": "`variables` folder are missing or damaged",
@@ -87,9 +83,6 @@ def folder(sources, tmp_path_factory):  # noqa: F811
         "text.h5": b"not a model",
         "cut.keras": archive[:2000],
         "cut.h5": hdf5[:2000],
-        "pointer.keras": LFS,
-        "pointer_graph/saved_model.pb": LFS,
-        "pointer_variables/variables/variables.index": LFS,
         "cut_graph/saved_model.pb": (folder / "clean/saved_model.pb").read_bytes()[:2000],
         "empty_graph/saved_model.pb": b"",
         "cut_variables/variables/variables.data-00000-of-00001": b"short",
@@ -232,7 +225,7 @@ def test_each_flex_operator_is_named(converted):
 
 
 def test_a_recurrent_layer_crashes_only_the_quantizer(converted):
-    assert converted["lstm.keras"].crashed
+    assert converted["lstm.keras"].cause == "crashed"
     assert "WHILE" in operators(converted["lstm.keras", "none"])
     assert {error.operator for error in converted["lstm"].errors} == {"tf.TensorListReserve"}
 

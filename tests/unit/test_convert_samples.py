@@ -76,7 +76,6 @@ BAD = {
     "not a NumPy file": ([X], b""),
     "damaged": ([X], saved(np.ones((9, 4)))[:-8]),
     "Save it again": ([X], saved(x=np.ones((9, 4)))[:-30]),
-    "Git LFS pointer": ([X], b"version https://git-lfs.github.com/spec/v1\n"),
 }
 
 

@@ -14,7 +14,8 @@ import mlia_gate
 from mlia_gate.data import units
 from mlia_gate.errors import GateError
 from mlia_gate.policy import load
-from mlia_gate.policy.schema import schema
+from mlia_gate.policy.keys import schema
+from mlia_gate.policy.settings import settings_of
 from mlia_gate.rules.table import RULES
 
 HEAD = 'models = ["*.tflite"]\ntargets = ["ethos-u55-128"]\n'
@@ -154,10 +155,10 @@ def test_overrides_apply_in_order_key_by_key(project):
     )
 
     def limits(model):
+        settings = settings_of(policy, model)
         return {
             target: [(limit.rule.name, limit.value) for limit in found]
-            for target, found in policy.settings(model).limits.items()
-            if target
+            for target, found in ((each.name, settings.on(each)) for each in settings.targets)
         }
 
     assert limits("wake/a/b.tflite") == {
@@ -202,15 +203,15 @@ def test_a_wildcard_finds_models_and_passes_over_the_rest(project):
     for name in ("m/a.tflite", "m/B.TFLITE", "m/sub/моде ль.tflite", "m/scratch/x.tflite"):
         project.write(name, zoo.GOOD)
     project.write("m/array.cc", zoo.as_c_array(zoo.GOOD))
-    for name in ("m/README.md", "m/main.cc", "m/net.onnx", "m/._a.tflite"):
+    for name in ("m/README.md", "m/main.cc", "m/a.onnx", "m/._a.tflite"):
         project.write(name, "int x[] = {1, 2, 3};")
     names, report = found(project, "m/**", "!m/scratch/**")
     assert names == ["m/B.TFLITE", "m/a.tflite", "m/array.cc", "m/sub/моде ль.tflite"]
     assert report.verdict == "pass"
-    assert "`m/net.onnx`" in report.notes[0]
+    assert "`m/a.onnx`" in report.notes[0]
     assert found(project, "m/*.tflite")[0] == ["m/B.TFLITE", "m/a.tflite"]
     assert found(project, "m/*/*.{tflite,cc}")[0] == ["m/scratch/x.tflite", "m/sub/моде ль.tflite"]
-    for literal in ("m/main.cc", "m/net.onnx", "m/README.md", "m/missing.tflite"):
+    for literal in ("m/main.cc", "m/a.onnx", "m/README.md", "m/missing.tflite"):
         assert found(project, literal)[1].verdict == "error"
 
 

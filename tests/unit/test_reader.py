@@ -169,7 +169,6 @@ def test_an_omitted_input_is_no_conversion():
     ("data", "words"),
     [
         (b"", "empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
         (b"\n<!DOCTYPE html>", "web page"),
         (b"\x08\x07\x12\x07pytorch", "ONNX"),
         (b"PK\3\4....", "archive"),
@@ -252,7 +251,7 @@ def test_each_form_of_a_model_is_found_and_read(form):
     ids=range(10),
 )
 def test_a_file_with_no_model_or_several_says_so(source, words):
-    with pytest.raises(ModelError, match=words):
+    with pytest.raises(GateError, match=words):
         c_array.extract(source.encode())
 
 

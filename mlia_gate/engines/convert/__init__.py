@@ -3,6 +3,7 @@
 import os
 
 from mlia_gate.data.facts import Conversion, Quantization
+from mlia_gate.system.contents import Snapshot
 
 _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
@@ -26,9 +27,11 @@ def preload() -> None:
     from mlia_gate.engines.convert import pipeline  # noqa: F401
 
 
-def convert(path: str, quantization: Quantization, calibration: str | None) -> Conversion:
+def convert(
+    model: Snapshot, quantization: Quantization, calibration: Snapshot | None
+) -> Conversion:
     """Convert one model. Give each a job of its own: TensorFlow numbers names as it goes."""
     preload()
     from mlia_gate.engines.convert import pipeline
 
-    return pipeline.convert(path, quantization, calibration)
+    return pipeline.convert(model.path, quantization, calibration.path if calibration else None)

@@ -14,7 +14,6 @@ from mlia_gate.data.graph import Port
 from mlia_gate.engines.convert import keras_config
 from mlia_gate.engines.convert.messages import cause
 from mlia_gate.errors import GateError, ModelError
-from mlia_gate.formats.tflite.reader import refuse_lfs_pointer
 from mlia_gate.system.files import Scratch, read_bytes
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -23,7 +22,6 @@ _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
 
 def load(path: str, scratch: Scratch) -> Any:
     data = read_bytes(path)
-    refuse_lfs_pointer(data)
     # Keras 2 wrote HDF5 under any name, `.keras` included.
     if not data.startswith((_HDF5, b"PK")):
         what = "is neither a Keras archive nor HDF5" if data else "is empty"

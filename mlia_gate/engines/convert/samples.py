@@ -11,7 +11,6 @@ import numpy as np
 from mlia_gate.data.graph import Port
 from mlia_gate.engines.convert.messages import cause
 from mlia_gate.errors import GateError, ModelError
-from mlia_gate.formats.tflite.reader import refuse_lfs_pointer
 
 Array = np.ndarray[Any, Any]
 MAX_SAMPLES = 200
@@ -49,7 +48,7 @@ def make(inputs: Sequence[Port], calibration: str | None) -> list[Array]:
         rows = np.linspace(0, counts[0] - 1, min(counts[0], MAX_SAMPLES)).round().astype(int)
         return [_cast(port, array[rows]) for port, array in zip(inputs, data, strict=True)]
     except GateError as error:
-        raise GateError(f"the calibration data cannot be used: {error}") from None
+        raise ModelError(f"the calibration data cannot be used: {error}") from None
 
 
 def _shape(port: Port) -> tuple[int, ...]:
@@ -77,7 +76,6 @@ def _load(path: str) -> Array | dict[str, Array]:
     try:
         with open(path, "rb") as file:
             head = file.read(64)
-        refuse_lfs_pointer(head)
         if head.startswith(b"\x93NUMPY"):
             return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
         if not head.startswith(b"PK"):

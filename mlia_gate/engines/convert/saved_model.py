@@ -17,8 +17,6 @@ from mlia_gate.data.graph import Port
 from mlia_gate.engines.convert.reach import Reach, called, node_of
 from mlia_gate.engines.convert.samples import Array
 from mlia_gate.errors import ModelError
-from mlia_gate.formats.tflite.reader import refuse_lfs_pointer
-from mlia_gate.system.files import relative
 
 Feeds = dict[str, dict[str, Array]]  # samples, by signature and input
 
@@ -36,7 +34,6 @@ class Source(Struct, frozen=True):
 
 
 def read(folder: str) -> Source:
-    _check_files(folder)
     try:
         proto = parse_saved_model(folder)
     except (OSError, ValueError):
@@ -75,15 +72,6 @@ def _own_files(folder: str) -> list[str]:
     paths = [os.path.join(variables, name) for name in names if name.startswith("variables.")]
     paths += [os.path.join(folder, name) for name in ("saved_model.pb", "saved_model.pbtxt")]
     return list(filter(os.path.isfile, paths))
-
-
-def _check_files(folder: str) -> None:
-    for path in _own_files(folder):
-        try:
-            with open(path, "rb") as file:
-                refuse_lfs_pointer(file.read(64))
-        except ModelError as error:
-            raise ModelError(f"`{relative(path, folder)}`: {error}") from None
 
 
 def _serving_graph(proto: Any) -> Any:

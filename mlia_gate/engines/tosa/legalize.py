@@ -1,24 +1,26 @@
 """Ask a TOSA engine whether a model legalizes, and which operators do not."""
 
+import contextlib
 import io
 import re
-from collections.abc import Callable
 
-from mlia_gate.data.facts import Refusal, Tosa, TosaOperation
+from msgspec.structs import replace
+
+from mlia_gate.data.facts import Tosa, TosaOperation
 from mlia_gate.data.graph import Graph
+from mlia_gate.engines import installed
 from mlia_gate.engines.tosa import mlir
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.tflite import names, weights
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
-from mlia_gate.system.files import Snapshot
+from mlia_gate.system.contents import Snapshot
 
 _Places = dict[str, tuple[int, int]]
-_Engine = Callable[[str, _Places, bool], Tosa | Refusal]
 _NO_EQUIVALENT = "TOSA has no equivalent for it"
 
 
-def measure(model: Snapshot, engine: str, text: bool) -> Tosa | Refusal:
+def measure(model: Snapshot, engine: str, text: bool) -> Tosa:
     """With `text`, the answer holds the MLIR."""
     data = model.read()
     graph = read(data)
@@ -28,22 +30,28 @@ def measure(model: Snapshot, engine: str, text: bool) -> Tosa | Refusal:
                 f"operator #{operator.index} ({operator.type}) is newer than the TOSA engine. "
                 "Export the model with an older converter."
             )
-    run = _converter if engine == "converter" else _checker
-    # The verdict does not depend on the weights, and writing them as text is most of the work.
-    blank = None if text else weights.blanked(data, graph)
-    answer = _ask(run, blank or data, graph, text)
-    if isinstance(answer, Tosa) and answer.operations and not names.are_distinct(graph):
+    # The verdict does not depend on the weights, and writing them as text is most of the
+    # converter's work. tosa-checker crashes on weights that are all alike.
+    if engine == "converter" and not text and weights.are_plain(graph):
+        data = weights.blanked(data, graph) or data
+    answer = _ask(engine, data, graph, text)
+    if answer.operations and not names.are_distinct(graph):
         # A rewritten file can look sounder than it is, so it only serves to place the faults.
-        renamed = names.made_distinct(blank or data)
-        again = _ask(run, renamed, read(renamed), False)
-        if isinstance(again, Tosa) and again.compatible == answer.compatible:
-            return Tosa(
-                answer.compatible, again.operations, answer.used, answer.mlir, answer.mlir_before
-            )
+        renamed = names.made_distinct(data)
+        with contextlib.suppress(Unknown):
+            again = _ask(engine, renamed, read(renamed), False)
+            if again.compatible == answer.compatible:
+                return replace(answer, operations=again.operations)
     return answer
 
 
-def _ask(run: _Engine, data: bytes, graph: Graph, text: bool) -> Tosa | Refusal:
+def _title(engine: str) -> str:
+    package = installed.TOSA_ENGINES[engine]
+    return f"{package} {installed.version(package)}"
+
+
+def _ask(engine: str, data: bytes, graph: Graph, text: bool) -> Tosa:
+    run = _converter if engine == "converter" else _checker
     path = workers.scratch_file()
     with open(path, "wb") as file:
         file.write(data)
@@ -64,8 +72,10 @@ def _ask(run: _Engine, data: bytes, graph: Graph, text: bool) -> Tosa | Refusal:
         and (tensor := mlir.tensor_in(location))
         and (tensor in places or not names.are_distinct(graph))
     ):
-        return Tosa(False, (TosaOperation("", places.get(tensor), tensor, reason),), ())
-    return Refusal(f"the TOSA engine cannot convert this model: {reason}")
+        return Tosa(
+            _title(engine), False, (TosaOperation("", places.get(tensor), tensor, reason),), ()
+        )
+    raise Unknown("refused", f"the TOSA engine cannot convert this model: {reason}")
 
 
 def _converter(path: str, places: _Places, text: bool) -> Tosa:
@@ -86,7 +96,7 @@ def _converter(path: str, places: _Places, text: bool) -> Tosa:
         if not op.legal
     )
     shown = re.sub(r'(?m)^(#loc = loc\(").*"', r'\1model"', program) if text else ""
-    return Tosa(not faults, faults, mlir.tosa_operators(found), shown)
+    return Tosa(_title("converter"), not faults, faults, mlir.tosa_operators(found), shown)
 
 
 def _checker(path: str, places: _Places, text: bool) -> Tosa:
@@ -110,4 +120,6 @@ def _checker(path: str, places: _Places, text: bool) -> Tosa:
         operations += [TosaOperation(name, None, "", _NO_EQUIVALENT) for name in left]
     used = tuple(sorted({op.name for op in checker._get_used_tosa_ops(True)}))
     before = checker._get_mlir_model_representation(False) if text else ""
-    return Tosa(compatible, tuple(operations), used, after if text else "", before)
+    return Tosa(
+        _title("tosa-checker"), compatible, tuple(operations), used, after if text else "", before
+    )

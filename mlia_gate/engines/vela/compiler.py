@@ -1,40 +1,35 @@
 """Compile a model with Vela's core, and read the placement and the figures."""
 
+import contextlib
+import hashlib
 from collections import defaultdict
 from typing import Any
 
-from mlia_gate.data.facts import Build, LayerCost, Performance, Placed, Refusal
+from mlia_gate.data.facts import Build, LayerCost, Performance, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board
 from mlia_gate.engines import as_is
-from mlia_gate.engines.vela import config as vela_config
-from mlia_gate.engines.vela import trace as vela_trace
+from mlia_gate.engines.vela import config, trace
 from mlia_gate.engines.vela.config import System
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.tflite import edits, names, weights
+from mlia_gate.formats.tflite.edits import Edit
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
-from mlia_gate.system.files import Snapshot
+from mlia_gate.system.contents import Snapshot
 
 
-class _Refused(Exception):
-    pass
-
-
-def measure(model: Snapshot, board: Board, figures: bool) -> Build | Refusal:
+def measure(model: Snapshot, board: Board, figures: bool) -> Build:
     """Without `figures`, only the placement is wanted, and the weights need not be encoded."""
     data = model.read()
     graph = read(data)
-    if not figures:
-        build = _build(weights.blanked(data, graph) or data, graph, board, figures=False)
-        if isinstance(build, Build):
-            return build
+    if not figures and weights.are_plain(graph):
+        with contextlib.suppress(Unknown):  # only the real model can be refused
+            return _build(weights.blanked(data, graph) or data, graph, board, figures=False)
     return _build(data, graph, board, figures=True)
 
 
-def measure_edited(
-    model: Snapshot, board: Board, edit: edits.Edit
-) -> tuple[Graph, Build | Refusal]:
+def measure_edited(model: Snapshot, board: Board, edit: Edit) -> tuple[Graph, Build]:
     data = model.read()
     data = edits.apply(edit, data, read(data))
     graph = read(data)
@@ -44,7 +39,7 @@ def measure_edited(
 def earlier_layers(model: Snapshot, board: Board) -> list[LayerCost]:
     """Vela keeps per-layer figures for the last subgraph only. Make each entry the last in turn."""
     data = model.read()
-    graph, system = read(data), vela_config.resolve(board)
+    graph, system = read(data), config.resolve(board)
     return [
         layer
         for entry in graph.entries
@@ -77,18 +72,15 @@ def _compile(data: bytes, system: System) -> Any:
             raise GateError(f"Vela does not take the profile's `ignore-ops`: {reason}.") from None
         if not isinstance(error, RuntimeError):
             reason = f"it gave no reason but `{reason}`"
-        raise _Refused(
-            reason.removeprefix("Error: ").removesuffix(" Failed to parse TFLite file")
-        ) from None
+        reason = reason.removeprefix("Error: ").removesuffix(" Failed to parse TFLite file")
+        raise Unknown("refused", f"Vela cannot compile this model: {reason}") from None
 
 
-def _build(data: bytes, graph: Graph, board: Board, figures: bool) -> Build | Refusal:
-    system = vela_config.resolve(board, figures)
-    try:
-        output = _compile(data, system)
-    except _Refused as refusal:
-        return Refusal(f"Vela cannot compile this model: {refusal}")
-    compiled = read(bytes(output.model))
+def _build(data: bytes, graph: Graph, board: Board, figures: bool) -> Build:
+    system = config.resolve(board, figures)
+    output = _compile(data, system)
+    written = bytes(output.model)
+    compiled = read(written)
     cpu_ops = _trace(graph, compiled, board)
     if cpu_ops and not names.are_distinct(graph):
         cpu_ops = _trace_renamed(data, graph, system, board, len(cpu_ops)) or cpu_ops
@@ -109,13 +101,14 @@ def _build(data: bytes, graph: Graph, board: Board, figures: bool) -> Build | Re
             areas if segments else (),
             _layers(output, graph, board),
         ),
+        hashlib.sha256(written).hexdigest(),
     )
 
 
 def _trace(graph: Graph, compiled: Graph, board: Board) -> tuple[Placed, ...]:
     if all(operator.is_npu for operator in compiled.operators()):
         return ()
-    return vela_trace.trace(graph, compiled, workers.printed(), board, set(constraints(board)))
+    return trace.trace(graph, compiled, workers.printed(), board, set(constraints(board)))
 
 
 def _trace_renamed(
@@ -125,7 +118,7 @@ def _trace_renamed(
     renamed = names.made_distinct(weights.blanked(data, graph) or data)
     try:
         cpu_ops = _trace(read(renamed), read(bytes(_compile(renamed, system).model)), board)
-    except _Refused:
+    except Unknown:
         return ()
     return cpu_ops if len(cpu_ops) == count else ()
 

@@ -1,11 +1,11 @@
 """Take a model out of a C or C++ source file."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 
-from mlia_gate.errors import ModelError
-from mlia_gate.formats.tflite.reader import refuse_lfs_pointer
-from mlia_gate.system.files import LFS_POINTER
+from mlia_gate.errors import GateError, ModelError
+from mlia_gate.system.cache import Cache
 
 # Each of these matches once it has begun, closed or not, so nothing is scanned twice.
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"?'
@@ -30,21 +30,28 @@ _HEAD = 1 << 14  # most models start within this, which spares a scan of the who
 
 
 def holds_model(source: bytes) -> bool:
-    if source.startswith(LFS_POINTER):
-        return True
     return any(_initializers(source[:_HEAD])) or any(_initializers(source))
 
 
+def is_bare_model(data: bytes) -> bool:
+    """Whether it is what an array may take in: a model's own bytes, or their numbers alone."""
+    if data[4:8] == _IDENTIFIER:
+        return True
+    bare = re.match(rb'\s*+[-({"0-9]', without_comments(data[:_HEAD]))
+    return bool(bare) and any(_initializers(data[:_HEAD]))
+
+
 def extract(source: bytes) -> bytes:
-    refuse_lfs_pointer(source)
+    if source[4:8] == _IDENTIFIER:
+        return source
     found = list(_initializers(source))
     if not found:
         raise ModelError(
             "there is no TFLite model in this file. The gate reads an array of bytes, "
-            "as `xxd -i` writes it, and follows no `#include`."
+            "as `xxd -i` writes it."
         )
     if len(found) > 1:
-        raise ModelError(f"this file holds {len(found)} models. Give each a file of its own.")
+        raise GateError(f"this file holds {len(found)} models. Give each a file of its own.")
     (match,) = found
     after = match.string[match.end() : match.end() + 30]
     if not after:
@@ -56,11 +63,26 @@ def extract(source: bytes) -> bytes:
     return _from_numbers(match["list"])
 
 
-def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
-    """Find each list of numbers or run of strings that starts as a TFLite file does."""
+def unpacked(source: bytes, cache: Cache) -> bytes:
+    """Like `extract`, which takes a second for a large model."""
+    key = cache.key("c-array", hashlib.sha256(source).digest())
+    if (data := cache.get(key)) is None:
+        cache.put(key, data := extract(source))
+    return data
+
+
+def without_comments(source: bytes) -> bytes:
     if source.startswith((b"\xff\xfe", b"\xfe\xff")):  # what `xxd -i >` writes in PowerShell
         source = source.decode("utf-16", errors="replace").encode()
-    code = _LEXEME.sub(lambda match: match[0] if match[0][0] in b"\"'" else b" ", source)
+    source = source.removeprefix(b"\xef\xbb\xbf")
+    return _LEXEME.sub(lambda match: match[0] if match[0][0] in b"\"'" else b" ", source)
+
+
+def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
+    """Find each list of numbers or run of strings that starts as a TFLite file does."""
+    code = without_comments(source)
+    if re.match(rb'\s*+[-("0-9]', code):  # the inside of an array, for `#include`
+        code = b"{%b}" % code
     for match in _INITIALIZER.finditer(code):
         if match["list"]:
             if _width(match["list"]):

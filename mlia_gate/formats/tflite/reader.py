@@ -4,24 +4,15 @@ import math
 from struct import unpack_from
 
 from mlia_gate.data.graph import Graph, Operator, Subgraph, Tensor
-from mlia_gate.errors import ModelError
+from mlia_gate.errors import GateError, ModelError
 from mlia_gate.formats.flatbuffer import Buffer, Table, damaged
 from mlia_gate.formats.tflite import schema
-from mlia_gate.system.files import LFS_POINTER
 
 _MAX_RANK = 32
 _MAX_SETTINGS = 1024
 _PRODUCTS = {0: "u55", 1: "u65", 2: "u85"}
 _CONFIG_WORD = {b"COP1": 8, b"COP2": 40}  # where each command stream format names its NPU
 _Span = tuple[int, int]
-
-
-def refuse_lfs_pointer(head: bytes) -> None:
-    if head.startswith(LFS_POINTER):
-        raise ModelError(
-            "this is a Git LFS pointer, not the model. Run `git lfs pull`, "
-            "or set `lfs: true` on actions/checkout."
-        )
 
 
 def read(data: bytes, max_operators: float = math.inf) -> Graph:
@@ -37,7 +28,7 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
         raise ModelError("the model has no subgraphs, so there is nothing to run. Export it again.")
     count = sum(table.span(3, 4)[1] for table in tables)
     if count > max_operators:
-        raise ModelError(
+        raise GateError(
             f"it has {count:,} operators, over the limit of {max_operators:,}. "
             "Raise `operators` under [limits] in the policy."
         )
@@ -66,7 +57,6 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
 def _identify(data: bytes) -> None:
     if data[4:8] == b"TFL3":
         return
-    refuse_lfs_pointer(data)
     if not data:
         raise ModelError("the file is empty. Copy or export the model again.")
     if data[:64].lstrip().startswith(b"<"):
@@ -133,6 +123,7 @@ def _tensor(table: Table, spans: list[_Span]) -> Tensor:
         zero_points[0] if zero_points else 0,
         buffer,
         *(spans[buffer] if spans else (0, 0)),
+        len(zero_points) == len(scales) and len(set(zero_points)) <= 1,
     )
 
 
@@ -240,7 +231,7 @@ def _accelerators(data: bytes, subgraphs: tuple[Subgraph, ...]) -> tuple[str, ..
 def _accelerator(header: bytes) -> str:
     position = _CONFIG_WORD.get(header[:4], len(header))
     if position + 4 > len(header):
-        raise ModelError(
+        raise GateError(
             "its Ethos-U command stream has an unknown format. "
             "Check the model that it was compiled from instead."
         )

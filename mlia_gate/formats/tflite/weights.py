@@ -36,6 +36,21 @@ def editable(graph: Graph) -> list[tuple[str, Tensor]]:
     return found
 
 
+def are_plain(graph: Graph) -> bool:
+    """Whether the weights are stored and quantized as a converter would do it.
+
+    Vela can crash as it encodes other weights, and blank ones would hide that.
+    """
+    for operator in graph.operators():
+        if operator.type in _WEIGHTED and not operator.custom:
+            for tensor in graph.inputs_of(operator)[1:2]:
+                highest = 255 if tensor.type == "uint8" else 0
+                whole = tensor.data_size in (0, tensor.size)
+                if not (whole and tensor.one_zero_point and 0 <= tensor.zero_point <= highest):
+                    return False
+    return True
+
+
 def blanked(data: bytes, graph: Graph) -> bytes | None:
     """Return the model with its large weights at their zero point, or None if it has none.
 

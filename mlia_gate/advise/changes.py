@@ -1,0 +1,101 @@
+"""The changes that can be tried by compiling again, and which of them could help a rule."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mlia_gate.data.figures import ARENA, FLASH, SRAM, TIME, Figure
+from mlia_gate.data.targets import BOARDS, Board
+from mlia_gate.formats.tflite import edits, weights
+from mlia_gate.formats.tflite.edits import Edit
+from mlia_gate.rules.rule import Limit
+from mlia_gate.rules.subject import Subject, known
+from mlia_gate.rules.values import Growth
+
+RETRAIN = "Accuracy was not measured, and the model needs retraining with this."
+
+
+class Change(Struct, frozen=True):
+    family: str  # of its changes that fix a rule, only the first is advised
+    label: str
+    board: Board
+    edit: Edit | None = None
+    note: str = ""
+
+
+def other_npus(board: Board) -> list[Change]:
+    """Smallest first."""
+    others = sorted(BOARDS.values(), key=lambda other: (other.macs, other.family))
+    in_dram = "Its arena is in DRAM."
+    return [
+        Change("npu", other.accelerator, other, note="" if other.family == "U55" else in_dram)
+        for other in others
+        if other.accelerator != board.accelerator
+    ]
+
+
+def schedules(board: Board, cache_sizes: Sequence[int]) -> list[Change]:
+    fast = replace(board, optimise="Performance")
+    changes = [
+        Change("schedule", f"arena-cache-size = {size}", replace(fast, arena_cache_size=size))
+        for size in cache_sizes
+        if size > 0
+    ]
+    other = "Size" if board.optimise == "Performance" else "Performance"
+    return [*changes, Change("schedule", f'optimise = "{other}"', replace(board, optimise=other))]
+
+
+def integer_io(subject: Subject, board: Board) -> list[Change]:
+    change = Change("io", "int8 inputs and outputs", board, Edit(integer_io=True))
+    return [change] if edits.io_conversions(subject.graph) else []
+
+
+def reweighted(board: Board, prune: float = 0.0, clusters: int = 0) -> Change:
+    parts = [
+        f"{prune * 100:g}% pruning" if prune else "",
+        f"{clusters} clusters" if clusters else "",
+    ]
+    label, edit = " and ".join(filter(None, parts)), Edit(False, prune, clusters)
+    return Change("prune" if prune else "cluster", label, board, edit, RETRAIN)
+
+
+def weight_changes(subject: Subject, board: Board) -> list[Change]:
+    """Mildest first."""
+    types = {tensor.type for _, tensor in weights.editable(subject.graph)}
+    if not subject.build.segments or not types & {"int8", "uint8"}:
+        return []
+    return [
+        *(reweighted(board, prune=share) for share in (0.5, 0.6, 0.7, 0.8, 0.9)),
+        *(reweighted(board, clusters=count) for count in (32, 16, 8, 4)),
+        Change("2:4", "2:4 sparsity", board, Edit(prune="2:4"), RETRAIN),
+    ]
+
+
+def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[Change]:
+    rule = limit.rule
+    yield from integer_io(subject, board)
+    if rule.figure and rule.figure in (SRAM, ARENA):
+        yield from schedules(board, _cache_sizes(subject, rule.figure, limit.value))
+    elif rule.figure is TIME and board.optimise == "Size":
+        yield from schedules(board, ())
+    if rule.figure in (FLASH, TIME):
+        yield from weight_changes(subject, board)
+    if rule.base or not rule.targets or rule.figure is FLASH:
+        return
+    # Placement is the same on every U55 and U65, and on every U85.
+    smallest = ("ethos-u55-32", "ethos-u85-128")
+    for change in other_npus(board):
+        if rule.needs == "figures" or change.label == smallest[board.family != "U85"]:
+            yield change
+
+
+def _cache_sizes(subject: Subject, figure: Figure, limit: float | Growth) -> list[int]:
+    """Vela takes the size as a hint, so also aim lower."""
+    metrics, base = subject.metrics, known(subject.base)
+    before = figure.of(base.metrics if base else None) or 0
+    budget = before + limit.allowed(before) if isinstance(limit, Growth) else limit
+    planned = metrics.sram_bytes if figure is SRAM else metrics.arena_bytes
+    room = budget - ((figure.of(metrics) or 0) - (planned or 0))
+    step = 1024 if room > 16384 else 16
+    return [int(room * share) // step * step for share in (1, 0.9, 0.75)]

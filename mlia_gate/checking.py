@@ -1,0 +1,54 @@
+"""Plan, measure, judge: from a Plan to its Report."""
+
+from msgspec.structs import replace
+
+from mlia_gate import __version__
+from mlia_gate.data.options import Options
+from mlia_gate.data.results import Report, Result, verdict_of
+from mlia_gate.engines import installed
+from mlia_gate.judge import waivers
+from mlia_gate.judge.results import judge
+from mlia_gate.measure.session import Session
+from mlia_gate.measure.subjects import batches, is_converted, measure
+from mlia_gate.plan.make import make
+from mlia_gate.plan.plan import Plan
+from mlia_gate.policy.keys import Policy
+
+
+def check(policy: Policy, options: Options) -> Report:
+    return carry_out(make(policy, options), options)
+
+
+def carry_out(plan: Plan, options: Options) -> Report:
+    results: list[Result] = []
+    modified: list[str] = []
+    with Session(plan.limits, options) as session:
+        for models in batches(plan):
+            measured = measure(session, plan, models, options.figures)
+            judged = judge(measured, options.figures)
+            if options.what_if:
+                from mlia_gate.advise import what_if
+
+                judged = what_if.for_failures(session, measured, judged)
+            results += judged
+            modified += [each.model.name for each in measured if each.modified]
+    results.sort(key=lambda result: result.model)
+    start = plan.report
+    needs = {limit.rule.needs for model in plan.models for limit in model.general.limits}
+    return replace(
+        start,
+        verdict=verdict_of(results, start.errors),
+        results=tuple(results),
+        warnings=(*start.warnings, *waivers.warnings(plan, results)),
+        changes=start.changes and replace(start.changes, modified=tuple(sorted(modified))),
+        engines=engines(plan, tosa="tosa" in needs),
+    )
+
+
+def engines(plan: Plan, tosa: bool) -> dict[str, str]:
+    """The version of each engine that the run used."""
+    packages = [installed.VELA, installed.TOSA_ENGINES[plan.tosa_engine] if tosa else ""]
+    found = {"mlia-gate": __version__} | {name: installed.version(name) for name in packages}
+    if any(map(is_converted, plan.models)):
+        found["tensorflow"] = installed.tensorflow_version()
+    return {name: version for name, version in found.items() if version}

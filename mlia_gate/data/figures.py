@@ -1,0 +1,40 @@
+"""The one table of figures: what each is called, how it is written, and what it leaves out."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from mlia_gate.data.results import Metrics
+from mlia_gate.data.units import show_count, show_ratio, show_size, show_time
+
+
+class Figure(Struct, frozen=True):
+    field: str  # of Metrics
+    label: str
+    show: Callable[[float], str]
+    budget: str = ""  # the rule that caps it
+    npu_only: bool = False  # Vela counts work on the CPU as free
+
+    def of(self, metrics: Metrics | None) -> float | None:
+        value: float | None = getattr(metrics, self.field, None)
+        return value
+
+    def caveat(self, metrics: Metrics | None) -> str:
+        """What to write after it, lest a layer that fell to the CPU look like a gain."""
+        busy = metrics is not None and metrics.cpu_operators and metrics.npu_mac_ratio != 1
+        return " + CPU" if self.npu_only and busy else ""
+
+
+NPU_RATIO = Figure("npu_ratio", "NPU", show_ratio)
+NPU_MAC_RATIO = Figure("npu_mac_ratio", "NPU MACs", show_ratio)
+CPU_OPERATORS = Figure("cpu_operators", "CPU operators", show_count)
+SEGMENTS = Figure("npu_segments", "Segments", show_count)
+SRAM = Figure("sram_needed_bytes", "SRAM", show_size, "max-sram")
+ARENA = Figure("arena_needed_bytes", "Arena", show_size, "max-arena")
+FLASH = Figure("flash_bytes", "Flash", show_size, "max-flash")
+WEIGHTS = Figure("weights_bytes", "Weights in flash", show_size)
+CYCLES = Figure("npu_cycles", "NPU cycles", show_count, npu_only=True)
+TIME = Figure("npu_latency_ms", "NPU time", show_time, "max-npu-latency", npu_only=True)
+
+SHOWN = (NPU_RATIO, NPU_MAC_RATIO, CPU_OPERATORS, SEGMENTS, SRAM, ARENA, FLASH, CYCLES, TIME)
+BUDGETS = {figure.budget: figure for figure in SHOWN if figure.budget}

@@ -1,0 +1,1 @@
+"""Plan + facts -> checks. `results` is the way in."""

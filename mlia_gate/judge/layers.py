@@ -1,0 +1,45 @@
+"""The table of all operators."""
+
+from typing import Any
+
+from mlia_gate.data.results import Layer
+from mlia_gate.rules.subject import Subject, known
+
+
+def of(subject: Subject) -> tuple[Layer, ...]:
+    graph, rows = subject.graph, {}
+    for subgraph in graph.subgraphs:
+        producers = {tensor: op.index for op in subgraph.operators for tensor in op.outputs}
+        for op in subgraph.operators:
+            inputs = graph.inputs_of(op)[4 if op.is_npu else 0 :]  # after Vela's own memory areas
+            rows[op.key] = dict[str, Any](
+                type=op.type,
+                name=op.name,
+                inputs=tuple(tensor.signature for tensor in inputs if not tensor.constant),
+                outputs=tuple(tensor.signature for tensor in graph.outputs_of(op)),
+                after=tuple(sorted({producers[i] for i in op.inputs if i >= 0 and i in producers})),
+                runs_on="npu" if known(subject.placement) else None,
+                macs=subject.network.macs[op.key],
+            )
+    if placement := known(subject.placement):
+        for placed in placement.cpu_ops:
+            rows[placed.subgraph, placed.index]["runs_on"] = "cpu"
+    if (build := known(subject.figures)) and build.performance:
+        for step, cost in enumerate(build.performance.layers):
+            rows[cost.subgraph, cost.index].update(
+                cycles=cost.cycles,
+                utilization=round(cost.utilization, 4) if cost.macs else None,
+                memory_bound=cost.memory_bound,
+                sram_bytes=cost.sram,
+                step=step,
+            )
+    if tosa := known(subject.tosa):
+        faults = {each.operator for each in tosa.operations if each.fault}
+        # An engine that stopped at a fault, or could not place one, has cleared no other operator.
+        cleared = tosa.compatible or bool(tosa.used and faults and None not in faults)
+        for key, row in rows.items():
+            row["tosa"] = False if key in faults else cleared or None
+        for each in tosa.operations:
+            if each.operator:
+                rows[each.operator]["tosa_operation"] = f"{each.name} {{{each.attributes}}}"
+    return tuple(Layer(*key, **row) for key, row in rows.items())

@@ -1,0 +1,19 @@
+"""The one table that turns a missing answer into a status. What was not checked never passes."""
+
+from mlia_gate.data.results import Status
+from mlia_gate.errors import Cause, Unknown
+
+# For the model itself, and for its old version, whose own faults skip so that their fix can merge.
+_STATUSES: dict[Cause, tuple[Status, Status]] = {
+    "inapplicable": ("skipped", "skipped"),
+    "refused": ("fail", "skipped"),
+    "faulty": ("error", "skipped"),
+    "crashed": ("error", "skipped"),
+    "hidden": ("error", "skipped"),
+    "unchecked": ("error", "error"),
+}
+
+
+def of(why: Unknown) -> Status:
+    own, old = _STATUSES[why.cause]
+    return old if why.in_base else own

@@ -1,0 +1,1 @@
+"""Plan -> facts. `subjects` is the way in."""

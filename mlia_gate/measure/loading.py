@@ -1,0 +1,99 @@
+"""From a version of a model to its Network, whatever the format."""
+
+import os
+from collections.abc import Iterable
+
+import msgspec
+
+from mlia_gate.data.facts import Conversion
+from mlia_gate.data.graph import Graph
+from mlia_gate.data.units import show_size
+from mlia_gate.engines import installed
+from mlia_gate.errors import READ_ERRORS, GateError, Unknown
+from mlia_gate.measure.requests import Convert
+from mlia_gate.measure.session import Session
+from mlia_gate.plan.plan import Version
+from mlia_gate.rules.subject import Network
+from mlia_gate.system.contents import File, Snapshot
+
+INSTALL_TENSORFLOW = (
+    "Keras files and SavedModels need TensorFlow. Run `pip install '.[tensorflow]'` in a clone of "
+    "mlia-gate, or `pip install 'mlia-gate[tensorflow] @ git+URL'`; in the Action, set "
+    "`extras: tensorflow`; in pre-commit, use the hook `mlia-gate-tensorflow`."
+)
+_TEXT_PER_BYTE = 8  # in a C array
+_UNCONVERTED = Unknown("inapplicable", "`converts-to-tflite` failed")
+
+
+def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network]:
+    networks: dict[Version, Network] = {}
+    conversions: dict[Version, Convert] = {}
+    for version in dict.fromkeys(versions):
+        try:
+            if version.format.converted:
+                conversions[version] = _request(session, version)
+            else:
+                networks[version] = _network(session, _file(session, version))
+        except READ_ERRORS as error:
+            networks[version] = Network(Unknown.of(error))
+    facts = session.fetch(conversions.values(), preload="convert.preload")
+    for version, request in conversions.items():
+        networks[version] = _converted(session, version, facts[request])
+    return networks
+
+
+def _file(session: Session, version: Version) -> Snapshot:
+    most, scratch = session.limits.model_size, session.scratch
+    if not version.format.is_text:
+        return version.file.snapshot(most, scratch)
+    from mlia_gate.formats.c import array
+
+    data = array.unpacked(version.file.read(_TEXT_PER_BYTE * most), session.cache)
+    return File(scratch.write(data), None).snapshot(most, scratch)
+
+
+def _network(session: Session, file: Snapshot, conversion: Conversion | None = None) -> Network:
+    limits = session.limits
+    key = session.cache.key("graph", file, limits.operators, limits.tensor_size)
+    if entry := session.cache.get(key):
+        return Network(msgspec.msgpack.decode(entry, type=Graph), file, conversion)
+    from mlia_gate.formats.tflite.reader import read
+
+    graph = read(file.read(), limits.operators)
+    for tensor in (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors):
+        if tensor.size > limits.tensor_size:
+            raise GateError(
+                f"the tensor `{tensor.name[:80]}` is over the limit of "
+                f"{show_size(limits.tensor_size)}. Correct its shape, "
+                "or raise `tensor-size` under [limits] in the policy."
+            )
+    session.cache.put(key, msgspec.msgpack.encode(graph))
+    return Network(graph, file, conversion)
+
+
+def _request(session: Session, version: Version) -> Convert:
+    most, data = session.limits.model_size, version.calibration
+    model = version.file.snapshot(most, session.scratch)
+    if not installed.tensorflow_version():
+        raise GateError(INSTALL_TENSORFLOW)
+    try:
+        samples = data.snapshot(most, session.scratch) if data else None
+    except READ_ERRORS as error:
+        name = os.path.basename(data.path if data else "")
+        raise GateError(f"the calibration data `{name}`: {Unknown.of(error)}") from None
+    return Convert(model, version.quantization, samples)
+
+
+def _converted(session: Session, version: Version, fact: Conversion | Unknown) -> Network:
+    if isinstance(fact, Unknown):
+        if fact.cause != "faulty":
+            return Network(fact, conversion=fact)
+        if version.borrows_data:  # which may be all that is wrong
+            return Network(Unknown("unchecked", f"{fact} Commit the calibration data too."))
+        return Network(fact)
+    if fact.errors:
+        return Network(_UNCONVERTED, conversion=fact)
+    try:
+        return _network(session, Snapshot(session.scratch.write(fact.tflite)), fact)
+    except READ_ERRORS as error:
+        return Network(Unknown.of(error))

@@ -1,0 +1,86 @@
+"""What can be asked of an engine. A request holds the arguments, and is its own cache key."""
+
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from mlia_gate.data.facts import Build, Conversion, LayerCost, Quantization, Tosa
+from mlia_gate.data.graph import Graph
+from mlia_gate.data.targets import Board
+from mlia_gate.engines import installed
+from mlia_gate.formats.tflite.edits import Edit
+from mlia_gate.system.contents import Snapshot
+
+
+class Request(Struct, frozen=True, tag=True):
+    function: ClassVar[str]  # under `engines`, and only imported when the cache has no answer
+    answer: ClassVar[Any]  # its type
+    label: ClassVar[str] = "Vela"  # for messages
+
+    def environment(self) -> object:
+        """What the answer depends on, besides the request and the gate's own code."""
+        return installed.version(installed.VELA), installed.vela_ini()
+
+    def weight(self) -> int:
+        """About how long it takes. The longest start first."""
+        return 0
+
+
+class Compile(Request, frozen=True):
+    model: Snapshot
+    board: Board
+    figures: bool  # without them it is much quicker
+    function, answer = "vela.compiler.measure", Build
+
+    def weight(self) -> int:
+        return self.model.size * (8 if self.figures else 1)
+
+
+class CompileEdited(Request, frozen=True):
+    model: Snapshot
+    board: Board
+    edit: Edit
+    function, answer = "vela.compiler.measure_edited", tuple[Graph, Build]
+
+
+class EarlierLayers(Request, frozen=True):
+    model: Snapshot
+    board: Board
+    function, answer = "vela.compiler.earlier_layers", list[LayerCost]
+
+
+class Constraints(Request, frozen=True):
+    board: Board
+    function, answer = "vela.compiler.constraints", dict[str, list[str]]
+
+
+class AsItIs(Request, frozen=True):
+    model: Snapshot
+    board: Board | None
+    function, answer, label = "as_is.measure", Build, "Planning the memory"
+
+
+class Legalize(Request, frozen=True):
+    model: Snapshot
+    engine: str
+    text: bool
+    function, answer, label = "tosa.legalize.measure", Tosa, "The TOSA engine"
+
+    def environment(self) -> object:
+        return installed.version(installed.TOSA_ENGINES[self.engine])
+
+    def weight(self) -> int:
+        return self.model.size
+
+
+class Convert(Request, frozen=True):
+    model: Snapshot
+    quantization: Quantization
+    calibration: Snapshot | None
+    function, answer, label = "convert.convert", Conversion, "TensorFlow"
+
+    def environment(self) -> object:
+        return installed.tensorflow_version(), *map(installed.version, ("keras", "numpy"))
+
+    def weight(self) -> int:
+        return self.model.size

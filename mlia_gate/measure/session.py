@@ -1,0 +1,92 @@
+"""Answer requests: from the cache if it can, else from workers. Equal work is done once."""
+
+import contextlib
+import importlib
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple
+
+from mlia_gate.data.options import Options
+from mlia_gate.errors import Unknown
+from mlia_gate.measure.requests import Request
+from mlia_gate.plan.plan import Limits
+from mlia_gate.system import workers
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.files import Scratch
+
+
+class Session(contextlib.AbstractContextManager["Session"]):
+    def __init__(self, limits: Limits, options: Options) -> None:
+        self.cache, self.scratch, self.limits = Cache(options.cache), Scratch(), limits
+        self._parallel = options.jobs or workers.default_parallelism()
+        self._progress = options.progress
+        self._done = self._total = 0
+        self.what_if_seconds = limits.what_if_time / 1000  # that are left
+
+    def __exit__(self, *_: object) -> None:
+        self.scratch.__exit__()
+
+    def knows(self, request: Request) -> bool:
+        return self.cache.has(self._key(request))
+
+    def ask(self, request: Request | Unknown) -> Any:
+        return request if isinstance(request, Unknown) else self.fetch([request])[request]
+
+    def fetch(
+        self, requests: Iterable[Request], deadline: float = math.inf, preload: str = ""
+    ) -> dict[Request, Any]:
+        """Return a fact or an Unknown for each request.
+
+        With a deadline they start in the order given, and those that it cuts off are left out.
+        `preload` names an engine's function that imports what all of them need.
+        """
+        keys = {request: self._key(request) for request in requests}
+        entries = ((request, self.cache.get(key)) for request, key in keys.items())
+        facts = {each: _fact(each, workers.unpacked(entry)) for each, entry in entries if entry}
+        missing = [request for request in keys if request not in facts]
+        if not missing:
+            return facts
+        if deadline == math.inf:
+            missing.sort(key=lambda request: -request.weight())
+        seconds, memory = self.limits.time / 1000, self.limits.memory
+        jobs = [
+            workers.Job(each.label, _function(each.function), astuple(each), seconds, memory)
+            for each in missing
+        ]
+        self._total += len(jobs)
+        if preload:
+            answers = workers.run_preloaded(jobs, self._parallel, _function(preload), self._tick)
+        else:
+            answers = workers.run(jobs, self._parallel, deadline, self._tick)
+        with contextlib.closing(answers):
+            for index, answer in answers:
+                request = missing[index]
+                facts[request] = _fact(request, answer)
+                if isinstance(answer, bytes) or answer.cause == "refused":
+                    self.cache.put(keys[request], workers.packed(answer))
+                self._done += 1
+        return facts
+
+    def _key(self, request: Request) -> str:
+        return self.cache.key(request, request.environment())
+
+    def _tick(self) -> None:
+        if self._progress:
+            self._progress(self._done, self._total)
+
+
+def _fact(request: Request, answer: bytes | Unknown) -> Any:
+    if isinstance(answer, Unknown):
+        return answer
+    return msgspec.msgpack.decode(answer, type=request.answer)
+
+
+def _function(name: str) -> Callable[..., Any]:
+    module, _, last = name.rpartition(".")
+    function: Callable[..., Any] = getattr(
+        importlib.import_module(f"mlia_gate.engines.{module}"), last
+    )
+    return function

@@ -1,0 +1,1 @@
+"""Policy + repository + base -> Plan. `make` is the way in. The policy stops here."""

@@ -1,0 +1,52 @@
+"""Find the file that has the bytes of a C file's model: the file itself, or one that it names."""
+
+import os
+from collections.abc import Callable, Iterator
+
+from mlia_gate.data.units import some
+from mlia_gate.errors import READ_ERRORS, GateError, ModelError
+from mlia_gate.formats import table
+from mlia_gate.formats.c import array, taken
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import is_inside, relative
+
+_SNIFFED = 64 << 20  # a larger file is taken to hold a model
+Lookup = Callable[[str], File | None]  # by its path, on the disk or in the base
+
+
+def carriers(file: File, lookup: Lookup, top: str) -> list[File]:
+    """One for each model. A file that cannot be read counts, so that it is reported."""
+    try:
+        source = file.read(_SNIFFED)
+    except READ_ERRORS:
+        return [file]
+    found = [file] if array.holds_model(source) else []
+    for name in taken.names(source):
+        named = next(filter(None, map(lookup, _places(name, file.path, top))), None)
+        if named is None and ".tflite" in name.lower():
+            raise ModelError(f"it takes in `{name}`, which is neither beside it nor above it.")
+        if named and named not in found and _is_model(named):
+            found.append(named)
+    return found
+
+
+def only(found: list[File], folder: str) -> File | None:
+    if len(found) > 1:
+        names = some([relative(file.path, folder) for file in found])
+        raise GateError(f"it takes in {len(found)} models: {names}.")
+    return found[0] if found else None
+
+
+def _places(name: str, path: str, top: str) -> Iterator[str]:
+    """A compiler looks beside the file, and an assembler in the folder where the build runs."""
+    while path != top and is_inside(path, top):
+        path = os.path.dirname(path)
+        if is_inside(place := os.path.normpath(os.path.join(path, name)), top):
+            yield place
+
+
+def _is_model(file: File) -> bool:
+    try:
+        return table.by_name(file.path) is table.TFLITE or array.is_bare_model(file.read(_SNIFFED))
+    except READ_ERRORS:
+        return True

@@ -1,0 +1,122 @@
+"""Make each model of the Plan: its two versions, its limits on each target, and its sources."""
+
+import functools
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from mlia_gate.data.options import Options
+from mlia_gate.data.targets import BUILT_IN, Target
+from mlia_gate.errors import READ_ERRORS, Unknown
+from mlia_gate.formats import table
+from mlia_gate.plan import coverage
+from mlia_gate.plan.comparison import Comparison
+from mlia_gate.plan.find import Models
+from mlia_gate.plan.history import History
+from mlia_gate.plan.plan import Model, Place, Version
+from mlia_gate.plan.sources import Sources
+from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.settings import Settings, settings_of
+from mlia_gate.rules import values
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import read_named, text_of
+
+
+class Planner:
+    def __init__(
+        self,
+        head: Policy,
+        comparison: Comparison,
+        models: Models,
+        targets: Sequence[Target],
+        options: Options,
+    ) -> None:
+        """`targets` are those of the command line, which replace each model's own."""
+        self._head, self._judge, self._history = head, comparison.judge, comparison.history
+        self._models, self._targets, self._in_hook = models, targets, options.commit is not None
+        history = self._history if isinstance(self._history, History) else None
+        self._was = history.was if history and self._judge is not head else {}
+        self._settings = functools.cache(self._settings_of)
+        self._text = functools.cache(_text)
+        self._given = self._given_sources()
+        self.sources = Sources(models, self._given, history, Cache(options.cache))
+
+    def known_as(self, path: str) -> str:
+        """The base's policy knows a renamed model by its old name."""
+        return self._judge.name(self._was.get(path, path))
+
+    def asked_of(self, path: str) -> object:
+        settings = self._settings(path)
+        return self._judge.name(path), [
+            (target and target.name, [(each.rule.name, each.value) for each in settings.on(target)])
+            for target in (None, *(self._targets or settings.targets))
+        ]
+
+    def model(self, path: str) -> Model:
+        settings, name, history = self._settings(path), self._judge.name, self._history
+        head = self._version(path, settings)
+        follows = settings.policy.follows_compiler and not self._targets
+        spare = [target for target in BUILT_IN.values() if follows and target.board]
+        sources: tuple[str, ...] | Unknown = tuple(map(name, self.sources.direct.get(path, ())))
+        if (given := self._given.get(path)) and not sources and not self._in_hook:
+            reason = f"its source `{name(given)}` is not among the models. Add it to `models`."
+            sources = Unknown("unchecked", reason)
+        return Model(
+            name(path),
+            head,
+            history.version(path, head) if isinstance(history, History) else history,
+            self._place(None, settings),
+            tuple(self._place(target, settings) for target in self._targets or settings.targets),
+            tuple(self._place(target, settings) for target in spare),
+            tuple(each for each in self._judge.waivers if each.model == self.known_as(path)),
+            is_copy=bool(given) or table.by_name(path) is table.C_ARRAY,
+            sources=sources,
+            kin=tuple(map(name, self.sources.kin.get(path, ()))),
+        )
+
+    def _settings_of(self, path: str) -> Settings:
+        """Where the base's policy would leave a model unjudged, the head's has the say."""
+        settings = settings_of(self._judge, self.known_as(path))
+        gaps = coverage.lacks_target, coverage.lacks_rules
+        if self._judge is not self._head and any(gap(settings, self._targets) for gap in gaps):
+            return settings_of(self._head, self._head.name(path))
+        return settings
+
+    def _given_sources(self) -> dict[str, str]:
+        overrides = (*self._head.overrides, *self._judge.overrides)
+        if all(override.source is None for override in overrides):
+            return {}
+        now = {old: new for new, old in self._was.items()}
+        named = {path: self._settings(path).source for path in self._models}
+        given = {path: now.get(each, each) for path, each in named.items() if each is not None}
+        return {path: source for path, source in given.items() if source != path}
+
+    def _version(self, path: str, settings: Settings) -> Version | Unknown:
+        file = self._models[path]
+        if isinstance(file, Unknown):
+            return file
+        form = table.to_read(path, os.path.isdir(path))
+        if not (form.converted and settings.calibration):
+            return Version(form, file, settings.quantization)
+        return Version(
+            form, file, settings.quantization, File(settings.calibration, self._head.root)
+        )
+
+    def _place(self, target: Target | None, settings: Settings) -> Place:
+        """A limit that names a file gets that file's text."""
+        policy, limits = settings.policy, []
+        for limit in settings.on(target):
+            if limit.rule.kind is values.PATH:
+                text = self._text(policy.locate(limit.value), policy.root)
+                limit = replace(limit, value=values.Text(limit.value, text))
+            limits.append(limit)
+        return Place(target, tuple(limits))
+
+
+def _text(path: str, root: str | None) -> str | Unknown:
+    try:
+        return text_of(read_named(path, root))
+    except READ_ERRORS as error:
+        return Unknown.of(error)

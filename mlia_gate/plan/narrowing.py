@@ -1,0 +1,92 @@
+"""Choose the part of the work that a shard or the hook does. No model is parted from its source."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Sequence
+
+from mlia_gate.data.options import Commit
+from mlia_gate.data.results import Shard
+from mlia_gate.errors import GateError
+from mlia_gate.formats import table
+from mlia_gate.plan.find import Listing, Models
+from mlia_gate.plan.sources import Sources
+from mlia_gate.policy.keys import Policy
+from mlia_gate.system import git
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import is_inside, relative, repository_root
+
+
+def families(chosen: Iterable[str], sources: Sources) -> list[list[str]]:
+    """The chosen models with their sources, in groups that need nothing from each other."""
+    family: dict[str, set[str]] = {}
+    waiting = list(chosen)
+    while waiting:
+        path = waiting.pop()
+        others = sources.all_of(path)
+        waiting += [other for other in others if other not in family]
+        members = {path, *others}.union(*(family.get(each, ()) for each in (path, *others)))
+        family |= dict.fromkeys(members, members)
+    return sorted(map(sorted, {id(members): members for members in family.values()}.values()))
+
+
+def shard(index: int, count: int, folder: str, base: str | None, work: object) -> Shard:
+    """Its digest tells shards of different runs apart."""
+    if not 1 <= index <= count:
+        raise GateError(f"there is no shard {index}/{count}. Shards count from 1.")
+    root = repository_root(folder)
+    commits = [git.commit_of(root, ref) for ref in ("HEAD", base) if root and ref]
+    return Shard(index, count, hashlib.sha256(ascii((commits, work)).encode()).hexdigest()[:16])
+
+
+def to_commit(found: Listing, commit: Commit, policy: Policy) -> list[str]:
+    """Drop from a listing what is no part of the commit. Return a warning for what is not built."""
+    unbuilt = _unbuilt(found, policy)
+    found.empty = [pattern for pattern in found.empty if pattern.text not in unbuilt]
+
+    def counts(path: str) -> bool:
+        if os.path.lexists(path):
+            return commit.tracked is None or _is_tracked(path, commit.tracked)
+        elsewhere = any(is_inside(path, each) for each in found.absent)
+        return not elsewhere and policy.name(path) not in unbuilt
+
+    found.models = {path: file for path, file in found.models.items() if counts(path)}
+    found.absent = {path: error for path, error in found.absent.items() if path in commit.touched}
+    return [f"`{text}` is not built, so it was not checked." for text in unbuilt]
+
+
+def _is_tracked(path: str, tracked: Collection[str]) -> bool:
+    """Also in a submodule, through a symlinked folder, and as a SavedModel."""
+    if path in tracked:
+        return True
+    path = os.path.join(os.path.realpath(path), table.SAVED_MODEL_FILE)
+    while path not in tracked and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path in tracked
+
+
+def _unbuilt(found: Listing, policy: Policy) -> list[str]:
+    """The patterns for models that a build writes to an ignored folder, and has not yet."""
+    root, missing = policy.root or "", {}
+    for pattern in found.patterns.finding if root else ():
+        path = policy.locate(pattern.prefix)
+        if is_inside(path, root) and not os.path.lexists(path):
+            missing[pattern.text] = relative(path, root)
+    ignored = git.ignored_folders(root, missing.values()) if missing else set()
+    return [text for text, folder in missing.items() if folder in ignored]
+
+
+def affected(chosen: Sequence[str], models: Models, sources: Sources, commit: Commit) -> list[str]:
+    """The models that a commit touches, and the files that were generated from those."""
+    folders = [path for path in commit.touched if os.path.isdir(path)]  # submodules
+    # A SavedModel's files lie up to two levels down.
+    parents = {os.path.dirname(path) for path in commit.touched}
+    touched = commit.touched.union(parents, map(os.path.dirname, parents))
+
+    def is_touched(path: str) -> bool:
+        file = models[path]
+        paths = {path, file.path} if isinstance(file, File) else {path}
+        paths |= set(map(os.path.realpath, paths))
+        return any(each in touched or any(is_inside(each, f) for f in folders) for each in paths)
+
+    hit = set(filter(is_touched, chosen))
+    return [path for path in chosen if path in hit or not hit.isdisjoint(sources.all_of(path))]

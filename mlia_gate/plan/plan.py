@@ -1,0 +1,60 @@
+"""The Plan: all that a run has to measure and judge. Later steps see nothing else of the policy."""
+
+from msgspec import Struct
+
+from mlia_gate.data.facts import Quantization
+from mlia_gate.data.results import Report
+from mlia_gate.data.targets import Target
+from mlia_gate.errors import Unknown
+from mlia_gate.formats.table import Format
+from mlia_gate.policy.keys import Limits, Waiver
+from mlia_gate.rules.rule import Limit
+from mlia_gate.system.contents import File
+
+__all__ = ["Limits", "Model", "Place", "Plan", "Version", "Waiver"]
+
+
+class Version(Struct, frozen=True):
+    """Where one version of a model lies, and how it is read."""
+
+    format: Format
+    file: File  # for a C file that takes its model in, the file that it names
+    quantization: Quantization = "int8"
+    calibration: File | None = None
+    borrows_data: bool = False  # git has no calibration data for this old version, so it is today's
+
+
+class Place(Struct, frozen=True):
+    target: Target | None
+    limits: tuple[Limit, ...]
+
+
+class Model(Struct, frozen=True):
+    name: str  # as reports give it
+    head: Version | Unknown
+    base: Version | Unknown
+    general: Place  # with the rules that need no target
+    places: tuple[Place, ...]
+    spare: tuple[Place, ...]  # for a compiled model that suits none of its places
+    waivers: tuple[Waiver, ...]
+    is_copy: bool  # an array, or a file that the policy gives a `source`
+    sources: tuple[str, ...] | Unknown  # the models that it may have been generated from
+    kin: tuple[str, ...]  # their sources, and the other files that were made of them
+
+
+class Plan(Struct, frozen=True):
+    families: tuple[tuple[Model, ...], ...]  # a generated file is judged together with its source
+    limits: Limits
+    tosa_engine: str
+    waivers: tuple[Waiver, ...]
+    own_targets: bool  # those of the policy, so that a waiver that is not needed is unused
+    inputs: frozenset[str]  # the files that the run reads
+    report: Report  # what is known before anything is measured
+
+    @property
+    def models(self) -> list[Model]:
+        return [model for family in self.families for model in family]
+
+    @property
+    def base_name(self) -> str:
+        return self.report.changes.ref if self.report.changes else ""

@@ -1,0 +1,107 @@
+"""Pair each generated file, a C array or Vela's output, with the models that it may come from."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+
+from mlia_gate.errors import READ_ERRORS, Unknown
+from mlia_gate.formats import table
+from mlia_gate.plan.find import Models
+from mlia_gate.plan.history import History
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.contents import File
+from mlia_gate.system.tree import Entry
+
+_LARGEST = 1 << 30
+
+
+def may_have_one(path: str) -> bool:
+    return table.by_name(path) is table.C_ARRAY or table.stems(path)[1] is not None
+
+
+class Sources:
+    def __init__(
+        self, models: Models, given: Mapping[str, str], history: History | None, cache: Cache
+    ) -> None:
+        """`given` has the policy's own word on a model's source, which is empty for none."""
+        self._models, self._history, self._cache = models, history, cache
+        self._files = {path: file for path, file in models.items() if isinstance(file, File)}
+        self._by_stem = defaultdict(list)
+        for path in self._files:
+            self._by_stem[table.stems(path)[0]].append(path)
+        self.direct = {
+            path: self._of(path) for path in self._files if path not in given and may_have_one(path)
+        }
+        self.direct |= {path: [source] for path, source in given.items() if source in models}
+        made_from = defaultdict(list)
+        for path, sources in self.direct.items():
+            for source in sources if table.by_name(path) is not table.C_ARRAY else ():
+                made_from[source].append(path)
+        # An array may hold a compiled file that is itself there, and that file has a source too.
+        self.kin: dict[str, list[str]] = {}
+        for path, sources in self.direct.items():
+            others = [other for source in sources for other in self.direct.get(source, ())]
+            if table.by_name(path) is table.C_ARRAY and path not in given:
+                others += [other for source in sources for other in made_from[source]]
+            self.kin[path] = sorted(set(others) - {path, *sources})
+
+    def all_of(self, path: str) -> list[str]:
+        return [*self.direct.get(path, ()), *self.kin.get(path, ())]
+
+    def _of(self, path: str) -> list[str]:
+        named = self._by_name(path)
+        is_sure = any(table.by_name(other) in (table.TFLITE, table.C_ARRAY) for other in named)
+        if table.by_name(path) is not table.C_ARRAY:
+            return named
+        taken_in = self._files[path].path
+        if taken_in != path and taken_in in self._files:
+            return [taken_in]
+        return named if is_sure else self._by_bytes(path) or named
+
+    def _by_name(self, path: str) -> list[str]:
+        """`kws.tflite` for `kws_vela.tflite` or `kws.tflite.cc`. The nearest wins."""
+        own, source = table.stems(path)
+        choices = [self._by_stem[source]] if source else []
+        if table.by_name(path) is table.C_ARRAY:
+            same = [each for each in self._by_stem[own] if table.by_name(each) is not table.C_ARRAY]
+            choices.insert(0, same if source else _beside(path, same))
+        others = next(filter(None, choices), [])
+        others = [other for other in others if table.by_name(other) is table.TFLITE] or others
+        return _beside(path, others) or others
+
+    def _by_bytes(self, path: str) -> list[str]:
+        """The models whose bytes an array holds now, or else held in the base."""
+        plain = [each for each in self._files if table.by_name(each) is table.TFLITE]
+        try:
+            if not plain:
+                return []
+            data = self._unpacked(self._files[path])
+            found = [each for each in plain if _holds(self._files[each], data)]
+            history = self._history
+            old = history and not found and history.file(history.was.get(path, path))
+            if not (history and old):
+                return found
+            data = self._unpacked(old)
+        except READ_ERRORS:  # measuring meets the same, and reports it
+            return []
+        was = {each: history.was.get(each, each) for each in plain}
+        entries = history.base.entries(was.values())
+        return [each for each in plain if _held(entries.get(was[each]), data)]
+
+    def _unpacked(self, file: File) -> bytes:
+        from mlia_gate.formats.c import array
+
+        return array.unpacked(file.read(_LARGEST), self._cache)
+
+
+def _beside(path: str, others: list[str]) -> list[str]:
+    return [other for other in others if os.path.dirname(other) == os.path.dirname(path)]
+
+
+def _holds(file: File, data: bytes) -> bool:
+    same_size = os.path.isfile(file.path) and os.path.getsize(file.path) == len(data)
+    return same_size and file.read(len(data)) == data
+
+
+def _held(entry: Entry | Unknown | None, data: bytes) -> bool:
+    return isinstance(entry, Entry) and entry.holds(data)

@@ -1,0 +1,144 @@
+"""Read TOML tables into structs. Each field's annotation says how its key is read.
+
+The JSON Schema follows from the same annotations. msgspec's own decoder would need a wrapper class
+for each kind of value, and leaves the names of a table's keys out of its errors.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from mlia_gate.data.targets import Target
+from mlia_gate.errors import GateError, suggest
+from mlia_gate.rules.values import Kind, Schema
+
+_Table = TypeVar("_Table", bound=Struct)
+
+
+class Context(Struct):
+    """What the keys of one policy share while it is read."""
+
+    folder: str
+    reader: Callable[[str], bytes | None]  # by absolute path; None if there is no such file
+    profiles: dict[str, Target] = {}
+    files: set[str] = set()
+
+    def note(self, name: str) -> str:
+        """Remember a file that the policy names, and return its absolute path."""
+        path = os.path.normpath(os.path.join(self.folder, name))
+        self.files.add(path)
+        return path
+
+    def read(self, name: str) -> bytes:
+        data = self.reader(self.note(name))
+        if data is None:
+            raise GateError(f"`{name}` does not exist. Paths start at the policy's folder.")
+        return data
+
+
+class Key(Struct, frozen=True, eq=False):
+    read: Callable[[Any, Context], Any]
+    schema: Schema
+    example: str = ""  # for a key that is required
+
+
+class BadKey(GateError):
+    def __init__(self, place: str, message: str) -> None:
+        super().__init__(f"{place}: {message}")
+        self.place, self.message = place, message
+
+
+@contextlib.contextmanager
+def under(key: str) -> Iterator[None]:
+    """Make an error name the key that it is about."""
+    try:
+        yield
+    except BadKey as error:
+        dot = "" if error.place.startswith("[") else "."
+        raise BadKey(key + dot + error.place, error.message) from None
+    except GateError as error:
+        raise BadKey(key, str(error)) from None
+
+
+def parse(data: bytes) -> dict[str, Any]:
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise GateError("this is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        hint = 'Text and units go in straight quotes, as in `max-sram = "512 KiB"`.'
+        if re.search(rb"\r(?!\n)|\xc2\xa0|```", data):
+            hint = "Look for a no-break space, a lone carriage return or a Markdown fence."
+        elif "\\" in str(error) or "hex" in str(error):
+            hint = "A backslash in double quotes starts an escape. Write paths with `/`."
+        elif "overwrite" in str(error) or "twice" in str(error):
+            hint = "A key or a table may be given only once."
+        raise GateError(f"this is not valid TOML: {error}. {hint}") from None
+
+
+def entries(
+    value: object, known: Collection[str] | None = None, hints: Mapping[str, str] = {}
+) -> dict[str, Any]:
+    """Check that a value is a table. `hints` explain keys that belong elsewhere."""
+    if not isinstance(value, dict):
+        raise GateError("this takes a table, with its name in single brackets.")
+    for key in value:
+        if known is not None and key not in known:
+            raise BadKey(key, hints.get(key) or f"this is not known. {suggest(key, known)}")
+    return value
+
+
+@functools.cache
+def keys_of(struct: type[Struct]) -> dict[str, Key]:
+    return {
+        field.replace("_", "-"): annotation.__metadata__[0]
+        for field, annotation in struct.__annotations__.items()
+        if hasattr(annotation, "__metadata__")
+    }
+
+
+def read(struct: type[_Table], value: object, context: Context, **given: object) -> _Table:
+    """Keys are read in the struct's order, so a later one may refer to an earlier one."""
+    keys = keys_of(struct)
+    written = entries(value, keys, getattr(struct, "hints", {}))
+    for name, key in keys.items():
+        with under(name):
+            if name in written:
+                given[name.replace("-", "_")] = key.read(written[name], context)
+            elif key.example:
+                raise GateError(f"this key is missing. Add it, as in `{name} = {key.example}`.")
+    return struct(**given)
+
+
+def of(kind: Kind, example: str = "") -> Key:
+    return Key(lambda value, _: kind.parse(value), kind.schema, example)
+
+
+def table(struct: type[Struct]) -> Key:
+    keys = keys_of(struct)
+    schema = closed({name: key.schema for name, key in keys.items()})
+    schema["required"] = [name for name, key in keys.items() if key.example]
+    return Key(functools.partial(read, struct), schema)
+
+
+def tables(struct: type[Struct], name: str) -> Key:
+    def read_each(value: object, context: Context) -> tuple[Struct, ...]:
+        if not isinstance(value, list):
+            raise GateError(f"this takes tables, each written [[{name}]].")
+        found = []
+        for number, item in enumerate(value, 1):
+            with under(f"[{number}]"):
+                found.append(read(struct, item, context))
+        return tuple(found)
+
+    return Key(read_each, {"type": "array", "items": table(struct).schema})
+
+
+def closed(properties: Mapping[str, Schema]) -> Schema:
+    return {"type": "object", "additionalProperties": False, "properties": properties}

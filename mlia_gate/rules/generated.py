@@ -1,0 +1,116 @@
+"""The checks on generated files: Vela's output, and C arrays. They need no key in the policy."""
+
+from mlia_gate.data.graph import Graph
+from mlia_gate.data.targets import Target
+from mlia_gate.data.units import some
+from mlia_gate.errors import Unknown
+from mlia_gate.rules.rule import Finding, fails, passes, rule
+from mlia_gate.rules.subject import Source, Subject, known, need
+
+WRONG_NPU = Unknown("inapplicable", "`compiled-for-target` failed")
+_NOT_ITS_SOURCE = "If it is made from another model, set `source` in an override."
+
+
+def runs_on(graph: Graph, target: Target) -> bool:
+    """A compiled model runs only on the NPU that it was made for."""
+    own = (target.board.accelerator,) if target.board else ()
+    return not graph.compiled or graph.accelerators == own
+
+
+def is_generated(subject: Subject) -> bool:
+    graph = known(subject.network.graph)
+    return graph is not None and (subject.is_copy or graph.from_vela)
+
+
+def _base(subject: Subject) -> Subject | None:
+    """The old version, or None if there is none to learn from. It is an error not to know."""
+    if isinstance(subject.base, Unknown) and subject.base.cause != "unchecked":
+        return None
+    return need(subject.base)
+
+
+@rule("compiled-for-target", "it was compiled for this NPU, and is not now uncompiled",
+      targets=("ethos-u", "cortex-m", "cortex-a"))  # fmt: skip
+def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
+    graph, target = known(subject.network.graph), subject.target
+    if graph is None or target is None:
+        return None
+    made_for = " and ".join(graph.accelerators)
+    remedy = f"Check the source model instead, or add {made_for} to this model's targets."
+    if target.board:
+        command = f"`vela --accelerator-config {target.board.accelerator}`"
+        remedy = f"Compile the source model with {command}, or make {made_for} its target."
+    if not runs_on(graph, target):
+        message = f"it was compiled for {made_for}, and would not run on {target.name}"
+        raise Unknown("refused", message, remedy)
+    if graph.compiled:
+        return passes(f"it was compiled for {made_for}")
+    if target.board and not subject.conversion and (base := _base(subject)) and base.graph.compiled:
+        return fails(
+            f"it was compiled on {subject.base_name}, and now has nothing for the NPU",
+            (),
+            f"Run {command} on it, and commit that output. If this file is no longer the one "
+            "that gets flashed, waive `compiled-for-target` for it.",
+        )
+    return None
+
+
+@rule("up-to-date", "a C array or Vela's output was made from its source as that is now")
+def up_to_date(subject: Subject, _: bool) -> Finding | None:
+    if not is_generated(subject):
+        return None
+    sources = need(subject.sources)
+    if not sources:
+        if subject.is_copy:
+            _base(subject)  # which may have shown its source
+        return None
+    direct = [source for source in sources if source.direct]
+    if originals := [source for source in sources if _is_original(source, subject)]:
+        return _copied(subject, originals)
+    for source in sources:
+        if targets := compiled_from(subject, source):
+            return passes(f"it is what Vela makes of `{source.name}` on {', '.join(targets)}")
+    for source in direct:
+        for build in source.outputs.values():
+            if isinstance(build, Unknown) and build.cause != "refused":
+                raise Unknown("unchecked", f"compiling its source `{source.name}`: {build}")
+    changed = [each.name for each in direct if _base(each.subject) and each.subject.modified]
+    if changed and _base(subject) and not subject.modified:
+        remedy = "Run Vela again." if subject.graph.from_vela else "Generate it again."
+        message = f"{some(changed)} changed since {subject.base_name}, and this file did not"
+        return fails(message, (), f"{remedy} {_NOT_ITS_SOURCE}")
+    raise Unknown(
+        "inapplicable",
+        f"it is not what the gate makes of its source {some([each.name for each in direct])}, "
+        "and the policy does not say how it was made, so it is judged on its own",
+    )
+
+
+def _is_original(source: Source, subject: Subject) -> bool:
+    """Whether the file should hold this model's very bytes."""
+    graph, own = source.subject.network.graph, subject.graph
+    if isinstance(graph, Unknown):
+        if source.direct:
+            raise Unknown("unchecked", f"its source `{source.name}` could not be loaded.")
+        return False
+    if source.direct and source.subject.network.file == subject.network.file:
+        return True
+    if not subject.is_copy or source.subject.conversion or (own.from_vela and not graph.from_vela):
+        return False
+    return source.direct or (own.compiled and graph.accelerators == own.accelerators)
+
+
+def _copied(subject: Subject, originals: list[Source]) -> Finding:
+    for source in originals:
+        if source.subject.network.file == subject.network.file:
+            return passes(f"it holds the bytes of `{source.name}`")
+    names = some([source.name for source in originals])
+    remedy = f"Generate it again from {names}. {_NOT_ITS_SOURCE}"
+    return fails(f"its bytes are not those of its source {names}", (), remedy)
+
+
+def compiled_from(subject: Subject, source: Source) -> list[str]:
+    """The targets on which Vela makes this very file of the source."""
+    file = subject.network.file
+    builds = ((target, known(build)) for target, build in source.outputs.items())
+    return [target for target, build in builds if build and file and build.digest == file.digest]

@@ -1,0 +1,97 @@
+"""What a rule is, and what it answers."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+from mlia_gate.data.figures import Figure
+from mlia_gate.data.graph import Operator
+from mlia_gate.data.results import Op
+from mlia_gate.data.targets import Kind, Target
+from mlia_gate.data.units import plural
+from mlia_gate.errors import GateError
+from mlia_gate.rules import values
+
+if TYPE_CHECKING:
+    from mlia_gate.rules.subject import Subject
+
+# A field of Subject that an engine fills. Without one, a rule goes by the graph alone.
+Need = Literal["placement", "figures", "tosa"]
+NPU: tuple[Kind, ...] = ("ethos-u",)
+MICRO: tuple[Kind, ...] = ("ethos-u", "cortex-m")
+
+
+class Advice(Struct, frozen=True):
+    remedy: str
+    about: str = ""  # the operators that it is for, as the start of a sentence
+
+
+class Finding(Struct, frozen=True):
+    holds: bool
+    message: str
+    ops: tuple[Op, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    code: tuple[str, ...] = ()  # lines to paste
+
+
+# It raises Unknown when it has no answer. A check with no key returns None where it has no say.
+_Judge = Callable[["Subject", Any], Finding | None]
+
+
+class Rule(Struct, frozen=True, eq=False):
+    judge: _Judge
+    name: str
+    summary: str  # it holds when ...
+    kind: values.Kind = values.FLAG
+    example: str = "true"  # in TOML
+    targets: tuple[Kind, ...] = ()  # empty for a rule that needs no target
+    needs: Need | None = None
+    figure: Figure | None = None  # that the limit is on
+    base: bool = False  # it compares with the model's old version
+
+    def applies_to(self, target: Target | None) -> bool:
+        return target.kind in self.targets if target else not self.targets
+
+
+class Limit(Struct, frozen=True):
+    rule: Rule
+    value: Any = True
+    blocking: bool = True
+
+    def holds(self, subject: "Subject") -> bool:
+        try:
+            finding = self.rule.judge(subject, self.value)
+        except GateError:
+            return False
+        return finding is not None and finding.holds
+
+
+def rule(*row: Any, **more: Any) -> Callable[[_Judge], Rule]:
+    """Make a function a Rule. The arguments are its other fields."""
+    return lambda judge: Rule(judge, *row, **more)
+
+
+def passes(message: str) -> Finding:
+    return Finding(True, message)
+
+
+def fails(message: str, ops: Iterable[Op], *remedies: str, code: Iterable[str] = ()) -> Finding:
+    advice = tuple(map(Advice, dict.fromkeys(remedies)))
+    return Finding(False, message, tuple(ops), advice, tuple(code))
+
+
+def none_of(ops: Iterable[Op], what: str, *remedies: str) -> Finding:
+    """The finding of a rule that forbids some operators. `what` is their kind: `Flex operator`."""
+    if ops := tuple(ops):
+        return fails(f"{plural(len(ops), what)}: {kinds_of(ops, 10)}", ops, *remedies)
+    return passes(f"no {what}")
+
+
+def pointed_at(operator: Operator, *reasons: str) -> Op:
+    return Op(*operator.key, operator.type, operator.name, reasons)
+
+
+def kinds_of(ops: Iterable[Op | Operator], most: int | None = None) -> str:
+    """Their types, each once."""
+    return ", ".join(list(dict.fromkeys(op.type for op in ops))[:most])
