@@ -158,6 +158,38 @@ runs:
       run: |
         "$PYTHON" -I -m mlia_gate action fetch
 
+    - id: vela
+      name: Restore the pinned releases of Vela
+      if: inputs.cache != 'false' && steps.fetch.outputs.releases != ''
+      uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+      with:
+        path: ${{ runner.temp }}/mlia-gate-vela
+        key: vela-${{ steps.plan.outputs.key }}-${{ steps.fetch.outputs.releases }}
+
+    # An old release is built from source, so this step has no token.
+    - id: pinned
+      name: Install the pinned releases of Vela
+      if: steps.fetch.outputs.releases != ''
+      shell: bash
+      env:
+        PYTHON: ${{ steps.plan.outputs.python }}
+        GITHUB_TOKEN: ""
+        GH_TOKEN: ""
+        INPUT_GITHUB-TOKEN: ""
+        MLIA_GATE_VELA_DIR: ${{ runner.temp }}/mlia-gate-vela
+        MLIA_RELEASES: ${{ steps.fetch.outputs.releases }}
+      run: |
+        "$PYTHON" -I -m mlia_gate action install
+
+    - name: Save the pinned releases of Vela
+      if: >-
+        inputs.cache != 'false' && steps.pinned.outputs.whole == 'true'
+        && steps.vela.outputs.cache-hit != 'true'
+      uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+      with:
+        path: ${{ runner.temp }}/mlia-gate-vela
+        key: vela-${{ steps.plan.outputs.key }}-${{ steps.fetch.outputs.releases }}
+
     - id: facts
       name: Restore the facts
       if: inputs.cache != 'false' && steps.fetch.outputs.scope != ''
@@ -177,6 +209,7 @@ runs:
         GH_TOKEN: ""
         INPUT_GITHUB-TOKEN: "" # runners that are built on act set this
         MLIA_GATE_CACHE_DIR: ${{ runner.temp }}/mlia-gate-facts-${{ steps.fetch.outputs.scope }}
+        MLIA_GATE_VELA_DIR: ${{ runner.temp }}/mlia-gate-vela
         MLIA_GATE_BASE_NAME: ${{ steps.fetch.outputs.name }}
         MLIA_FETCHED_BASE: ${{ steps.fetch.outputs.base }}
         MLIA_FETCH_ERROR: ${{ steps.fetch.outputs.error }}

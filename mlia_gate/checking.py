@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from mlia_gate import __version__
 from mlia_gate.data.options import Options
-from mlia_gate.data.results import Report, Result, verdict_of
+from mlia_gate.data.results import Report, Result, verdict_of, with_vela
 from mlia_gate.engines import installed
 from mlia_gate.judge import waivers
 from mlia_gate.judge.results import judge
@@ -41,7 +41,7 @@ def carry_out(plan: Plan, options: Options) -> Report:
         results=tuple(results),
         warnings=(*start.warnings, *waivers.warnings(plan, results)),
         changes=start.changes and replace(start.changes, modified=tuple(sorted(modified))),
-        engines=engines(plan, tosa="tosa" in needs),
+        engines=with_vela(engines(plan, tosa="tosa" in needs), results),
     )
 
 

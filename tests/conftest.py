@@ -41,6 +41,34 @@ def shared():
     return folder if (folder / "corpus").is_dir() else folder.parent
 
 
+@pytest.fixture(scope="session")
+def releases_folder(tmp_path_factory):
+    top = tmp_path_factory.getbasetemp()
+    return (top.parent if "PYTEST_XDIST_WORKER" in os.environ else top) / "releases"
+
+
+@pytest.fixture
+def pinned(releases_folder, monkeypatch):
+    """A function that installs a release of Vela, once for all tests, and returns its folder."""
+    from mlia_gate.engines.vela import releases
+    from mlia_gate.errors import GateError
+
+    monkeypatch.setenv("MLIA_GATE_VELA_DIR", str(releases_folder))
+
+    def install(release):
+        if release.startswith("3.") and sys.version_info >= (3, 13):
+            pytest.skip("needs Python 3.11 or 3.12")
+        try:
+            with monkeypatch.context() as patch:
+                patch.setenv("PIP_RETRIES", "1")
+                releases.ensure(release)
+        except GateError as error:
+            need(False, f"Vela {release} ({error})")
+        return releases.folder(release)
+
+    return install
+
+
 class Project:
     """A folder in which the real command runs."""
 

@@ -19,7 +19,7 @@ sys.path[1:1] = [str(Path(__file__).with_name(folder)) for folder in ("support",
 
 with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.data.facts import Build, Placed
-    from mlia_gate.data.targets import BUILT_IN
+    from mlia_gate.data.targets import BUILT_IN, CORES
     from mlia_gate.engines import as_is
     from mlia_gate.engines.micro import kernels
     from mlia_gate.engines.tosa import mlir
@@ -83,9 +83,10 @@ def model(data):
         with contextlib.suppress(GateError):
             read(edited())
     on_cpu = tuple(Placed(*op.key, ("?",)) for op in graph.operators() if not op.is_npu)
-    build = Build(on_cpu, 0, as_is.memory(graph, graph, None, arena_in_sram=True))
+    order = tuple((op.subgraph, -1 if op.is_npu else op.index) for op in graph.operators())
+    build = Build(on_cpu, 0, order, as_is.memory(graph, graph, None, True, CORES["cortex-m"]))
     for name in ("cortex-m", "ethos-u55-128", "cortex-a"):
-        target, whole = BUILT_IN[name], Build((), 1, build.memory)
+        target, whole = BUILT_IN[name], Build((), 1, (), build.memory)
         base = Subject("m", Network(GOOD), target, placement=whole, figures=whole)
         subject = Subject("m", Network(graph), target, placement=build, figures=build, base=base)
         assert min(filter(None, subject.network.macs.values()), default=0) >= 0

@@ -26,7 +26,11 @@ class Change(Struct, frozen=True):
 
 def other_npus(board: Board) -> list[Change]:
     """Smallest first."""
-    others = sorted(BOARDS.values(), key=lambda other: (other.macs, other.family))
+    npus = (
+        each for each in BOARDS.values() if not (each.family == "U85" and board.release[:2] == "3.")
+    )
+    others = [replace(each, release=board.release) for each in npus]
+    others.sort(key=lambda other: (other.macs, other.family))
     in_dram = "Its arena is in DRAM."
     return [
         Change("npu", other.accelerator, other, note="" if other.family == "U55" else in_dram)

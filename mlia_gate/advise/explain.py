@@ -9,7 +9,16 @@ from mlia_gate import checking
 from mlia_gate.advise import changes, what_if
 from mlia_gate.data.facts import Tosa
 from mlia_gate.data.options import Options
-from mlia_gate.data.results import FORMAT_VERSION, Check, Layer, Report, Result, Trial, verdict_of
+from mlia_gate.data.results import (
+    FORMAT_VERSION,
+    Check,
+    Layer,
+    Report,
+    Result,
+    Trial,
+    verdict_of,
+    with_vela,
+)
 from mlia_gate.data.targets import BUILT_IN, DEFAULT
 from mlia_gate.data.units import short_name, show_ratio, show_size
 from mlia_gate.errors import GateError, Unknown
@@ -21,6 +30,7 @@ from mlia_gate.measure.subjects import measure
 from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Place, Plan
 from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.settings import settings_of
 from mlia_gate.rules import keyless, remedies
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
 
@@ -47,7 +57,9 @@ def plan_for(policy: Policy, options: Options) -> Plan:
     if len(plan.models) != 1:
         raise GateError(f"`{options.models[0]}` is {len(plan.models)} models. Name one.")
     (model,) = plan.models
-    places = model.places or (Place(BUILT_IN[DEFAULT], ()),)
+    places = model.places or (
+        Place(settings_of(policy, model.name).pinned(BUILT_IN[DEFAULT]), None, ()),
+    )
     return replace(plan, families=((replace(model, places=places),),))
 
 
@@ -63,7 +75,7 @@ def explain(plan: Plan, options: Options, extras: Extras) -> tuple[Report, Tosa 
         for number, subject in enumerate(subjects if known(general.network.graph) else (), 1):
             trials = _trials(session, subject, options.what_if, extras)
             results[number] = _explained(results[number], replace(subject, tosa=tosa), trials)
-    engines = checking.engines(plan, tosa=True)
+    engines = with_vela(checking.engines(plan, tosa=True), results)
     report = Report(FORMAT_VERSION, verdict_of(results, ()), tuple(results), engines=engines)
     return report, known(tosa)
 

@@ -1,5 +1,7 @@
 """What a target supports."""
 
+from msgspec.structs import replace
+
 from mlia_gate.data import kernel_table
 from mlia_gate.data.options import Options
 from mlia_gate.data.targets import Target
@@ -25,7 +27,9 @@ def operators(target: Target) -> dict[str, list[str]]:
             for name, fused in sorted(cortex_a.SUPPORTED.items())
         }
     with Session(Limits(), Options()) as session:
-        table: dict[str, list[str]] = need(session.ask(Constraints(target.board)))
+        table: dict[str, list[str]] = need(
+            session.ask(Constraints(replace(target.board, release="")))
+        )
     return {
         name: [" ".join(line.split()) for line in lines]
         for name, lines in table.items()

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from mlia_gate.advise.changes import Change, candidates
 from mlia_gate.data.figures import NPU_RATIO
 from mlia_gate.data.results import Check, Metrics, Result, Trial
-from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.measure.requests import Compile, CompileEdited, Request
 from mlia_gate.measure.session import Session
@@ -36,17 +35,16 @@ def tried(
             return fact
         if change.edit:
             network, fact = replace(network, graph=fact[0]), fact[1]
-        target = Target(change.board.accelerator, "ethos-u", change.board)
+        target = subject.target and replace(subject.target, board=change.board)
         return replace(subject, network=network, target=target, placement=fact, figures=fact)
 
     return [[(change, outcome(subject, change)) for change in row] for subject, row in plans]
 
 
 def _request(subject: Subject, change: Change) -> Request:
-    assert subject.network.file
-    if change.edit:
-        return CompileEdited(subject.network.file, change.board, change.edit)
-    return Compile(subject.network.file, change.board, figures=True)
+    assert subject.network.file and subject.target
+    arguments = subject.network.file, change.board, subject.target.builds, True
+    return CompileEdited(*arguments, change.edit) if change.edit else Compile(*arguments)
 
 
 def trial(change: Change, after: Subject | Unknown, fixes: Sequence[Limit] = ()) -> Trial:

@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "judge models by the policy",
     "hook": "the pre-commit entry point",
     "init": "write a first policy from the repository's models",
+    "install": "install the releases of Vela that the policy pins",
     "explain": "show a model operator by operator",
     "report": "merge JSON reports and render them",
     "comment": "post or update the pull-request comment",

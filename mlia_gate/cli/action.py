@@ -36,11 +36,11 @@ _COUNTS: dict[str, Status] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("step", choices=("fetch", "check", "comment"))
+    parser.add_argument("step", choices=("fetch", "install", "check", "comment"))
 
 
 def run(args: argparse.Namespace) -> int:
-    {"fetch": _fetch, "check": _check, "comment": _comment}[args.step]()
+    {"fetch": _fetch, "install": _install, "check": _check, "comment": _comment}[args.step]()
     return 0
 
 
@@ -73,9 +73,24 @@ def _fetch() -> None:
                 runner.set_outputs({"base": found.commit, "name": found.name})
             with contextlib.suppress(GateError):  # the check reports a bad policy
                 policy = load.find(given.policy, False)
-                downloads.bring(policy, found.commit if found else None, given.by_base_policy)
+                plan = downloads.bring(
+                    policy, found.commit if found else None, given.by_base_policy
+                )
+                runner.set_outputs({"releases": "_".join(plan.releases)})
     except Exception as error:
         runner.set_outputs({"error": describe(error)})
+
+
+def _install() -> None:
+    """Without the token, since a 3.x is built from source. The check reports what fails here."""
+    from mlia_gate.engines.vela import releases
+
+    try:
+        for release in os.environ["MLIA_RELEASES"].split("_"):
+            releases.ensure(release)
+        runner.set_outputs({"whole": "true"})
+    except GateError as error:
+        runner.log(str(error))
 
 
 def _check() -> None:

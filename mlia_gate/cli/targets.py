@@ -3,11 +3,9 @@
 import argparse
 import os
 
-from mlia_gate.data.targets import BUILT_IN, Target
+from mlia_gate.data.targets import BUILT_IN, KERNELS, Target
 from mlia_gate.policy import load
 from mlia_gate.report import tables
-
-_OTHERS = {"cortex-m": "TFLite Micro with no NPU", "cortex-a": "the Arm NN TFLite delegate"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +17,11 @@ def _meaning(target: Target) -> str:
     if board := target.board:
         own = "" if target.name == board.accelerator else f"{board.accelerator}, "
         return f"{own}{board.system_config}, {board.memory_mode}"
-    return _OTHERS[target.kind]
+    if target.kind == "cortex-a":
+        return "the Arm NN TFLite delegate"
+    if len(target.builds) > 1:
+        return "TFLite Micro with no NPU, in whichever of its builds is the worst for the model"
+    return f"TFLite Micro with no NPU, and {KERNELS[target.builds[0]]}"
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,10 +1,12 @@
 """What the engines measure. Facts depend on bytes and options alone, so they can be cached."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from mlia_gate.data.graph import Port
+from mlia_gate.data.targets import Kernels
 
 Quantization = Literal["int8", "int16x8", "none"]
 
@@ -26,6 +28,14 @@ class LayerCost(Struct, frozen=True, array_like=True):
     memory_bound: bool
     sram: int
 
+    @staticmethod
+    def of(key: tuple[int, int], steps: Sequence[Sequence[int]], units: int) -> "LayerCost":
+        """Add up an operator's steps. Each has its cycles, those spent computing, MACs and SRAM."""
+        cycles, computing, macs = (sum(step[column] for step in steps) for column in range(3))
+        utilization = macs / (cycles * units) if cycles else 0.0
+        sram = max(step[3] for step in steps)
+        return LayerCost(*key, cycles, macs, utilization, cycles > 1.5 * computing, sram)
+
 
 class Memory(Struct, frozen=True):
     flash: int
@@ -33,6 +43,7 @@ class Memory(Struct, frozen=True):
     arena_needed: int | None  # with variables and TFLite Micro's bookkeeping
     sram: int | None  # Vela's figure; None where it did not look
     arena_in_sram: bool
+    by_build: dict[Kernels, int] = {}  # the arena that each build needs, of which the most counts
 
 
 class Performance(Struct, frozen=True):
@@ -48,6 +59,8 @@ class Build(Struct, frozen=True):
 
     cpu_ops: tuple[Placed, ...]
     segments: int
+    # The deployed operators in order, by subgraph and index. NPU segments have the index -1.
+    order: tuple[tuple[int, int], ...] = ()
     memory: Memory | None = None  # None when only placement was measured
     performance: Performance | None = None
     digest: str = ""  # the SHA-256 of the file that Vela wrote

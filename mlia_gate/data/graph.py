@@ -61,6 +61,8 @@ class Operator(Struct, frozen=True, array_like=True, gc=False):
     # The options that a kernel's memory depends on: a custom operator's own bytes, BATCH_MATMUL's
     # two transpose flags, or the name of VAR_HANDLE's variable.
     settings: bytes = b""
+    strides: tuple[int, int] = (1, 1)  # of a convolution: its height's, and its width's
+    dilations: tuple[int, int] = (1, 1)
 
     @property
     def key(self) -> tuple[int, int]:
@@ -101,6 +103,7 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     plan: tuple[int, ...]
     accelerators: tuple[str, ...]  # the NPUs that its `ethos-u` operators were compiled for
     external_weights: bool  # they follow the flatbuffer, where TFLite Micro does not look
+    vela_release: str = ""  # that compiled it, if the file says so
 
     @property
     def compiled(self) -> bool:

@@ -111,6 +111,8 @@ class Result(Struct, frozen=True):
     memory: tuple[MemoryArea, ...] = ()
     what_if: tuple[Trial, ...] = ()
     tosa_operators: tuple[str, ...] = ()
+    vela: str | None = None  # the release that gave its figures
+    compiled_by: str | None = None  # the release that a compiled file says made it
 
     @property
     def status(self) -> Status:
@@ -134,6 +136,7 @@ class Changes(Struct, frozen=True):
     modified: tuple[str, ...] = ()
     renamed: tuple[Rename, ...] = ()
     loosened: tuple[str, ...] = ()  # how the policy was weakened
+    vela: tuple[str, ...] = ()  # where `vela-version` changed
 
 
 class Shard(Struct, frozen=True):
@@ -185,6 +188,12 @@ def verdict_of(results: Iterable[Result], errors: tuple[str, ...]) -> Verdict:
     if errors or "error" in statuses:
         return "error"
     return "fail" if "fail" in statuses else "pass"
+
+
+def with_vela(engines: dict[str, str], results: Iterable[Result]) -> dict[str, str]:
+    """Name the releases of Vela that gave figures, if any did, in place of the gate's own."""
+    used = sorted({result.vela for result in results if result.vela})
+    return engines | {"ethos-u-vela": ", ".join(used)} if used else engines
 
 
 def error_report(message: str) -> Report:

@@ -5,6 +5,24 @@ from typing import Literal
 from msgspec import Struct
 
 Kind = Literal["ethos-u", "cortex-m", "cortex-a"]
+# A build of TFLite Micro: its own kernels, or CMSIS-NN's for the DSP extension or for Helium.
+Kernels = Literal["reference", "dsp", "helium"]
+KERNELS: dict[Kernels, str] = {
+    "reference": "the reference kernels",
+    "dsp": "CMSIS-NN with the DSP extension",
+    "helium": "CMSIS-NN with Helium",
+}
+CORES: dict[str, tuple[Kernels, ...]] = {
+    "cortex-m4": ("dsp",),
+    "cortex-m7": ("dsp",),
+    "cortex-m33": ("dsp",),
+    "cortex-m55": ("helium",),
+    "cortex-m85": ("helium",),
+    "cortex-m": tuple(KERNELS),  # any of them
+}
+VELAS_INI = "Arm/vela.ini"  # as the `vela` command names its own
+VELAS_DEFAULT = "internal-default"  # and the section that it takes when given none
+_DEDICATED = "Dedicated_Sram_384KB"
 
 
 class Board(Struct, frozen=True):
@@ -17,6 +35,26 @@ class Board(Struct, frozen=True):
     optimise: str = "Performance"
     arena_cache_size: int | None = None
     ignore_ops: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # any others, as the `vela` command takes them
+    ini_name: str = VELAS_INI
+    release: str = ""  # of Vela; empty for the one that is installed with the gate
+
+    def arguments(self, ini: str) -> list[str]:
+        """The options of the `vela` command, with the configuration file at this path."""
+        mode, size = self.memory_mode, self.arena_cache_size
+        if self.ini is None and mode == _DEDICATED and self.release.startswith("3."):
+            mode, size = "Dedicated_Sram", 384 * 1024 if size is None else size  # it has no other
+        values = {
+            "accelerator-config": self.accelerator,
+            "config": None if self.system_config == mode == VELAS_DEFAULT else ini,
+            "system-config": None if self.system_config == VELAS_DEFAULT else self.system_config,
+            "memory-mode": None if mode == VELAS_DEFAULT else mode,
+            "optimise": None if self.optimise == "Performance" else self.optimise,
+            "arena-cache-size": size,
+            "ignore-ops": ",".join(self.ignore_ops).replace("ARG_MAX", "ARGMAX") or None,
+        }
+        given = [f"--{name}={value}" for name, value in values.items() if value is not None]
+        return [*given, *self.options]
 
     @property
     def family(self) -> str:
@@ -32,9 +70,10 @@ class Target(Struct, frozen=True):
     name: str
     kind: Kind
     board: Board | None = None
+    builds: tuple[Kernels, ...] = ("helium",)  # the model must suit each. An Ethos-U's usual core
+    assertions: bool = True  # the firmware is built without NDEBUG
 
 
-_DEDICATED = "Dedicated_Sram_384KB"
 _ETHOS_U = [
     ("u55", (32, 64, 128, 256), "Ethos_U55_High_End_Embedded", "Shared_Sram"),
     ("u65", (256, 512), "Ethos_U65_High_End", _DEDICATED),
@@ -47,8 +86,9 @@ BOARDS = {
     for family, sizes, system_config, memory_mode in _ETHOS_U
     for macs in sizes
 }
-BUILT_IN = {name: Target(name, "ethos-u", board) for name, board in BOARDS.items()} | {
-    "cortex-m": Target("cortex-m", "cortex-m"),
+BUILT_IN = {
+    **{name: Target(name, "ethos-u", board) for name, board in BOARDS.items()},
+    **{name: Target(name, "cortex-m", builds=builds) for name, builds in CORES.items()},
     "cortex-a": Target("cortex-a", "cortex-a"),
 }
 DEFAULT = "ethos-u55-256"

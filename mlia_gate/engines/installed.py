@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 
+from mlia_gate.data.targets import Board
 from mlia_gate.errors import GateError
 
 VELA = "ethos-u-vela"
@@ -37,6 +38,19 @@ def vela_ini() -> str:
             with open(path, encoding="utf-8-sig") as file:
                 return file.read()
     raise GateError("Vela is not installed. Run `pip install 'ethos-u-vela>=5.2,<5.3'`.")
+
+
+def vela_release(board: Board) -> str:
+    return board.release or version(VELA) or ""
+
+
+def is_own_vela(board: Board) -> bool:
+    return board.release in ("", version(VELA))
+
+
+def uses_core(board: Board) -> bool:
+    """Whether the gate can call Vela's core for this board, which is quicker than its command."""
+    return is_own_vela(board) and not board.options
 
 
 def tensorflow_version() -> str | None:

@@ -13,13 +13,13 @@ from mlia_gate.errors import GateError
 from mlia_gate.github import runner
 from mlia_gate.github.clone import Clone
 from mlia_gate.plan.make import make
-from mlia_gate.plan.plan import Version
+from mlia_gate.plan.plan import Plan, Version
 from mlia_gate.policy.keys import Policy
 from mlia_gate.system import git, lfs
 from mlia_gate.system.files import Scratch, confine, files_of, read_bytes, relative, repository_root
 
 
-def bring(policy: Policy, base: str | None, by_base_policy: bool) -> None:
+def bring(policy: Policy, base: str | None, by_base_policy: bool) -> Plan:
     root, paths = policy.root, make(policy, Options(cache=False)).inputs
     submodules = {repository_root(os.path.dirname(path)) for path in paths} - {None, root}
     if base and root:
@@ -39,6 +39,7 @@ def bring(policy: Policy, base: str | None, by_base_policy: bool) -> None:
             files[path].snapshot(plan.limits.model_size * 8, scratch)
 
     _each(files, fetch)
+    return plan
 
 
 def _each(paths: Iterable[str], download: Callable[[str], None]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from mlia_gate.data.results import Check, MemoryArea, Metrics, Result, Status
+from mlia_gate.engines import installed
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import layers, stand_in, status, waivers
 from mlia_gate.measure.subjects import Measured
@@ -39,7 +40,9 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
         worded(remedies.for_fallbacks(subject.graph, cpu_ops))
     build = known(subject.figures)
     speed = build.performance if build else None
-    has_table = known(subject.network.graph) and (target or len(batch[subject.name].subjects) == 1)
+    graph = known(subject.network.graph)
+    is_source = graph and not graph.compiled and subject.placement is not UNMEASURED
+    has_table = graph and (target or len(batch[subject.name].subjects) == 1)
     return Result(
         subject.name,
         target.name if target else None,
@@ -51,6 +54,10 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
         tuple(_notes(subject, checks)),
         layers.of(subject) if figures and has_table else (),
         tuple(MemoryArea(*area) for area in speed.areas) if speed else (),
+        vela=installed.vela_release(target.board)
+        if target and target.board and is_source
+        else None,
+        compiled_by=graph.vela_release or None if graph else None,
     )
 
 

@@ -17,7 +17,7 @@ from mlia_gate.rules.generated import WRONG_NPU, runs_on
 from mlia_gate.rules.rule import Need
 from mlia_gate.rules.subject import Network, Subject
 
-Asked = dict[str, Request | Unknown]  # by the field of Subject that the answer goes to
+Asked = dict[Any, Request | Unknown]  # by where the answer goes, such as a field of Subject
 
 
 def build(network: Network, target: Target, figures: bool) -> Request | Unknown:
@@ -28,8 +28,9 @@ def build(network: Network, target: Target, figures: bool) -> Request | Unknown:
     if not runs_on(graph, target):
         return WRONG_NPU
     if target.board and not graph.compiled:
-        return Compile(file, target.board, figures)
-    return AsItIs(file, target.board)
+        figures |= not installed.uses_core(target.board)  # the command has no quicker way
+        return Compile(file, target.board, target.builds, figures)
+    return AsItIs(file, target.board, target.builds)
 
 
 def tosa(network: Network, engine: str, text: bool = False) -> Request | Unknown:
@@ -78,7 +79,9 @@ def requests(
     elif "placement" in wanted:
         is_known = isinstance(full, Request) and session.knows(full)
         asked["placement"] = full if is_known else build(network, target, figures=False)
-    if figures and isinstance(full, Compile) and len(subject.graph.subgraphs) > 1:
+    if not (figures and isinstance(full, Compile) and installed.uses_core(full.board)):
+        return asked
+    if len(subject.graph.subgraphs) > 1:
         asked["layers"] = EarlierLayers(full.model, full.board)
     return asked
 
@@ -108,6 +111,8 @@ def _instead(request: Request | Unknown | None, fact: object) -> Compile | None:
     crashes is the last word: it is what the `vela` command does.
     """
     if not (isinstance(request, Compile) and isinstance(fact, Unknown)):
+        return None
+    if not installed.uses_core(request.board):
         return None
     retry = fact.cause == ("unchecked" if request.figures else "crashed")
     return replace(request, figures=not request.figures) if retry else None

@@ -1,12 +1,12 @@
 """What can be asked of an engine. A request holds the arguments, and is its own cache key."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from msgspec import Struct
 
 from mlia_gate.data.facts import Build, Conversion, LayerCost, Quantization, Tosa
 from mlia_gate.data.graph import Graph
-from mlia_gate.data.targets import Board
+from mlia_gate.data.targets import Board, Kernels
 from mlia_gate.engines import installed
 from mlia_gate.formats.tflite.edits import Edit
 from mlia_gate.system.contents import Snapshot
@@ -21,6 +21,10 @@ class Request(Struct, frozen=True, tag=True):
         """What the answer depends on, besides the request and the gate's own code."""
         return installed.version(installed.VELA), installed.vela_ini()
 
+    def release(self) -> str:
+        """The release of Vela that must be installed first, if any."""
+        return ""
+
     def weight(self) -> int:
         """About how long it takes. The longest start first."""
         return 0
@@ -29,16 +33,18 @@ class Request(Struct, frozen=True, tag=True):
 class Compile(Request, frozen=True):
     model: Snapshot
     board: Board
+    builds: tuple[Kernels, ...]
     figures: bool  # without them it is much quicker
-    function, answer = "vela.compiler.measure", Build
+    function, answer = "vela.compiler.measure", cast(Any, Build)
+
+    def release(self) -> str:
+        return "" if installed.is_own_vela(self.board) else self.board.release
 
     def weight(self) -> int:
         return self.model.size * (8 if self.figures else 1)
 
 
-class CompileEdited(Request, frozen=True):
-    model: Snapshot
-    board: Board
+class CompileEdited(Compile, frozen=True):
     edit: Edit
     function, answer = "vela.compiler.measure_edited", tuple[Graph, Build]
 
@@ -57,6 +63,7 @@ class Constraints(Request, frozen=True):
 class AsItIs(Request, frozen=True):
     model: Snapshot
     board: Board | None
+    builds: tuple[Kernels, ...]
     function, answer, label = "as_is.measure", Build, "Planning the memory"
 
 

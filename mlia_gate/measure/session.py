@@ -1,6 +1,7 @@
 """Answer requests: from the cache if it can, else from workers. Equal work is done once."""
 
 import contextlib
+import functools
 import importlib
 import math
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from mlia_gate.data.options import Options
-from mlia_gate.errors import Unknown
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.measure.requests import Request
 from mlia_gate.plan.plan import Limits
 from mlia_gate.system import workers
@@ -24,6 +25,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self._parallel = options.jobs or workers.default_parallelism()
         self._progress = options.progress
         self._done = self._total = 0
+        self._install = functools.cache(_install)
         self.what_if_seconds = limits.what_if_time / 1000  # that are left
 
     def __exit__(self, *_: object) -> None:
@@ -46,6 +48,9 @@ class Session(contextlib.AbstractContextManager["Session"]):
         keys = {request: self._key(request) for request in requests}
         entries = ((request, self.cache.get(key)) for request, key in keys.items())
         facts = {each: _fact(each, workers.unpacked(entry)) for each, entry in entries if entry}
+        for request in keys:
+            if request not in facts and (why := self._install(request.release())):
+                facts[request] = why
         missing = [request for request in keys if request not in facts]
         if not missing:
             return facts
@@ -76,6 +81,17 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def _tick(self) -> None:
         if self._progress:
             self._progress(self._done, self._total)
+
+
+def _install(release: str) -> Unknown | None:
+    if release:
+        from mlia_gate.engines.vela import releases
+
+        try:
+            releases.ensure(release)
+        except GateError as error:
+            return Unknown.of(error)
+    return None
 
 
 def _fact(request: Request, answer: bytes | Unknown) -> Any:

@@ -18,7 +18,7 @@ from mlia_gate.rules.subject import Network, Source, Subject, known
 _BATCH = 48
 # A model's name, and whose facts are meant: ("own" or "base", a target) or ("source", a name).
 _Whose = tuple[str, str, Target | str | None]
-_Facts = Mapping[_Whose, dict[str, Any]]
+_Facts = Mapping[_Whose, dict[Any, Any]]
 
 
 class Measured(Struct):
@@ -80,7 +80,7 @@ def _loaded(model: Model, networks: Mapping[Version, Network], base_name: str) -
             head,
             place.target,
             place.limits,
-            base=Subject(model.name, old, place.target) if isinstance(old, Network) else old,
+            base=Subject(model.name, old, place.old_target) if isinstance(old, Network) else old,
             base_name=base_name,
         )
         for place in _places(model, head)
@@ -93,7 +93,7 @@ def _places(model: Model, network: Network) -> list[Place]:
     graph = known(network.graph)
     if graph is None:
         converter_refused = known(network.conversion) is not None
-        return [model.general, *model.places] if converter_refused else [Place(None, ())]
+        return [model.general, *model.places] if converter_refused else [Place(None, None, ())]
     for places in (model.places, model.spare) if graph.compiled else ():
         if suited := [place for place in places if place.target and runs_on(graph, place.target)]:
             return [model.general, *suited]
@@ -142,7 +142,7 @@ def _recompiles(generated: Measured, source: Network) -> Asked:
         return {}
     targets = (subject.target for subject in generated.subjects)
     return {
-        target.name: needs.build(source, target, figures=True)
+        target: needs.build(source, target, figures=True)
         for target in targets
         if target and target.board and runs_on(own, target)
     }

@@ -12,7 +12,7 @@ from mlia_gate.plan.base import Base
 from mlia_gate.plan.find import Models
 from mlia_gate.plan.plan import Version
 from mlia_gate.policy.keys import Policy
-from mlia_gate.policy.settings import settings_of
+from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.system import git
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import relative
@@ -22,7 +22,7 @@ from mlia_gate.system.tree import Entry
 class History:
     def __init__(self, base: Base, models: Models, heads: Sequence[Policy], old: Policy) -> None:
         """A file of the base was a model if one of these policies would take it."""
-        self.base, self._models, self._policy = base, models, old
+        self.base, self._models, self.policy = base, models, old
         listed = base.entries(models)
         gone = self._gone({(each.folder, each.models): each for each in (*heads, old)}.values())
         self.emptied = [path for path in gone if os.path.lexists(path)]  # C files with no model now
@@ -57,9 +57,13 @@ class History:
         except READ_ERRORS as error:
             return Unknown.of(error).on_base(name)
 
+    def settings(self, path: str) -> Settings:
+        """What the base's policy asks of a model."""
+        return settings_of(self.policy, self.policy.name(self.was.get(path, path)))
+
     def _calibrated(self, version: Version, old: str, head: Version) -> Version:
         """An old version gets the data that the base's policy names, as the base has it."""
-        path = settings_of(self._policy, self._policy.name(old)).calibration
+        path = self.settings(old).calibration
         data = self.base.file(path) if path else None
         if path and data is None:  # the build makes it
             borrows = version.file != head.file
@@ -79,7 +83,7 @@ class History:
 
         file = self.base.file(path)
         found = arrays.carriers(file, self.base.file, self.base.tree.root) if file else []
-        return arrays.only(found, self._policy.folder)
+        return arrays.only(found, self.policy.folder)
 
     def _ports(self, path: str) -> Hashable:
         from mlia_gate.plan import renames
@@ -89,7 +93,7 @@ class History:
         except GateError:
             file = None
         return renames.ports_of(
-            file if isinstance(file, File) else None, self._policy.limits.model_size
+            file if isinstance(file, File) else None, self.policy.limits.model_size
         )
 
     def _gone(self, policies: Iterable[Policy]) -> dict[str, Entry]:

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import FORMAT_VERSION, Report
 from mlia_gate.data.targets import Target
@@ -51,7 +53,7 @@ def make(policy: Policy, options: Options) -> Plan:
     gaps, doubts = coverage.gaps(policy, models, listed if is_whole else None, targets)
     planner = Planner(policy, comparison, models, targets, options)
 
-    chosen = sorted({*asked.models, *comparison.more})
+    chosen = everyone = sorted({*asked.models, *comparison.more})
     if options.commit and not options.commit.everything:
         affected = narrowing.affected(chosen, models, planner.sources, options.commit)
         chosen = [*affected, *comparison.more]
@@ -72,7 +74,8 @@ def make(policy: Policy, options: Options) -> Plan:
         errors=(*errors, *_empty(asked, comparison, policy), *gaps),
         warnings=(*comparison.warnings, *doubts, *warnings),
         notes=(*_policy_notes(policy, comparison, targets), *asked.notes),
-        changes=comparison.changes,
+        changes=comparison.changes
+        and replace(comparison.changes, vela=planner.release_changes(everyone)),
         shard=shard,
         folder="" if folder == "." or folder.startswith("..") else folder,
     )

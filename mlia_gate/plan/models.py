@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -39,6 +39,7 @@ class Planner:
         history = self._history if isinstance(self._history, History) else None
         self._was = history.was if history and self._judge is not head else {}
         self._settings = functools.cache(self._settings_of)
+        self._own = functools.cache(lambda path: settings_of(head, head.name(path)))
         self._text = functools.cache(_text)
         self._given = self._given_sources()
         self.sources = Sources(models, self._given, history, Cache(options.cache))
@@ -50,7 +51,10 @@ class Planner:
     def asked_of(self, path: str) -> object:
         settings = self._settings(path)
         return self._judge.name(path), [
-            (target and target.name, [(each.rule.name, each.value) for each in settings.on(target)])
+            (
+                target and self._own(path).pinned(target),
+                [(each.rule.name, each.value) for each in settings.on(target)],
+            )
             for target in (None, *(self._targets or settings.targets))
         ]
 
@@ -67,9 +71,9 @@ class Planner:
             name(path),
             head,
             history.version(path, head) if isinstance(history, History) else history,
-            self._place(None, settings),
-            tuple(self._place(target, settings) for target in self._targets or settings.targets),
-            tuple(self._place(target, settings) for target in spare),
+            self._place(None, path),
+            tuple(self._place(target, path) for target in self._targets or settings.targets),
+            tuple(self._place(target, path) for target in spare),
             tuple(each for each in self._judge.waivers if each.model == self.known_as(path)),
             is_copy=bool(given) or table.by_name(path) is table.C_ARRAY,
             sources=sources,
@@ -78,11 +82,11 @@ class Planner:
 
     def _settings_of(self, path: str) -> Settings:
         """Where the base's policy would leave a model unjudged, the head's has the say."""
+        if self._judge is self._head:
+            return self._own(path)
         settings = settings_of(self._judge, self.known_as(path))
         gaps = coverage.lacks_target, coverage.lacks_rules
-        if self._judge is not self._head and any(gap(settings, self._targets) for gap in gaps):
-            return settings_of(self._head, self._head.name(path))
-        return settings
+        return self._own(path) if any(gap(settings, self._targets) for gap in gaps) else settings
 
     def _given_sources(self) -> dict[str, str]:
         overrides = (*self._head.overrides, *self._judge.overrides)
@@ -104,15 +108,48 @@ class Planner:
             form, file, settings.quantization, File(settings.calibration, self._head.root)
         )
 
-    def _place(self, target: Target | None, settings: Settings) -> Place:
+    def _place(self, target: Target | None, path: str) -> Place:
         """A limit that names a file gets that file's text."""
+        settings = self._settings(path)
         policy, limits = settings.policy, []
         for limit in settings.on(target):
             if limit.rule.kind is values.PATH:
                 text = self._text(policy.locate(limit.value), policy.root)
                 limit = replace(limit, value=values.Text(limit.value, text))
             limits.append(limit)
-        return Place(target, tuple(limits))
+        if target is None or target.board is None:
+            return Place(target, target, tuple(limits))
+        target = self._own(path).pinned(target)  # always the head's, so that an upgrade can merge
+        return Place(target, self._as_in_base(target, path), tuple(limits))
+
+    def _as_in_base(self, target: Target, path: str) -> Target:
+        """The old version is compiled by the base's release, with the options that it had there."""
+        if not isinstance(self._history, History) or self._history.policy == self._head:
+            return target
+        old = self._history.settings(path)
+        same = next(
+            (each for each in (*old.targets, *self._targets) if each.name == target.name), None
+        )
+        was = old.pinned(same).board if same else None
+        if not (target.board and was) or was.release == target.board.release:
+            return target
+        keys = {"release": was.release, "options": was.options, "ignore_ops": was.ignore_ops}
+        return replace(target, board=replace(target.board, **keys))
+
+    def release_changes(self, paths: Iterable[str]) -> tuple[str, ...]:
+        lines: dict[str, None] = {}
+        is_same = not isinstance(self._history, History) or self._history.policy == self._head
+        for path in () if is_same else paths:
+            for target in map(
+                self._own(path).pinned, self._targets or self._settings(path).targets
+            ):
+                old = self._as_in_base(target, path)
+                if old.board and target.board and old != target:
+                    was, now = (
+                        each.release or "the gate's own" for each in (old.board, target.board)
+                    )
+                    lines[f"Vela went from {was} to {now} on `{target.name}`"] = None
+        return tuple(lines)
 
 
 def _text(path: str, root: str | None) -> str | Unknown:

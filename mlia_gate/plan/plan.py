@@ -5,6 +5,7 @@ from msgspec import Struct
 from mlia_gate.data.facts import Quantization
 from mlia_gate.data.results import Report
 from mlia_gate.data.targets import Target
+from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
 from mlia_gate.formats.table import Format
 from mlia_gate.policy.keys import Limits, Waiver
@@ -26,6 +27,7 @@ class Version(Struct, frozen=True):
 
 class Place(Struct, frozen=True):
     target: Target | None
+    old_target: Target | None  # the same, with the release of Vela that the base has
     limits: tuple[Limit, ...]
 
 
@@ -54,6 +56,14 @@ class Plan(Struct, frozen=True):
     @property
     def models(self) -> list[Model]:
         return [model for family in self.families for model in family]
+
+    @property
+    def releases(self) -> list[str]:
+        """The releases of Vela that the run may need, besides the gate's own."""
+        places = (place for model in self.models for place in model.places)
+        targets = (each for place in places for each in (place.target, place.old_target))
+        boards = (target.board for target in targets if target and target.board)
+        return sorted({board.release for board in boards if not installed.is_own_vela(board)})
 
     @property
     def base_name(self) -> str:

@@ -13,7 +13,7 @@ from mlia_gate.data.targets import Target
 from mlia_gate.engines.installed import TOSA_ENGINES
 from mlia_gate.errors import GateError
 from mlia_gate.policy.patterns import Patterns
-from mlia_gate.policy.profiles import ON, PROFILES, TARGETS
+from mlia_gate.policy.profiles import ON, PROFILES, RELEASE, TARGETS
 from mlia_gate.policy.tables import (
     BadKey,
     Context,
@@ -111,6 +111,7 @@ class Override(Struct, frozen=True):
     warnings: Annotated[Rules, _RULES] = {}
     convert: Annotated[Convert, table(Convert)] = Convert()
     source: Annotated[str | None, Key(_source, _PATH_OR_FALSE)] = None  # absolute
+    vela_version: Annotated[str | None, RELEASE] = None  # empty to unpin
 
     hints: ClassVar = {name: f"this is a rule. Write `rules.{name}`." for name in RULES}
 
@@ -163,6 +164,7 @@ class Policy(Struct, frozen=True):
     path: str | None = None  # None for the built-in policy
     files: frozenset[str] = frozenset()  # the absolute path of each file that it names
     follows_compiler: bool = False  # a compiled model may be judged on the NPU it was made for
+    profile_releases: dict[str, str] = {}  # the `vela-version` of each profile that has one
 
     profiles: Annotated[dict[str, Target], PROFILES] = {}
     models: Annotated[Patterns | None, _PATTERNS] = None
@@ -171,6 +173,7 @@ class Policy(Struct, frozen=True):
     warnings: Annotated[Rules, _RULES] = {}
     overrides: Annotated[tuple[Override, ...], tables(Override, "overrides")] = ()
     waivers: Annotated[tuple[Waiver, ...], tables(Waiver, "waivers")] = ()
+    vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"
     convert: Annotated[Convert, table(Convert)] = Convert()
     limits: Annotated[Limits, table(Limits)] = Limits()

@@ -89,7 +89,7 @@ def at(path: str, reader: Callable[[str], bytes | None] | None = None) -> Policy
         _refuse_idle(policy)
     except GateError as error:
         raise GateError(f"{relative(path, root or os.getcwd())}: {error}") from None
-    return replace(policy, files=frozenset(context.files))
+    return replace(policy, files=frozenset(context.files), profile_releases=context.releases)
 
 
 def _disk(root: str | None) -> Callable[[str], bytes | None]:

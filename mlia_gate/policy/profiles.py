@@ -5,29 +5,46 @@ import re
 from typing import Annotated, Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from mlia_gate.data.targets import BOARDS, BUILT_IN, Board, Target
+from mlia_gate.data.targets import BOARDS, BUILT_IN, CORES, VELAS_INI, Board, Target
 from mlia_gate.errors import GateError, suggest
 from mlia_gate.formats.tflite.schema import BUILTINS
 from mlia_gate.policy import tables
-from mlia_gate.policy.tables import Context, Key, of, under
+from mlia_gate.policy.tables import BadKey, Context, Key, of, under
 from mlia_gate.rules import values
 from mlia_gate.system.files import text_of
 
 # Vela's own file gives this mode no size, and MLIA's does.
 _MLIA_DEDICATED_SRAM = 384 * 1024
-_VELAS_OWN = "Arm/vela.ini"  # as the `vela` command names it
+_ALLOCATORS = ["LinearAlloc", "Greedy", "HillClimb"]
 
 
-def _ini(value: object, context: Context) -> str | None:
+def _ini(value: object, context: Context) -> tuple[str, str | None]:
     path = values.path(value)
     try:
-        return text_of(context.read(path))
+        return path, text_of(context.read(path))
     except GateError:
-        if path == _VELAS_OWN:
-            return None
+        if path == VELAS_INI:
+            return path, None
         raise
+
+
+def release(value: object) -> str:
+    """Only ever a version, since a pull request writes it."""
+    number = r"(0|[1-9][0-9]{0,3})"
+    found = re.fullmatch(rf"v?({number}\.{number}\.{number})", str(value).strip())
+    if not (found and isinstance(value, str)):
+        raise GateError('this takes one exact release in quotes, such as "4.2.0".')
+    if (int(found[2]), int(found[3])) < (3, 9):
+        raise GateError("the gate can run Vela from 3.9.0 on.")
+    return found[1]
+
+
+RELEASE = Key(
+    lambda value, _: "" if value is False else release(value),
+    {"anyOf": [values.TEXT.schema, {"const": False}]},
+)
 
 
 def _operators(value: object, _: Context) -> tuple[str, ...]:
@@ -35,28 +52,68 @@ def _operators(value: object, _: Context) -> tuple[str, ...]:
     return tuple(values.choice(name, BUILTINS) for name in names)
 
 
+_SWITCH = Key(lambda value, _: value is not False and values.FLAG.parse(value), {"type": "boolean"})
+
+
 class Profile(Struct, frozen=True):
-    accelerator: Annotated[str, of(values.one_of(BOARDS), '"ethos-u55-128"')]
-    vela_config: Annotated[str | None, Key(_ini, values.PATH.schema)] = None  # the file's text
+    cpu: Annotated[str, of(values.one_of(CORES))] = ""
+    kernels: Annotated[str, of(values.one_of(["cmsis-nn", "reference"]))] = "cmsis-nn"
+    assertions: Annotated[bool, _SWITCH] = True
+    # The rest are Vela's.
+    accelerator: Annotated[str, of(values.one_of(BOARDS))] = ""
+    vela_version: Annotated[str | None, RELEASE] = None
+    vela_config: Annotated[tuple[str, str | None], Key(_ini, values.PATH.schema)] = VELAS_INI, None
     system_config: Annotated[str, of(values.TEXT)] = ""
     memory_mode: Annotated[str, of(values.TEXT)] = ""
     optimise: Annotated[str, of(values.one_of(["Performance", "Size"]))] = "Performance"
     arena_cache_size: Annotated[int | None, of(values.SIZE)] = None
     ignore_ops: Annotated[tuple[str, ...], Key(_operators, values.TEXTS)] = ()
+    # From here on they go to the `vela` command as they are.
+    tensor_allocator: Annotated[str | None, of(values.one_of(_ALLOCATORS))] = None
+    cpu_tensor_alignment: Annotated[int | None, of(values.SIZE)] = None
+    cop_format: Annotated[str | None, of(values.one_of(["COP1", "COP2"]))] = None
+    max_block_dependency: Annotated[int | None, of(values.COUNT)] = None
+    hillclimb_max_iterations: Annotated[int | None, of(values.COUNT)] = None
+    recursion_limit: Annotated[int | None, of(values.COUNT)] = None
+    experimental_softmax_int16_neg_exp_range: Annotated[float | None, of(values.NUMBER)] = None
+    force_symmetric_int_weights: Annotated[bool, _SWITCH] = False
+    separate_io_regions: Annotated[bool, _SWITCH] = False
+    disable_chaining: Annotated[bool, _SWITCH] = False
+    disable_fwd: Annotated[bool, _SWITCH] = False
+    disable_cascading: Annotated[bool, _SWITCH] = False
+    disable_buffering: Annotated[bool, _SWITCH] = False
+    disable_ifm_reuse: Annotated[bool, _SWITCH] = False
+
+
+def _target(name: str, profile: Profile) -> Target:
+    builds = CORES[profile.cpu or "cortex-m55"] if profile.kernels == "cmsis-nn" else ("reference",)
+    if profile.accelerator:
+        return Target(name, "ethos-u", _board(profile), builds, profile.assertions)
+    only_a_core = Profile(profile.cpu, profile.kernels, profile.assertions)
+    if profile != only_a_core or (not profile.cpu and profile.kernels == "cmsis-nn"):
+        remedy = 'Add it, as in `accelerator = "ethos-u55-128"`. With no NPU, give `cpu` alone.'
+        raise BadKey("accelerator", f"this key is missing. {remedy}")
+    return Target(name, "cortex-m", None, builds, profile.assertions)
 
 
 def _board(profile: Profile) -> Board:
     from mlia_gate.engines.vela import config  # configparser is slow to import
 
-    usual = BOARDS[profile.accelerator]
+    usual, options = BOARDS[profile.accelerator], []
+    keys = list(zip(tables.keys_of(Profile), astuple(profile), strict=True))
+    for key, value in keys[Profile.__struct_fields__.index("tensor_allocator") :]:
+        if value is not None and value is not False:
+            options.append(f"--{key}" if value is True else f"--{key}={value}")
     board = Board(
         profile.accelerator,
         profile.system_config or usual.system_config,
         profile.memory_mode or usual.memory_mode,
-        profile.vela_config,
+        profile.vela_config[1],
         profile.optimise,
         profile.arena_cache_size,
         profile.ignore_ops,
+        tuple(options),
+        profile.vela_config[0],
     )
     config.resolve(board)
     return board
@@ -65,10 +122,12 @@ def _board(profile: Profile) -> Board:
 def _own_boards(value: object, context: Context) -> dict[str, Target]:
     for name, keys in tables.entries(value).items():
         with under(name):
-            if name.lower() in BUILT_IN:
+            if name.lower() in ("cortex-m", "cortex-a", *BOARDS):
                 raise GateError("this is a built-in target. Give the profile another name.")
-            board = _board(tables.read(Profile, keys, context))
-        context.profiles[name] = Target(name, "ethos-u", board)
+            profile = tables.read(Profile, keys, context)
+            context.profiles[name] = _target(name, profile)
+        if profile.vela_version is not None:
+            context.releases[name] = profile.vela_version
     return context.profiles
 
 
@@ -89,12 +148,12 @@ def _mlia_profile(name: str, context: Context) -> Target:
     if "config" in theirs:
         path = values.path(theirs["config"])
         beside = posixpath.join(posixpath.dirname(name), path)
-        if path != _VELAS_OWN or context.reader(context.note(beside)) is not None:
+        if path != VELAS_INI or context.reader(context.note(beside)) is not None:
             keys["vela-config"] = beside
     profile = tables.read(Profile, keys, context)
-    if profile.vela_config is None and profile.memory_mode == "Dedicated_Sram":
+    if profile.vela_config[1] is None and profile.memory_mode == "Dedicated_Sram":
         profile = replace(profile, arena_cache_size=_MLIA_DEDICATED_SRAM)
-    return Target(name, "ethos-u", _board(profile))
+    return _target(name, profile)
 
 
 def resolve(name: str, context: Context) -> Target:

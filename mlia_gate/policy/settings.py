@@ -30,6 +30,16 @@ class Settings(Struct, frozen=True):
             if table.get(name) is not None and rule.applies_to(target)
         )
 
+    def pinned(self, target: Target) -> Target:
+        """A target with its release of Vela. An override has the last word, and then a profile."""
+        release = self.policy.profile_releases.get(target.name, self.policy.vela_version)
+        for override in self.overrides:
+            if override.vela_version is not None and override.reaches(target):
+                release = override.vela_version
+        if target.board is None or target.board.release == release:
+            return target
+        return replace(target, board=replace(target.board, release=release))
+
     def rules(self) -> list[Rule]:
         """The rules that are turned on for all targets, whether or not the model has one."""
         return turned_on(*_merged([each for each in self.overrides if not each.on]))
@@ -69,6 +79,12 @@ def turned_on(*tables: Rules) -> list[Rule]:
 def all_targets(policy: Policy) -> list[Target]:
     others = (target for override in policy.overrides for target in override.targets or ())
     return list(dict.fromkeys((*policy.targets, *others)))
+
+
+def releases(policy: Policy) -> list[str]:
+    """Each release of Vela that the policy names."""
+    named = {policy.vela_version, *policy.profile_releases.values()}
+    return sorted(filter(None, named | {each.vela_version for each in policy.overrides}))
 
 
 def with_targets(policy: Policy, targets: Sequence[Target]) -> Policy:

@@ -27,6 +27,7 @@ class Context(Struct):
     folder: str
     reader: Callable[[str], bytes | None]  # by absolute path; None if there is no such file
     profiles: dict[str, Target] = {}
+    releases: dict[str, str] = {}  # of Vela, for the profiles that name one
     files: set[str] = set()
 
     def note(self, name: str) -> str:

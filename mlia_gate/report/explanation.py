@@ -37,7 +37,7 @@ def _sections(result: Result, tosa: bool) -> Iterator[tuple[str, list[str]]]:
         for line in (f"{text.MARKS[check.status]} {check.message}", *text.check_lines(check))
     ]
     if head or result.target or result.notes:
-        yield text.title(result), [*head, *_totals(result), *result.notes]
+        yield text.title(result), [*head, *_totals(result), *result.notes, *text.releases([result])]
     advice = [line for line in result.advice if line not in head]
     parts = {
         "On the CPU": text.check_lines(Check("", "pass", "", ops=result.cpu_ops)),

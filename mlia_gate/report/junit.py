@@ -37,6 +37,7 @@ def _case(result: Result, check: Check, suite: str) -> Element:
     case = Element("testcase", name=text.plain(name), classname=suite)
     message = text.plain(check.message).strip() or check.status
     lines = [message, *text.check_lines(check, most=200), *result.notes]
+    lines += text.releases([result])
     if check.status != "pass" and (moved := text.movements(result)):
         lines.append(f"Changed: {moved}")
     body = "\n".join(map(text.plain, lines))

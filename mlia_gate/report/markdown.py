@@ -108,6 +108,7 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
         "problems": problems[: detail.problems],
         "problems_left_out": len(problems[detail.problems :]),
         "passes_left_out": len(quiet[detail.quiet_rows :]),
+        "releases": text.releases(report.results),
         "model_notes": _model_notes(report.results),
         "notable_checks": text.notable_checks,
         "op_groups": text.op_groups,

@@ -6,7 +6,15 @@ from typing import TypeVar
 
 import msgspec
 
-from mlia_gate.data.results import FORMAT_VERSION, Changes, Report, Result, error_report, verdict_of
+from mlia_gate.data.results import (
+    FORMAT_VERSION,
+    Changes,
+    Report,
+    Result,
+    error_report,
+    verdict_of,
+    with_vela,
+)
 from mlia_gate.system.files import read_bytes, text_of
 
 _T = TypeVar("_T")
@@ -69,7 +77,7 @@ def merge(parts: Sequence[Report]) -> Report:
         _merged_changes(changes) if changes else None,
         None,
         common or "",
-        {name: version for part in parts for name, version in part.engines.items()},
+        with_vela({name: n for part in parts for name, n in part.engines.items()}, results),
     )
 
 
@@ -81,6 +89,7 @@ def _merged_changes(changes: list[Changes]) -> Changes:
         tuple(sorted(_union(each.modified for each in changes))),
         _union(each.renamed for each in changes),
         _union(each.loosened for each in changes),
+        _union(each.vela for each in changes),
     )
 
 

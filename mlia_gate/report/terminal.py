@@ -29,6 +29,7 @@ def _lines(report: Report) -> Iterator[_Line]:
         for result in text.worth_showing(results):
             yield from _result(result)
         yield from ((f"    {note}", "skipped") for result in results for note in result.notes)
+    yield from ((line, "skipped") for line in text.releases(report.results))
     yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
     yield from ((f"! {error}", "error") for error in report.errors)
     if any(map(text.could_be_tuned, report.results)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -70,6 +70,24 @@ def headline(report: Report) -> str:
     if skipped:
         extras.append(f"{skipped.total()} skipped: {', '.join(skipped)}")
     return f"{line} ({'; '.join(extras)})" if extras else line
+
+
+def releases(results: Sequence[Result]) -> list[str]:
+    """Which Vela gave the figures, and which one the compiled files say made them."""
+    gave: dict[str, list[Result]] = defaultdict(list)
+    made: dict[str, dict[str, None]] = defaultdict(dict)
+    for result in results:
+        if result.vela:
+            gave[result.vela].append(result)
+        if result.compiled_by:
+            made[result.compiled_by][result.model] = None
+    places = Counter(target for each in gave.values() for target in {r.target for r in each})
+    lines = []
+    for release, each in sorted(gave.items()):
+        where = dict.fromkeys(r.target or "" if places[r.target] == 1 else title(r) for r in each)
+        part = f" for {some(list(where), 5)}" if len(gave) > 1 else ""
+        lines.append(f"The figures{part} are from Vela {release}.")
+    return lines + [f"Vela {name} compiled {some(list(made[name]), 5)}." for name in sorted(made)]
 
 
 def op_place(op: Op) -> str:
@@ -150,14 +168,16 @@ def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
 
 
 def change_lines(changes: Changes) -> list[str]:
-    """Which models came, went or moved since the base."""
+    """Which models came, went or moved since the base, and where Vela's release changed."""
     lines = [
         f"`{rename.new}` is compared with `{rename.old}`"
         + (", which it seems to replace" if rename.guessed else ", its old name")
         for rename in changes.renamed
     ]
     sides = ("Added", changes.added), ("Removed", changes.removed)
-    return lines + [f"{label}: {some(models)}" for label, models in sides if models]
+    return [*changes.vela, *lines] + [
+        f"{label}: {some(models)}" for label, models in sides if models
+    ]
 
 
 def movements(result: Result) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mlia_gate.data import figures
 from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.targets import KERNELS
 from mlia_gate.data.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
 from mlia_gate.errors import ModelError, Unknown
 from mlia_gate.rules import remedies
@@ -100,7 +101,16 @@ def blame_memory(subject: Subject, message: str) -> Finding:
         op = graph.subgraphs[layer.subgraph].operators[layer.index]
         sizes[op.key] = layer.sram if subject.memory.arena_in_sram else _bytes(graph, op, False)
     remedy = "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
-    return _largest(graph, message, sizes, "Takes the most memory", remedy)
+    needs = subject.memory.by_build
+    worst = max(needs, key=needs.__getitem__, default=None)
+    smaller = {
+        build: f"needs {size:,} B" for build, size in needs.items() if size < max(needs.values())
+    }
+    if not (worst and smaller):
+        return _largest(graph, message, sizes, "Takes the most memory", remedy)
+    message += f", in a build with {KERNELS[worst]}"
+    others = remedies.for_other_builds(smaller)
+    return _largest(graph, message, sizes, "Takes the most memory", others, remedy)
 
 
 def blame_time(subject: Subject, message: str) -> Finding:
@@ -119,7 +129,7 @@ def _bytes(graph: Graph, op: Operator, constant: bool) -> int:
 
 
 def _largest(
-    graph: Graph, message: str, sizes: dict[tuple[int, int], int], what: str, remedy: str
+    graph: Graph, message: str, sizes: dict[tuple[int, int], int], what: str, *advice: str
 ) -> Finding:
     if graph.compiled:
         remedy = "Fix its source, and compile that again with the options of the target's profile."
@@ -130,5 +140,5 @@ def _largest(
     ]
     floats = remedies.for_floats(graph)
     if floats == remedies.FLOAT_ISLAND:  # it is quantized already
-        return fails(message, ops, remedy)
-    return fails(message, ops, floats, remedy)
+        return fails(message, ops, *advice)
+    return fails(message, ops, floats, *advice)

@@ -1,9 +1,12 @@
 """Rules on what TFLite Micro needs in order to run the model."""
 
 import functools
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.graph import ETHOS_U, Graph, Operator
+from mlia_gate.data.results import Op
+from mlia_gate.data.targets import KERNELS, Kernels
 from mlia_gate.data.units import plural
 from mlia_gate.errors import GateError
 from mlia_gate.rules import remedies
@@ -13,6 +16,7 @@ from mlia_gate.rules.values import PATH, Text
 
 # The kernel table and the reader of C++ are imported when used. They would slow every run by 5%.
 if TYPE_CHECKING:
+    from mlia_gate.engines.micro.cmsis_nn import Fault
     from mlia_gate.formats.c.resolver import Resolver
 
 
@@ -24,15 +28,33 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
     graph, operators = subject.graph, subject.cpu_operators()
     if graph.external_weights and not subject.on_npu:
         return fails(remedies.WEIGHTS_OUTSIDE, (), remedies.WEIGHTS_INSIDE)
-    faults = [(op, fault) for op in operators if (fault := kernels.fault(graph, op))]
-    if not faults:
+    target = subject.target
+    assert target
+    found: dict[tuple[Operator | None, Fault], list[Kernels]] = defaultdict(list)
+    for build in target.builds:
+        for op, fault in kernels.faults(graph, subject.build.order, build):
+            if target.assertions or not fault.assertion:
+                found[op, fault].append(build)
+    if not found:
         return passes(f"{plural(len(operators), 'operator')} on the CPU, none without a kernel")
+    ops = [
+        pointed_at(op, each.reason) if op else Op(None, None, ETHOS_U, "", (each.reason,))
+        for op, each in found
+    ]
     floats = remedies.for_floats(graph)
-    return fails(
-        f"no kernel runs {kinds_of(op for op, _ in faults)}",
-        (pointed_at(op, fault) for op, fault in faults),
-        *(_remedy(graph, op, fault, floats) for op, fault in faults),
-    )
+    advice = [
+        each.remedy or (op and _remedy(graph, op, each.reason, floats)) or "" for op, each in found
+    ]
+    if all(fault.assertion for _, fault in found):
+        advice.append(
+            "Only an assertion stands in the way. If your firmware is built with `NDEBUG`, "
+            "set `assertions = false` in a profile."
+        )
+    failing = [build for build in target.builds if any(build in each for each in found.values())]
+    if others := [build for build in target.builds if build not in failing]:
+        advice.append(remedies.for_other_builds(dict.fromkeys(others, "runs it")))
+    builds = " or ".join(KERNELS[build] for build in failing)
+    return fails(f"no kernel runs {kinds_of(ops)} in a build with {builds}", ops, *advice)
 
 
 def _remedy(graph: Graph, op: Operator, fault: str, floats: str) -> str:

@@ -1,7 +1,7 @@
 """The checks on generated files: Vela's output, and C arrays. They need no key in the policy."""
 
 from mlia_gate.data.graph import Graph
-from mlia_gate.data.targets import Target
+from mlia_gate.data.targets import Board, Target
 from mlia_gate.data.units import some
 from mlia_gate.errors import Unknown
 from mlia_gate.rules.rule import Finding, fails, passes, rule
@@ -9,6 +9,11 @@ from mlia_gate.rules.subject import Source, Subject, known, need
 
 WRONG_NPU = Unknown("inapplicable", "`compiled-for-target` failed")
 _NOT_ITS_SOURCE = "If it is made from another model, set `source` in an override."
+
+_UNREPEATABLE = (
+    "This release orders tensors that share a name by chance, so no two runs need agree. "
+    "Give each tensor its own name, or waive `up-to-date` for this file."
+)
 
 
 def runs_on(graph: Graph, target: Target) -> bool:
@@ -43,6 +48,13 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
     if not runs_on(graph, target):
         message = f"it was compiled for {made_for}, and would not run on {target.name}"
         raise Unknown("refused", message, remedy)
+    pinned = target.board.release if target.board else ""
+    if pinned and graph.vela_release not in ("", pinned):
+        return fails(
+            f"it was compiled by Vela {graph.vela_release}, and `vela-version` is {pinned}",
+            (),
+            f"Compile it with Vela {pinned}, or give it its own `vela-version` in an override.",
+        )
     if graph.compiled:
         return passes(f"it was compiled for {made_for}")
     if target.board and not subject.conversion and (base := _base(subject)) and base.graph.compiled:
@@ -74,6 +86,10 @@ def up_to_date(subject: Subject, _: bool) -> Finding | None:
         for build in source.outputs.values():
             if isinstance(build, Unknown) and build.cause != "refused":
                 raise Unknown("unchecked", f"compiling its source `{source.name}`: {build}")
+    for source in direct:
+        for target in source.outputs:
+            if target.board and target.board.release:
+                return _not_by_their_vela(subject.graph, source.name, target.name, target.board)
     changed = [each.name for each in direct if _base(each.subject) and each.subject.modified]
     if changed and _base(subject) and not subject.modified:
         remedy = "Run Vela again." if subject.graph.from_vela else "Generate it again."
@@ -83,6 +99,22 @@ def up_to_date(subject: Subject, _: bool) -> Finding | None:
         "inapplicable",
         f"it is not what the gate makes of its source {some([each.name for each in direct])}, "
         "and the policy does not say how it was made, so it is judged on its own",
+    )
+
+
+def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> Finding:
+    import shlex
+
+    namesakes = any(
+        len({t.name for t in each.tensors}) < len(each.tensors) for each in graph.subgraphs
+    )
+    return fails(
+        f"it is not what Vela {board.release} makes of `{source}` on {target}",
+        (),
+        _UNREPEATABLE if namesakes and graph.vela_release else "",
+        f"If you compile with other options, put them in the target's profile. {_NOT_ITS_SOURCE} "
+        f"Otherwise run Vela {board.release} again, from the policy's folder:",
+        code=[shlex.join(["vela", f"./{source}", *board.arguments(board.ini_name)])],
     )
 
 
@@ -113,4 +145,6 @@ def compiled_from(subject: Subject, source: Source) -> list[str]:
     """The targets on which Vela makes this very file of the source."""
     file = subject.network.file
     builds = ((target, known(build)) for target, build in source.outputs.items())
-    return [target for target, build in builds if build and file and build.digest == file.digest]
+    return [
+        target.name for target, build in builds if build and file and build.digest == file.digest
+    ]

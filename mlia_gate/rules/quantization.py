@@ -111,10 +111,7 @@ def no_per_channel_dense(subject: Subject, _: bool) -> Finding:
         for op in graph.operators()
         if op.type == "FULLY_CONNECTED" and any(t.scales > 1 for t in graph.inputs_of(op))
     )
-    remedy = (
-        "Set `converter._experimental_disable_per_channel_quantization_for_dense_layers = True`."
-    )
-    return none_of(ops, "per-channel dense layer", remedy)
+    return none_of(ops, "per-channel dense layer", remedies.PER_TENSOR)
 
 
 def _shape_fault(graph: Graph, op: Operator) -> str:

@@ -1,10 +1,11 @@
 """What to change, in the terms of a model's author: a Keras layer or a converter setting."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
+from mlia_gate.data.targets import Kernels
 from mlia_gate.formats.tflite import edits, work
 from mlia_gate.rules.rule import Advice, kinds_of
 
@@ -32,6 +33,9 @@ WEIGHTS_OUTSIDE = (
     "its weights are stored after the flatbuffer, where TFLite Micro does not find them"
 )
 WEIGHTS_INSIDE = "Export it without `_experimental_use_buffer_offset`."
+PER_TENSOR = (
+    "Set `converter._experimental_disable_per_channel_quantization_for_dense_layers = True`."
+)
 UNROLL = "Export the recurrent layer with a fixed batch size of 1 and `unroll=True`."
 REPLACE_FLEX = (
     "Flex operators need the full TensorFlow runtime. Replace the layer with builtin operators: "
@@ -67,10 +71,16 @@ _BY_REASON = [
         "stride>3",
         'Use a stride of 3 or less, or VALID padding (`padding="valid"`), which is slower.',
     ),
+    (
+        "stride h |stride height must|stride width must",
+        "Use a stride of 3 or less, if need be in two layers.",
+    ),
+    ("per-axis quantization is only", PER_TENSOR),
+    ("left it on the cpu and named no", "Replace the layer, or try a later release of Vela."),
     ("stride must be in", "Use a stride of 3 or less, if need be in two layers."),
     ("stride values|shape constraints", "Use `Conv2DTranspose` with `strides` of 1 or 2."),
     ("dynamic weights", "Multiply by constant weights, or keep both sides in int8."),
-    ("dynamic|shapeless|constant shape|batch must be 1", FIX_BATCH),
+    ("dynamic|shapeless|constant shape|batch must be 1|batch size must be 1", FIX_BATCH),
     ("must be constant", "Give this layer constant parameters, not ones computed at run time."),
     (
         "quantization parameters must match",
@@ -86,7 +96,7 @@ _BY_REASON = [
         "with int8 or int16 inputs and outputs.",
     ),
     (
-        "datatype|32-bit|64-bit|must be int8",
+        "datatype|data types must|32-bit|64-bit|must be int8|are int32",
         "The NPU does not compute in this type. Use int8 or int16 here, or do it in the firmware.",
     ),
     ("sum of absolute weights", "Give each output fewer inputs: pool first, or split the layer."),
@@ -95,6 +105,14 @@ _BY_REASON = [
     ("reduced|depth must be", "Reduce over fewer elements, in two steps if need be."),
     ("per-axis", "Quantize this layer with one scale for the whole tensor."),
     ("peephole|projection|gate ", "Use a plain `LSTM`, with no peephole or projection."),
+    ("permutations are supported", "Swap only two axes at a time, or pin a later Vela."),
+    (
+        "must have 2d shape",
+        "Flatten the dense layer's input to 2 dimensions, or use a 1×1 `Conv2D`.",
+    ),
+    ("shape must match the ofm", "Broadcast only one of the two inputs."),
+    ("elements must match", FIX_BATCH),
+    ("fused activation function", "Move the activation into a layer of its own."),
     ("ignore-ops", "Take the operator out of the profile's `ignore-ops`."),
     ("no such operator", "Replace the layer with ones that `mlia-gate operators` lists."),
     ("when it compiled", "Run `mlia-gate explain` on the source model for the reasons."),
@@ -121,6 +139,17 @@ def for_floats(graph: Graph) -> str:
         for tensor in graph.outputs_of(operator)
     )
     return FLOAT_ISLAND if quantized else QUANTIZE
+
+
+def for_other_builds(outcomes: Mapping[Kernels, str]) -> str:
+    """Plain `cortex-m` is judged by its worst build. Say what each of these would give."""
+    ways = {
+        "reference": 'a profile with `kernels = "reference"`',
+        "dsp": "`cortex-m4`, `cortex-m7` or `cortex-m33`",
+        "helium": "`cortex-m55` or `cortex-m85`",
+    }
+    listed = "; ".join(f"{ways[build]} {outcome}" for build, outcome in outcomes.items())
+    return f"`cortex-m` stands for any core, so name yours as the target: {listed}."
 
 
 def for_custom(kind: str) -> str:

@@ -77,7 +77,7 @@ def passes(message: str) -> Finding:
 
 
 def fails(message: str, ops: Iterable[Op], *remedies: str, code: Iterable[str] = ()) -> Finding:
-    advice = tuple(map(Advice, dict.fromkeys(remedies)))
+    advice = tuple(map(Advice, dict.fromkeys(filter(None, remedies))))
     return Finding(False, message, tuple(ops), advice, tuple(code))
 
 

@@ -49,7 +49,7 @@ class Source(Struct, frozen=True):
     name: str
     subject: "Subject"
     direct: bool  # if not, it is a source's source, or what Vela made of a source
-    outputs: dict[str, Build | Unknown]  # what Vela makes of it, on each of the file's targets
+    outputs: dict[Target, Build | Unknown]  # what Vela makes of it, on each of the file's targets
 
 
 class Subject(Struct, frozen=True, dict=True):

@@ -21,9 +21,9 @@ def _code_digest() -> str:
     return digest.hexdigest()
 
 
-def _folder() -> str:
-    if folder := os.environ.get("MLIA_GATE_CACHE_DIR"):
-        return folder
+def folder() -> str:
+    if given := os.environ.get("MLIA_GATE_CACHE_DIR"):
+        return given
     import platformdirs
 
     return platformdirs.user_cache_dir("mlia-gate", appauthor=False)
@@ -31,7 +31,7 @@ def _folder() -> str:
 
 class Cache:
     def __init__(self, enabled: bool = True) -> None:
-        self._folder = _folder() if enabled else ""
+        self._folder = folder() if enabled else ""
         self._code = _code_digest() if enabled else ""
 
     def key(self, *parts: object) -> str:

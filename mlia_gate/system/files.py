@@ -119,15 +119,15 @@ def relative(path: str, folder: str) -> str:
 class Scratch:
     """A temporary folder that is made on first use, which a cached run never comes to."""
 
-    def __init__(self) -> None:
-        self._folder = ""
+    def __init__(self, parent: str | None = None) -> None:
+        self._parent, self._folder = parent, ""
         self._count = 0
 
     def path(self, suffix: str = "") -> str:
         if not self._folder:
             import tempfile
 
-            self._folder = tempfile.mkdtemp(prefix="mlia-gate-")
+            self._folder = tempfile.mkdtemp(prefix="mlia-gate-", dir=self._parent)
         self._count += 1
         return os.path.join(self._folder, f"{self._count}{suffix}")
 

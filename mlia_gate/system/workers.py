@@ -55,6 +55,29 @@ def scratch_file() -> str:
     return f"{_own_path}.scratch"
 
 
+def scratch_folder() -> str:
+    """Inside a job: a folder that it may make others in, which the gate clears away."""
+    return os.path.dirname(_own_path)
+
+
+def run_program(command: Sequence[str], folder: str) -> tuple[int, str]:
+    """Inside a job: run a program that ends with the job. Return its exit code and its output."""
+    import subprocess
+
+    printed()
+    lifeline, held = os.pipe()
+    try:
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdin=lifeline, stdout=1, stderr=1
+        )
+        _end_with(lifeline, process.pid)
+        return process.wait(), printed()
+    finally:
+        os.close(lifeline)
+        os.close(held)
+
+
 def run(
     jobs: Sequence[Job],
     parallel: int,
@@ -106,7 +129,7 @@ def run_preloaded(
 def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> object:
     import tempfile
 
-    tempfile.tempdir = os.environ["TMPDIR"] = os.path.dirname(_own_path)  # cleared by the gate
+    tempfile.tempdir = os.environ["TMPDIR"] = scratch_folder()
     if _may_fork():
         preload()
     return [(index, packed(answer)) for index, answer in run(jobs, parallel)]
@@ -162,24 +185,26 @@ class _Worker:
         return Unknown(cause, f"{self._job.label} {what}")
 
     def _fate(self, code: int) -> tuple[Cause, str]:
-        """Only a crash says something about the model."""
-        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         if self._late:
             advice = "Raise `time` under [limits] in the policy."
             return "unchecked", f"did not finish within {self._job.seconds:g} s. {advice}"
         if code == _CANNOT_WRITE:
             return "unchecked", "could not write to the temporary folder. Is it full?"
-        if code in (-9, -signal.SIGTERM, -signal.SIGINT):
-            return "unchecked", f"was stopped from outside ({how})."
-        if self._out_of_memory():
-            return "unchecked", _NO_MEMORY
-        return "crashed", f"crashed on this model ({how})."
+        return ("unchecked", _NO_MEMORY) if self._out_of_memory() else fate(code)
 
     def _out_of_memory(self) -> bool:
         with open(f"{self._path}.log", "rb") as log:
             log.seek(max(0, os.fstat(log.fileno()).st_size - 4096))
             last = log.read().lower()
         return any(sign in last for sign in (b"bad_alloc", b"out of memory", b"cannot allocate"))
+
+
+def fate(code: int) -> tuple[Cause, str]:
+    """What a process's exit code means. Only a crash says something about the model."""
+    how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+    if code in (-9, -signal.SIGTERM, -signal.SIGINT):
+        return "unchecked", f"was stopped from outside ({how})."
+    return "crashed", f"crashed on this model ({how})."
 
 
 def _may_fork() -> bool:
@@ -271,10 +296,18 @@ def _answer(job: Job) -> bytes | Unknown:
         return Unknown("unchecked", f"{job.label} failed: {type(error).__name__}: {error}")
 
 
+def _end_with(lifeline: int, process: int) -> None:
+    """Have the kernel end a process when the other end of this pipe closes."""
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, process)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def _confine(job: Job, lifeline: int) -> None:
     if sys.platform == "win32":
         return
-    import fcntl
     import resource
 
     if faulthandler := sys.modules.get("faulthandler"):
@@ -284,8 +317,7 @@ def _confine(job: Job, lifeline: int) -> None:
     signal.alarm(int(min(job.seconds, 10**8)) + 10)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        _end_with(lifeline, os.getpid())
         with open("/proc/self/statm", "rb") as statm:
             inherited = int(statm.read().split()[5]) * resource.getpagesize()
         _, hard = resource.getrlimit(resource.RLIMIT_DATA)

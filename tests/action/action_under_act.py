@@ -30,7 +30,9 @@ AFTERWARDS = {
     """,
 }
 # Bash reads this before each step.
-SPY = '[ -z "$MLIA_FETCHED_BASE" ] || cat /proc/$$/environ > "$STANDIN_STORE/environment"'
+SPY = """
+[ -z "$MLIA_FETCHED_BASE$MLIA_RELEASES" ] || cat /proc/$$/environ >> "$STANDIN_STORE/environment"
+"""
 
 
 class Act:
@@ -133,7 +135,8 @@ def test_a_regression_is_blocked_and_its_revert_turns_the_comment_green(
     assert saved == ["facts", "mlia"]
 
     # With no wheels left, only the cached install can work.
-    shutil.rmtree(os.environ["WHEELS"])
+    wheels, old_wheels = os.environ["WHEELS"].split()
+    shutil.rmtree(wheels)
     models(2, "base_int8.tflite")
     team.open_pull_request()
     code, log = act.run(workflow)
@@ -147,3 +150,19 @@ def test_a_regression_is_blocked_and_its_revert_turns_the_comment_green(
     assert code == 1 and len(list(Path(act.store, "artifacts").iterdir())) == 2
     assert "1 of 2 models" in comment["body"] and "conv2" in comment["body"]
     assert github.writes() == ["POST", "PATCH", "PATCH"]
+
+    # Two boards on two releases: installed with no token, then taken from the cache.
+    boards = "".join(
+        f'[profiles.{name}]\naccelerator = "ethos-u55-64"\nvela-version = "{release}"\n'
+        for name, release in (("doorbell", "4.2.0"), ("camera", "4.5.0"))
+    )
+    project.policy('min-npu-ratio = "95%"', "models/*.tflite", ["doorbell", "camera"], boards)
+    for stride, failed in ((2, "2"), (4, "4")):
+        models(stride, "base_int8.tflite")
+        team.open_pull_request()
+        code, log = act.run(workflow)
+        assert code == 1 and act.outputs()["failed"] == failed
+        assert all(word in comment["body"] for word in ("4.2.0", "4.5.0", "net/down"))
+        assert ("installing Vela 4.2.0" in log) == os.path.exists(old_wheels)
+        shutil.rmtree(old_wheels, ignore_errors=True)
+    assert TOKEN not in (act.store / "environment").read_text()

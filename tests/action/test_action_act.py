@@ -18,12 +18,15 @@ def test_the_action_under_act(shared, tmp_path):
     wheels = tmp_path / "wheels"
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
     subprocess.run([*pip, "-d", wheels, "-r", ROOT / "requirements/base.txt"], check=True)
+    old = tmp_path / "old"  # what the pinned releases need
+    for release in ("4.2.0", "4.5.0"):
+        subprocess.run([*pip, "-d", old, f"ethos-u-vela=={release}", "numpy<2.2"], check=True)
     inner = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     inner += [f"--basetemp={tmp_path / 'inner'}", "tests/action/action_under_act.py"]
     done = subprocess.run(
         [*ISOLATED, "sh", "-c", '"$0" link set lo up && exec "$@"', ip, *inner],
         cwd=ROOT,
-        env=os.environ | {"ACT": act, "WHEELS": str(wheels), "MLIA_GATE_CORPUS": str(shared)},
+        env=os.environ | {"ACT": act, "WHEELS": f"{wheels} {old}", "MLIA_GATE_CORPUS": str(shared)},
         capture_output=True,
         text=True,
     )

@@ -57,10 +57,10 @@ def crash(*_):
     os.abort()
 
 
-def greedy_with_figures(model, board, figures, real=vela.measure):
+def greedy_with_figures(model, board, builds, figures, real=vela.measure):
     if figures:
         raise MemoryError
-    return real(model, board, figures)
+    return real(model, board, builds, figures)
 
 
 def test_a_crash_is_an_error_that_spares_other_rules_and_is_not_cached(project, monkeypatch):

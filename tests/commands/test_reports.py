@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from html.parser import HTMLParser
+from importlib.metadata import version
 
 import cmarkgfm
 import pytest
@@ -116,6 +117,7 @@ def test_the_terminal_report(mixed):
         "! torn.tflite",
         "    readable (error)  the file is cut short or damaged (it points past its own end). "
         "Copy or export it again.",
+        f"The figures are from Vela {version('ethos-u-vela')}.",
         "Could not check 1 of 3 models; 1 check failed",
     ]
 

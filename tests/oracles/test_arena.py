@@ -1,3 +1,5 @@
+"""The planner, against the real runtime from PyPI."""
+
 import json
 import random
 import subprocess
@@ -12,30 +14,39 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mlia_gate.data.kernel_table import BUILTIN, CUSTOM
+from mlia_gate.data.targets import KERNELS
 from mlia_gate.engines.micro import arena, kernels, planner
 from mlia_gate.formats.tflite import flexbuffer, work
 from mlia_gate.formats.tflite.reader import read
 
-CHOICES = [
-    (op, type)
-    for op, kernel in BUILTIN.items()
-    if op not in models.CONTROL
-    for type in ("float32", "int8", "int16")
-    if type in kernel.types and (op, type) != ("QUANTIZE", "int8")
-]
+
+def needed(graph):
+    return arena.sizes(graph, "reference")[1]
+
+
+def planned(graph):
+    return arena.sizes(graph, "reference")[0]
 
 
 def assert_tight(named):
-    """Each model runs in the figure, and fails in the largest arena that is too far below it."""
+    """The package runs reference kernels on a 64-bit host, whose records are larger.
+
+    Each model runs with room for those, and fails in an arena that is 1 KiB below the figure.
+    """
     files = list(named.values())
     graphs = [read(file) for file in files]
-    sizes = [arena.needed(graph) for graph in graphs]
+    sizes = [needed(graph) for graph in graphs]
+    roomy = [size + wider_records(graph) for size, graph in zip(sizes, graphs, strict=True)]
     invoke = [not any(kernels.fault(g, op) for op in g.operators()) for g in graphs]
-    too_low = [max((size - 2048) * 4 // 5, 16) for size in sizes]
-    answers = runtime.ask([*zip(files, sizes, invoke, strict=True)])
+    answers = runtime.ask([*zip(files, roomy, invoke, strict=True)])
     assert [name for name, works in zip(named, answers, strict=True) if not works] == []
-    answers = runtime.loads(files, too_low)
+    answers = runtime.loads(files, [max(size - 1024, 16) for size in sizes])
     assert [name for name, works in zip(named, answers, strict=True) if works] == []
+
+
+def wider_records(graph):
+    tensors = sum(len(subgraph.tensors) for subgraph in graph.subgraphs)
+    return 1536 + 24 * tensors + 96 * len(list(graph.operators()))
 
 
 def compiled(tmp_path, model):
@@ -57,7 +68,7 @@ def test_kernels_with_memory_of_their_own():
     hungry = [*models.WEIGHTED, *models.RECURRENT, "MEAN", "SUM", "SOFTMAX", "ADD_N", "MIRROR_PAD"]
     named = {
         f"{op} {type}": models.single(op, type, width=3000 if op in models.WEIGHTED else 500)
-        for op, type in CHOICES
+        for op, type in models.CHOICES
         if op in hungry
     }
     for op in models.WEIGHTED[:2]:
@@ -69,7 +80,7 @@ def test_kernels_with_memory_of_their_own():
 
 def test_each_kernel_many_times_over():
     named = {}
-    for op, type in dict(CHOICES).items():
+    for op, type in dict(models.CHOICES).items():
         net = Net()
         outputs = models.add(net, op, type, width=1)
         net.operators *= 100
@@ -94,7 +105,7 @@ def test_batch_matmul_copies_only_what_it_transposes():
 
 def test_control_flow_variables_and_mixtures():
     named = {f"tangle {seed}": models.tangle(seed) for seed in range(8)}
-    named |= {f"medley {seed}": models.medley(seed, CHOICES) for seed in range(8)}
+    named |= {f"medley {seed}": models.medley(seed, models.CHOICES) for seed in range(8)}
     named |= {
         "if": models.branches((1, 3000)),
         "if again": models.branches((1, 3000), calls=3),
@@ -120,8 +131,8 @@ def test_a_vela_plan_with_cpu_kernels(tmp_path):
 def test_npu_scratch_lies_above_velas_plan(tmp_path):
     graph = read(compiled(tmp_path, classifier()))
     (operator,) = graph.operators()
-    assert arena.planned(graph) == graph.inputs_of(operator)[2].size
-    assert 1024 < arena.needed(graph) - arena.planned(graph) < 2048
+    assert planned(graph) == graph.inputs_of(operator)[2].size
+    assert 512 < needed(graph) - planned(graph) < 1024
 
 
 def test_corpus(shared):
@@ -139,7 +150,7 @@ def test_planned_equals_the_oracle(shared, tmp_path, name):
     expected = json.loads((shared / "cases" / "expected.json").read_text())
     (entry,) = (entry for path, entry in expected.items() if path.endswith(f"{name}.tflite"))
     graph = read(compiled(tmp_path, (shared / "cases" / f"{name}.tflite").read_bytes()))
-    assert arena.planned(graph) == entry["targets"]["ethos-u55-128"]["arena_bytes"]
+    assert planned(graph) == entry["targets"]["ethos-u55-128"]["arena_bytes"]
 
 
 def plain_greedy(buffers):
@@ -173,7 +184,7 @@ def test_calls_that_are_cyclic_deep_or_exponential():
         fields = {"ThenSubgraphIndex": called, "ElseSubgraphIndex": called}
         net.outputs = [net.op("IF", [-1, x], [net.tensor([4], "float32")], "IfOptions", **fields)]
     graph = read(nets[0].build(others=nets[1:]))
-    assert arena.needed(graph) > arena.planned(graph) == 2 * 16 * len(nets)
+    assert needed(graph) > planned(graph) == 2 * 16 * len(nets)
 
 
 @pytest.mark.parametrize("ports", [(), (-1,), (0,), (-1, 0, -1), (0, 0), (1, 0), (0,) * 24])
@@ -185,8 +196,11 @@ def test_operators_with_missing_parts(ports):
             net.op(op, ports, outputs)
     graph = read(net.build(0))
     graph = replace(graph, plan=(-7, 64)) if len(ports) % 2 else graph
-    assert arena.needed(graph) > arena.planned(graph) > 0
-    assert any([kernels.fault(graph, operator) for operator in graph.operators()])  # noqa: C419
+    assert needed(graph) > planned(graph) > 0
+    for build in KERNELS:
+        assert arena.sizes(graph, build) and list(
+            kernels.faults(graph, [op.key for op in graph.operators()], build)
+        )
 
 
 @given(st.binary(max_size=40), st.sampled_from([b"", b"\x24\x01", b"\x27\x08", b"\x26\xff"]))

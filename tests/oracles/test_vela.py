@@ -180,7 +180,7 @@ def test_our_macs_equal_velas():
 def layer_macs(data):
     from mlia_gate.engines.vela import compiler as vela
 
-    build = vela._build(data, read(data), BOARDS["ethos-u55-128"], figures=True)
+    build = vela._build(data, read(data), BOARDS["ethos-u55-128"], ["helium"])
     return [layer.macs for layer in build.performance.layers if layer.macs]
 
 

@@ -88,9 +88,7 @@ def test_a_policy_asks_what_it_asked(project, policy):
     project.write(policy.name, policy.read_bytes())
     new = project.check("--policy", policy.name, *BASE)
     assert statuses(new) == statuses(old)
-    assert [new[key] for key in ("verdict", "errors", "warnings", "changes")] == [
-        old[key] for key in ("verdict", "errors", "warnings", "changes")
-    ]
+    assert holds(new, {key: old[key] for key in ("verdict", "errors", "warnings", "changes")})
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("*/*.json")), ids=lambda path: path.name)

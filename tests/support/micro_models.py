@@ -2,8 +2,10 @@
 
 import flatbuffers
 import numpy as np
-from builder import Net
+from builder import PADDING, Net
 from flatbuffers import flexbuffers
+
+from mlia_gate.data.kernel_table import BUILTIN
 
 TYPES = ["float32", "float16", "int8", "uint8", "int16", "int32", "uint32", "int64", "bool"]
 _SCALES = {"int8": 1 / 128, "uint8": 1 / 128, "int16": 1 / 32768}
@@ -115,6 +117,13 @@ _BINARY = [
 WEIGHTED = ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"]
 RECURRENT = ["SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"]
 CONTROL = ["IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"]
+CHOICES = [
+    (op, type)
+    for op, kernel in BUILTIN.items()
+    if op not in CONTROL
+    for type in ("float32", "int8", "int16")
+    if type in kernel.types and (op, type) != ("QUANTIZE", "int8")
+]
 
 
 def _weighted(op, t, n, net, weights, bias=None, per_channel=None):
@@ -207,6 +216,24 @@ def add(net, op, type, width=4, second=None, output=None, fields=(), **more):
 def single(op, type, **more):
     net = Net()
     return net.build(*add(net, op, type, **more))
+
+
+def convolution(op, types, size, kernel, strides, depths, padding="SAME", groups=1):
+    """Each pair is the data's and the weights', the height and the width, or in and out."""
+    net = Net()
+    inputs, _, options, _ = _weighted(op, types[0], depths[1], net, types[1])
+    transposed = op == "TRANSPOSE_CONV"
+    net.tensors[inputs[2 * transposed]]["shape"] = [1, *size, depths[0]]
+    depthwise = op == "DEPTHWISE_CONV_2D"
+    shape = [1, *kernel, depths[1]] if depthwise else [depths[1], *kernel, depths[0] // groups]
+    inputs[1] = ones(net, shape, types[1], channels=depths[1], axis=3 * depthwise)
+    sides = [
+        side * stride if transposed else -(-(side - (padding == "VALID") * (window - 1)) // stride)
+        for side, window, stride in zip(size, kernel, strides, strict=True)
+    ]
+    output = tensor(net, [1, *sides, depths[1]], types[0])
+    fields = {"StrideH": strides[0], "StrideW": strides[1], "Padding": PADDING[padding]}
+    return net.build(net.op(op, inputs, [output], options, **fields))
 
 
 def edited(model, change):

@@ -1,5 +1,7 @@
 """Small models with one trait each."""
 
+import csv
+import os
 import subprocess
 import sys
 
@@ -42,6 +44,13 @@ def hybrid():
 def per_channel_dense():
     net = Net()
     return net.build(net.dense(net.input([1, 16]), per_channel=True, name="dense"))
+
+
+def long_stride():
+    """On a U55 from Vela 5.0 on."""
+    net = Net()
+    x = net.conv(net.input([1, 21, 21, 8]), kernel=5, stride=4, padding="VALID", name="down")
+    return net.build(x)
 
 
 def big_input():
@@ -116,14 +125,15 @@ def as_c_array(model, name="g_model"):
     return f"alignas(16) const unsigned char {name}[] = {{\n  " + ",\n  ".join(rows) + "\n};\n"
 
 
-def vela(model, folder, accelerator="ethos-u55-128", *options):
-    """Run the real `vela` command. Return the compiled model and its summary."""
-    import csv
+def vela(model, folder, accelerator="ethos-u55-128", *options, release=None):
+    """Run the real `vela` command, from the folder `release`. Return the model and its summary."""
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "m.tflite").write_bytes(model)
     command = [sys.executable, "-m", "ethosu.vela", "m.tflite", "--output-dir", "."]
     command += ["--accelerator-config", accelerator, *map(str, options)]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    environment = os.environ | {"PYTHONPATH": release or ""}
+    command.insert(1, "-S" if release else "-P")
+    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
     with next(folder.glob("*summary*.csv")).open() as summary:
         return (folder / "m_vela.tflite").read_bytes(), next(csv.DictReader(summary))

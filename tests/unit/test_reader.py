@@ -147,7 +147,7 @@ def test_an_empty_tensor_cannot_overflow_the_arena():
     net = Net()
     x = net.input([2**31 - 1] * 4 + [0], "int16")
     graph = read(net.build(net.unary("SignalDelay", x)))
-    assert arena.needed(graph) == 2**62
+    assert arena.sizes(graph, "helium")[1] == 2**62
 
 
 @pytest.mark.parametrize(("shape", "zero_point"), [((), 0), ((4, 4), 2**40)])
@@ -306,7 +306,7 @@ def test_changed_wording_loses_the_reason_but_not_the_operator():
     graph = read(zoo.GOOD)
     placed = vela_trace.trace(graph, graph, "All is new", BOARDS["ethos-u55-32"], {"CONV_2D"})
     assert len(placed) == 5
-    assert "named no constraint" in placed[0].reasons[0]
+    assert "named no constraint" in placed[0, 0].reasons[0]
 
 
 def test_only_whole_large_constants_are_elided():

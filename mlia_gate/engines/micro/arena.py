@@ -2,81 +2,93 @@
 
 The arena fills from both ends. What is kept for good grows down from the top. The bottom serves in
 turn to prepare each kernel, to work out the plan, and to hold the planned tensors, and any of the
-three can set the size. Sizes are a 64-bit host's, which are never below a 32-bit device's.
+three can set the size. Sizes are those of a 32-bit core.
 """
 
+from collections.abc import Iterable
 from itertools import chain, repeat
 
 from mlia_gate.data.graph import Graph, Tensor
-from mlia_gate.engines.micro import planner
+from mlia_gate.data.targets import Kernels
+from mlia_gate.engines.micro import kernels, planner
 from mlia_gate.engines.micro.footprint import Footprint, aligned, described, footprint
 from mlia_gate.engines.micro.lifetimes import Lifetimes
+from mlia_gate.engines.micro.window import up
 
-_ALLOCATOR = 512  # its own objects, and aligning the arena
-_SUBGRAPH = 32
-_TENSOR = 24
-_NODE = 64
-_RESOURCE = 40
-_SCRATCH_HANDLE = 8
-_SCRATCH_REQUEST, _SPARE_REQUESTS = 16, 12
-_LIFETIME = 32  # while planning, for each tensor and scratch buffer
+_ALLOCATOR, _OPTIONS_ALLOCATOR = 116, 8
+_RESOURCE_TABLE, _RESOURCE = 12, 20
+_SUBGRAPH, _TENSOR, _OPERATOR, _POINTER = 8, 12, 32, 4
+_SCRATCH_REQUEST, _SPARE_REQUESTS = 12, 12
+_LIFETIME = 24  # while planning, for each tensor and scratch buffer
 _PLACEMENT = 40  # and for each that is to be placed
-_PREPARING = 512  # tensors that a kernel describes a second time
-# These structures grow a little from one release to the next.
-_MARGIN, _MARGIN_EACH_OPERATOR = 256, 8
+# For other compilers and releases. The sum itself can be 16 above the least arena that works.
+MARGIN = 256 - 16
 # A damaged file can ask for any size, and facts are stored in 64 bits.
 _MOST = 1 << 62
 
 _Footprints = dict[tuple[int, int], Footprint]
 
 
-def planned(graph: Graph) -> int:
-    """Return where the memory plan ends.
+def sizes(graph: Graph, build: Kernels) -> tuple[int, int]:
+    """Return where the memory plan ends, and the size of an arena in which the model runs.
 
-    That is Vela's plan if the file has one, else TFLite Micro's own, kernel scratch included.
+    The plan is Vela's if the file has one, else TFLite Micro's own, kernel scratch included.
     """
-    if graph.plan:
-        places = zip(graph.plan, _tensors(graph), strict=True)
-        return max((offset + tensor.size for offset, tensor in places if offset >= 0), default=0)
-    return min(planner.extent(_buffers(graph, _footprints(graph))), _MOST)
-
-
-def needed(graph: Graph) -> int:
-    """Return the size of an arena in which the model loads and runs."""
-    tensors, kernels, resources = _tensors(graph), _footprints(graph), _resources(graph)
-    kept = _ALLOCATOR + _SUBGRAPH * len(graph.subgraphs) + _TENSOR * len(tensors)
-    kept += _RESOURCE * len(resources) + sum(_NODE + kernel.state for kernel in kernels.values())
+    tensors, resources = _tensors(graph), _resources(graph)
+    prints = {
+        op.key: footprint(graph, op, build, known=bool(kernels.method(op)))
+        for op in graph.operators()
+    }
+    kept = _ALLOCATOR
+    if resources:
+        kept = _take(kept, (_RESOURCE_TABLE, _RESOURCE * len(resources)))
+    kept += _OPTIONS_ALLOCATOR + _SUBGRAPH * len(graph.subgraphs)
+    kept += _TENSOR * len(tensors) + _OPERATOR * len(prints)
+    for kernel in prints.values():
+        kept = up(kept + kernel.options, 4 if kernel.options and kernel.options % 4 == 0 else 1)
+    kept = _take(kept, (size for kernel in prints.values() for size in kernel.state))
 
     preparing = requests = 0
-    for key, kernel in kernels.items():
-        kept += kernel.tables + resources.get(key, 0)
-        requests += len(kernel.scratch)
+    for key, kernel in prints.items():
+        kept = _take(kept, [resources[key]] if key in resources else kernel.tables)
         held = _SCRATCH_REQUEST * (requests + _SPARE_REQUESTS)
-        preparing = max(preparing, kept + held + kernel.preparing + _PREPARING)
+        preparing = max(preparing, kept + held + kernel.preparing)
+        requests += len(kernel.scratch)
 
     offsets = chain(graph.plan, repeat(-1))
-    kept += _SCRATCH_HANDLE * requests
-    kept += sum(aligned(t.size) for t in tensors if next(offsets) < 0 and t.variable)
-    buffers = _buffers(graph, kernels)
-    planning = kept + _SCRATCH_REQUEST * (requests + _SPARE_REQUESTS)
-    planning += _LIFETIME * (len(tensors) + requests) + _PLACEMENT * len(buffers)
+    kept = up(kept + _POINTER * requests, 4) if requests else kept
+    kept = _take(kept, (each.size for each in tensors if next(offsets) < 0 and each.variable))
+    buffers = _buffers(graph, prints)
+    lives = _SCRATCH_REQUEST * (requests + _SPARE_REQUESTS) + _POINTER * len(graph.subgraphs)
+    lives += _LIFETIME * (len(tensors) + requests)
+    planning = aligned(kept) + aligned(lives) + _PLACEMENT * len(buffers)
 
     main = graph.subgraphs[0]
-    kept += sum(16 + described(main.tensors[i]) for i in main.inputs + main.outputs)
-    running = kept + max(planner.extent(buffers), planned(graph) if graph.plan else 0)
-    margin = _MARGIN + _MARGIN_EACH_OPERATOR * len(kernels)
-    return min(aligned(max(preparing, planning, running) + margin), _MOST)
+    for ports in (main.inputs, main.outputs):
+        kept = aligned(kept + _POINTER * len(ports))
+        kept += sum(described(main.tensors[index]) for index in ports)
+    extent = planner.extent(buffers)
+    plan = velas_plan(graph) if graph.plan else extent
+    least = aligned(max(preparing, planning, kept + max(extent, plan)))
+    return min(plan, _MOST), min(least + MARGIN, _MOST)
+
+
+def _take(total: int, blocks: Iterable[int]) -> int:
+    for size in blocks:
+        total = aligned(total + size)
+    return total
+
+
+def velas_plan(graph: Graph) -> int:
+    places = zip(graph.plan, _tensors(graph), strict=False)
+    return max((offset + tensor.size for offset, tensor in places if offset >= 0), default=0)
 
 
 def _tensors(graph: Graph) -> list[Tensor]:
     return [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
 
 
-def _footprints(graph: Graph) -> _Footprints:
-    return {operator.key: footprint(graph, operator) for operator in graph.operators()}
-
-
-def _buffers(graph: Graph, kernels: _Footprints) -> list[planner.Buffer]:
+def _buffers(graph: Graph, prints: _Footprints) -> list[planner.Buffer]:
     """What the planner places, in the runtime's order, which settles ties."""
     lives = Lifetimes(graph)
     offsets = chain(graph.plan, repeat(-1))
@@ -88,15 +100,15 @@ def _buffers(graph: Graph, kernels: _Footprints) -> list[planner.Buffer]:
             elsewhere = offset < 0 if tensor.variable else tensor.constant or index in handles
             if not elsewhere and (size := tensor.size):
                 buffers.append((aligned(size), firsts[index], lasts[index], offset))
-    for (number, index), kernel in kernels.items():
+    for (number, index), kernel in prints.items():
         first, last = lives.runs[number][index]
-        buffers += [(aligned(size), first, last, -1) for size in kernel.scratch if size]
+        buffers += [(aligned(size), first, last, -1) for size in kernel.scratch]
     return buffers
 
 
 def _resources(graph: Graph) -> dict[tuple[int, int], int]:
     """The size of each resource variable, by the operator that first assigns to it."""
-    sizes = {}
+    found = {}
     seen = set()
     names: dict[tuple[int, int], bytes] = {}  # by subgraph and tensor; empty if it may be several
     for operator in graph.operators():
@@ -108,11 +120,11 @@ def _resources(graph: Graph) -> dict[tuple[int, int], int]:
             variable = names.get(handle) or handle
             if variable not in seen:
                 seen.add(variable)
-                sizes[operator.key] = aligned(graph.inputs_of(operator)[1].size)
+                found[operator.key] = graph.inputs_of(operator)[1].size
         for called in operator.calls:
             passed = operator.inputs[operator.type == "IF" :]  # after its condition
             for outer, inner in zip(passed, graph.subgraphs[called].inputs, strict=False):
                 name = names.get((here, outer), b"")
                 if names.setdefault((called, inner), name) != name:
                     names[called, inner] = b""
-    return sizes
+    return found

@@ -1,12 +1,27 @@
 """Whether TFLite Micro can run an operator, and how firmware registers its kernel."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mlia_gate.data import kernel_table as table
 from mlia_gate.data.graph import Graph, Operator, Tensor
+from mlia_gate.data.targets import Kernels
+from mlia_gate.engines.micro import cmsis_nn
+from mlia_gate.engines.micro.cmsis_nn import Fault
+from mlia_gate.engines.micro.footprint import footprint
 
 _MAX_CONCATENATED = 10
+_NPU_REQUESTS = 2  # the scratch buffers of an `ethos-u` operator
+_ZERO_POINT = Fault(
+    "TFLite Micro halts at an assertion on dense weights that have a zero point",
+    "Quantize the weights symmetrically, as the TFLite converter does.",
+    assertion=True,
+)
+_NEVER_CALLED = Fault(
+    "TFLite Micro's planner crashes on scratch memory in a subgraph that the first does not call",
+    "Export each signature as a model of its own.",
+)
+_BIASED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _LSTM_REQUIRED = (*range(1, 9), *range(12, 16), 18, 19)
 _SYMMETRIC_INT16 = {
     "ABS", "BATCH_MATMUL", "CONCATENATION", "LOGISTIC", "MUL", "RELU", "RSQRT", "SOFTMAX",
@@ -24,6 +39,27 @@ def method(operator: Operator) -> str | None:
     """Return the resolver's `Add...` method, or None if there is no kernel."""
     kernel = _kernel(operator)
     return kernel.method if kernel else None
+
+
+def faults(
+    graph: Graph, order: Sequence[tuple[int, int]], build: Kernels
+) -> Iterator[tuple[Operator | None, Fault]]:
+    """What keeps one build from running the deployed operators. None is an NPU segment."""
+    called = {0, *(subgraph for op in graph.operators() for subgraph in op.calls)}
+    requests = 0
+    for subgraph, index in order:
+        op = graph.subgraphs[subgraph].operators[index] if index >= 0 else None
+        scratch = len(footprint(graph, op, build).scratch) if op else _NPU_REQUESTS
+        if op and (reason := fault(graph, op)):
+            yield op, Fault(reason)
+        elif op:
+            if op.type == "FULLY_CONNECTED" and graph.inputs_of(op)[1].zero_point:
+                yield op, _ZERO_POINT
+            if build != "reference":
+                yield from ((op, each) for each in cmsis_nn.faults(graph, op, build, requests))
+        if scratch and subgraph not in called:
+            yield op, _NEVER_CALLED
+        requests += scratch
 
 
 def fault(graph: Graph, operator: Operator) -> str | None:
@@ -85,7 +121,7 @@ def _types(
         yield _other(output, f"output with {data.type} input", results)
     if kernel.index and inputs[kernel.index[0]].type not in kernel.index[1]:
         yield _other(inputs[kernel.index[0]], "axes or indices", kernel.index[1])
-    bias = inputs.get(2) if operator.type == "CONV_2D" and data.type == "int16" else None
+    bias = inputs.get(2) if operator.type in _BIASED and data.type == "int16" else None
     if bias and bias.type not in ("int32", "int64"):
         yield _other(bias, "bias with int16 input", ("int32", "int64"))
 

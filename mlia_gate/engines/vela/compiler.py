@@ -1,14 +1,16 @@
-"""Compile a model with Vela's core, and read the placement and the figures."""
+"""Compile a model with Vela, and read the placement and the figures."""
 
 import contextlib
+import functools
 import hashlib
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mlia_gate.data.facts import Build, LayerCost, Performance, Placed
 from mlia_gate.data.graph import Graph
-from mlia_gate.data.targets import Board
-from mlia_gate.engines import as_is
+from mlia_gate.data.targets import Board, Kernels
+from mlia_gate.engines import as_is, installed
 from mlia_gate.engines.vela import config, trace
 from mlia_gate.engines.vela.config import System
 from mlia_gate.errors import GateError, Unknown
@@ -18,22 +20,26 @@ from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
 from mlia_gate.system.contents import Snapshot
 
+_Placements = dict[tuple[int, int], Placed]  # by the place in the compiled file
 
-def measure(model: Snapshot, board: Board, figures: bool) -> Build:
+
+def measure(model: Snapshot, board: Board, builds: Sequence[Kernels], figures: bool) -> Build:
     """Without `figures`, only the placement is wanted, and the weights need not be encoded."""
     data = model.read()
     graph = read(data)
     if not figures and weights.are_plain(graph):
         with contextlib.suppress(Unknown):  # only the real model can be refused
-            return _build(weights.blanked(data, graph) or data, graph, board, figures=False)
-    return _build(data, graph, board, figures=True)
+            return _build(weights.blanked(data, graph) or data, graph, board, builds=())
+    return _build(data, graph, board, builds)
 
 
-def measure_edited(model: Snapshot, board: Board, edit: Edit) -> tuple[Graph, Build]:
+def measure_edited(
+    model: Snapshot, board: Board, builds: Sequence[Kernels], _figures: bool, edit: Edit
+) -> tuple[Graph, Build]:
     data = model.read()
     data = edits.apply(edit, data, read(data))
     graph = read(data)
-    return graph, _build(data, graph, board, figures=True)
+    return graph, _build(data, graph, board, builds)
 
 
 def earlier_layers(model: Snapshot, board: Board) -> list[LayerCost]:
@@ -76,51 +82,67 @@ def _compile(data: bytes, system: System) -> Any:
         raise Unknown("refused", f"Vela cannot compile this model: {reason}") from None
 
 
-def _build(data: bytes, graph: Graph, board: Board, figures: bool) -> Build:
-    system = config.resolve(board, figures)
-    output = _compile(data, system)
-    written = bytes(output.model)
+def _build(data: bytes, graph: Graph, board: Board, builds: Sequence[Kernels]) -> Build:
+    """With no `builds` to work out the arena for, it measures the placement alone."""
+    system = config.resolve(board, figures=bool(builds))
+    written, log, performance = _run(data, board, system)
     compiled = read(written)
-    cpu_ops = _trace(graph, compiled, board)
-    if cpu_ops and not names.are_distinct(graph):
-        cpu_ops = _trace_renamed(data, graph, system, board, len(cpu_ops)) or cpu_ops
-    segments = sum(operator.is_npu for operator in compiled.operators())
-    if not figures:
-        return Build(cpu_ops, segments)
-    report = output.perf_report
-    areas = _areas(report, system)
-    sram = next((used for name, used, _ in areas if name == "Sram"), 0) if segments else None
-    return Build(
-        cpu_ops,
-        segments,
-        as_is.memory(compiled, graph, sram, system.arena_in_sram),
-        Performance(
-            report.totalCycles,
-            system.clock_hz,
-            report.readOnlyPeakUsage,
-            areas if segments else (),
-            _layers(output, graph, board),
-        ),
-        hashlib.sha256(written).hexdigest(),
+    placed = _trace(graph, compiled, log, board)
+    if placed and not names.are_distinct(graph):
+        placed = _trace_renamed(data, graph, board, system, placed)
+    order = tuple(
+        (op.subgraph, -1 if op.is_npu else placed[op.key].index) for op in compiled.operators()
     )
+    cpu_ops = tuple(sorted(placed.values(), key=lambda each: (each.subgraph, each.index)))
+    segments = len(order) - len(cpu_ops)
+    if not builds:
+        return Build(cpu_ops, segments, order)
+    speed = performance(graph, compiled)
+    sram = next((used for name, used, _ in speed.areas if name == "Sram"), 0) if segments else None
+    memory = as_is.memory(compiled, graph, sram, system.arena_in_sram, builds)
+    return Build(cpu_ops, segments, order, memory, speed, hashlib.sha256(written).hexdigest())
 
 
-def _trace(graph: Graph, compiled: Graph, board: Board) -> tuple[Placed, ...]:
+def _run(
+    data: bytes, board: Board, system: System
+) -> tuple[bytes, str, Callable[[Graph, Graph], Performance]]:
+    """Return the compiled file, what Vela printed, and a way to its figures."""
+    if not installed.uses_core(board):
+        from mlia_gate.engines.vela import command
+
+        done = command.run(data, board)
+        return done.model, done.log, functools.partial(command.performance, done, board=board)
+    output = _compile(data, system)
+
+    def performance(graph: Graph, compiled: Graph) -> Performance:
+        report, layers = output.perf_report, _layers(output, graph, board)
+        areas = _areas(report, system) if compiled.compiled else ()
+        return Performance(
+            report.totalCycles, system.clock_hz, report.readOnlyPeakUsage, areas, layers
+        )
+
+    return bytes(output.model), workers.printed(), performance
+
+
+def _trace(graph: Graph, compiled: Graph, log: str, board: Board) -> _Placements:
     if all(operator.is_npu for operator in compiled.operators()):
-        return ()
-    return trace.trace(graph, compiled, workers.printed(), board, set(constraints(board)))
+        return {}
+    return trace.trace(graph, compiled, log, board, set(constraints(board)))
 
 
 def _trace_renamed(
-    data: bytes, graph: Graph, system: System, board: Board, count: int
-) -> tuple[Placed, ...]:
+    data: bytes, graph: Graph, board: Board, system: System, first: _Placements
+) -> _Placements:
     """New names change the file's size, so this second compile serves for tracing alone."""
     renamed = names.made_distinct(weights.blanked(data, graph) or data)
     try:
-        cpu_ops = _trace(read(renamed), read(bytes(_compile(renamed, system).model)), board)
+        written, log, _ = _run(renamed, board, system)
     except Unknown:
-        return ()
-    return cpu_ops if len(cpu_ops) == count else ()
+        return first
+    again = _trace(read(renamed), read(written), log, board)
+    if len(again) != len(first):
+        return first
+    return {key: again[other] for key, other in zip(sorted(first), sorted(again), strict=True)}
 
 
 def _areas(report: Any, system: System) -> tuple[tuple[str, int, int], ...]:
@@ -150,14 +172,6 @@ def _layers(output: Any, graph: Graph, board: Board) -> tuple[LayerCost, ...]:
     for row in tables["perf"].data:
         step = dict(zip(header, row, strict=False))
         if step["operator"] != "Passthrough" and step["source_id"] in keys:
-            steps[keys[step["source_id"]]].append(step)
-    layers = []
-    for key, rows in steps.items():
-        cycles, computing, macs = (
-            sum(int(row[column]) for row in rows)
-            for column in ("op_cycles", "npu_cycles", "mac_count")
-        )
-        utilization = macs / (cycles * board.macs) if cycles else 0.0
-        sram = max(int(row["staging_usage"]) for row in rows)
-        layers.append(LayerCost(*key, cycles, macs, utilization, cycles > 1.5 * computing, sram))
-    return tuple(layers)
+            columns = "op_cycles", "npu_cycles", "mac_count", "staging_usage"
+            steps[keys[step["source_id"]]].append([int(step[column]) for column in columns])
+    return tuple(LayerCost.of(key, rows, board.macs) for key, rows in steps.items())

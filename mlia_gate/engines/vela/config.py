@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mlia_gate.data.targets import Board
+from mlia_gate.data.targets import BOARDS, VELAS_DEFAULT, Board
 from mlia_gate.engines import installed
 from mlia_gate.errors import GateError, suggest
 
@@ -29,6 +30,7 @@ class System(Struct, frozen=True):
 
 
 def resolve(board: Board, figures: bool = True) -> System:
+    board = _named(board)
     parser = _parse(installed.vela_ini() if board.ini is None else board.ini)
     system = _section(parser, "System_Config", board.system_config)
     mode = _section(parser, "Memory_Mode", board.memory_mode)
@@ -62,6 +64,26 @@ def resolve(board: Board, figures: bool = True) -> System:
         arena_in_sram=arena == "Sram",
         weights_in_sram=const == "Sram",
     )
+
+
+def _named(board: Board) -> Board:
+    """Put the usual sections in place of Vela's defaults, which use the same memories."""
+    usual = BOARDS[board.accelerator]
+    if board.system_config == VELAS_DEFAULT:
+        board = replace(board, system_config=usual.system_config)
+    if board.memory_mode == VELAS_DEFAULT:
+        board = replace(board, memory_mode=usual.memory_mode)
+    return board
+
+
+def sections_missing_from(ini: str, board: Board) -> str:
+    """Those of the board's two sections that a release's own file lacks, from the gate's Vela."""
+    ours, board, text = _parse(installed.vela_ini()), _named(board), ""
+    for kind, name in (("System_Config", board.system_config), ("Memory_Mode", board.memory_mode)):
+        if f"[{kind}.{name}]" not in ini:
+            keys = _section(ours, kind, name).items()
+            text += f"\n[{kind}.{name}]\n" + "".join(f"{key}={value}\n" for key, value in keys)
+    return text
 
 
 def _parse(ini: str) -> configparser.ConfigParser:

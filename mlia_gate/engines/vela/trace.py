@@ -12,18 +12,26 @@ from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.targets import Board
 from mlia_gate.errors import GateError
 
-_HEADING = re.compile(r"Warning \(supported operators\) operator: (\w+), ofm: '(.*)'")
+_HEADING = re.compile(r"Warning \(supported operators\) operator: ?(\w+),? ofm:(?: '(.*)'|(.*))")
+# The Python compiler, which up to 4.5 has the Ethos-U55 and U65, puts its reason on indented lines.
+_OLD_WARNING = re.compile(
+    r"(?m)^Warning: (?:Unsupported TensorFlow Lite semantics for )?(\w+) '(.*)'"
+    r"(?: is not supported on the NPU)?\. Placing on CPU instead\n - (.*(?:\n .*)*)"
+)
+_OLD_LACKING = re.compile(r"(?m)^Info: (\w+) '.*' is a CPU only op$")
 # Vela names a tensor in its reasons, which would keep equal causes from being grouped.
 _TENSOR_NAME = re.compile(
     r"(?<=DataType )(\w+) \(.*\)$|(?<=on tensor) .*$|(?<=has tensor) .*(?= with m)"
 )
+_OLD_NAMES = re.compile(r"(?m)^   (?:Op has [\w -]*tensor|The following tensor|Tensor ').*$")
 _NO_SUCH_OPERATOR = "Unsupported opType"
 
 
 def trace(
     source: Graph, compiled: Graph, log: str, board: Board, supported: set[str]
-) -> tuple[Placed, ...]:
-    warnings = parse_warnings(log)
+) -> dict[tuple[int, int], Placed]:
+    """The source operator of each one that the compiled file has on the CPU."""
+    warnings, supported = parse_warnings(log), supported - set(_OLD_LACKING.findall(log))
 
     def reasons(operator: Operator) -> tuple[str, ...]:
         if operator.type in board.ignore_ops:
@@ -32,13 +40,15 @@ def trace(
         given = warnings.get(name, []) + warnings.get(f"{name}_act", [])
         found = next((why for kind, why in given if kind == operator.type), None)
         found = found or next((why for _, why in given), (_NO_SUCH_OPERATOR,))
-        if found[0] != _NO_SUCH_OPERATOR:
+        lacking = operator.custom or operator.type not in supported
+        if found[0] != _NO_SUCH_OPERATOR and not (lacking and board.release):
             return found
-        if operator.custom or operator.type not in supported:
-            return (f"{_NO_SUCH_OPERATOR}: the Ethos-{board.family} has no such operator",)
+        if lacking:
+            under = f" under Vela {board.release}" if board.release else ""
+            return (f"{_NO_SUCH_OPERATOR}: the Ethos-{board.family} has no such operator{under}",)
         return ("Vela left it on the CPU and named no constraint",)
 
-    return tuple(Placed(*op.key, reasons(op)) for op in _originals(source, compiled))
+    return {key: Placed(*op.key, reasons(op)) for key, op in _originals(source, compiled).items()}
 
 
 def parse_warnings(log: str) -> dict[str, list[tuple[str, tuple[str, ...]]]]:
@@ -53,7 +63,11 @@ def parse_warnings(log: str) -> dict[str, list[tuple[str, tuple[str, ...]]]]:
                     " ".join(_constraint(lines[number + 2 : number + 40])).split()
                 )
                 why = (_TENSOR_NAME.sub(r"\1", detail), constraint)
-                found[heading[2]].append((heading[1], tuple(filter(None, why)) or ("?",)))
+                name = heading[3] if heading[2] is None else heading[2]
+                found[name].append((heading[1], tuple(filter(None, why)) or ("?",)))
+    for kind, name, reason in _OLD_WARNING.findall(log):
+        # The last line has this operator's own values, or the names of its tensors.
+        found[name].append((kind, (" ".join(_OLD_NAMES.sub("", reason).split())[:500],)))
     return found
 
 
@@ -65,7 +79,7 @@ def _constraint(lines: list[str]) -> list[str]:
     return lines[:end]
 
 
-def _originals(source: Graph, compiled: Graph) -> list[Operator]:
+def _originals(source: Graph, compiled: Graph) -> dict[tuple[int, int], Operator]:
     """Match by output name where that is possible, then by input names, then by shape."""
     keys: list[Callable[[Graph, Operator], object]] = [
         lambda graph, op: (op.type, [t.name for t in graph.outputs_of(op) or graph.inputs_of(op)]),
@@ -75,7 +89,8 @@ def _originals(source: Graph, compiled: Graph) -> list[Operator]:
         lambda graph, op: op.name.removesuffix("_act"),
     ]
     left = [operator for operator in compiled.operators() if not operator.is_npu]
-    taken: dict[tuple[int, int], Operator] = {}
+    originals: dict[tuple[int, int], Operator] = {}
+    taken: set[tuple[int, int]] = set()
     for key in keys:
         if not left:
             break
@@ -86,11 +101,11 @@ def _originals(source: Graph, compiled: Graph) -> list[Operator]:
         unmatched = []
         for operator in left:
             if matches := candidates[operator.subgraph, repr(key(compiled, operator))]:
-                original = matches.pop()
-                taken[original.key] = original
+                originals[operator.key] = matches.pop()
+                taken.add(originals[operator.key].key)
             else:
                 unmatched.append(operator)
         left = unmatched
     if left:
         raise GateError(f"Vela left a {left[0].type} on the CPU that is not in the source model.")
-    return [taken[key] for key in sorted(taken)]
+    return originals

@@ -12,6 +12,7 @@ _MAX_RANK = 32
 _MAX_SETTINGS = 1024
 _PRODUCTS = {0: "u55", 1: "u65", 2: "u85"}
 _CONFIG_WORD = {b"COP1": 8, b"COP2": 40}  # where each command stream format names its NPU
+_METADATA = "OfflineMemoryAllocation", "vela_version"
 _Span = tuple[int, int]
 
 
@@ -39,13 +40,15 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
         ports = subgraph.inputs + subgraph.outputs
         buffer.spend(sum(len(subgraph.tensors[index].name) for index in ports))
         buffer.spend(sum(len(op.type) + len(op.name) for op in subgraph.operators))
+    plan, release = (_metadata(model, name, data, spans) for name in _METADATA)
     graph = Graph(
         subgraphs,
         len(data),
         _entries(model, len(subgraphs)),
-        _plan(model, data, spans, sum(len(subgraph.tensors) for subgraph in subgraphs)),
+        _plan(plan, sum(len(subgraph.tensors) for subgraph in subgraphs)),
         _accelerators(data, subgraphs),
         any(start + size > buffer.end for start, size in spans),
+        release.decode(errors="replace")[:40].strip("\0") if release else "",
     )
     # Labels and other metadata files come as a zip archive after the model.
     tail = data[max([buffer.end, *(start + size for start, size in spans)]) :].lstrip(b"\0")
@@ -155,6 +158,7 @@ def _subgraph(
                 _within(calls, 0, subgraphs, "a subgraph"),
                 window,
                 _settings(operator, codes[code][0]),
+                *_steps(operator),
             )
         )
     table.text(4)
@@ -172,6 +176,15 @@ def _options(operator: Table) -> tuple[str, tuple[int, ...], int]:
         tuple(options.number(slot, "i") for slot in schema.SUBGRAPH_SLOTS.get(kind, ())),
         _window(options) if kind == schema.POOL_OPTIONS else 0,
     )
+
+
+def _steps(operator: Table) -> tuple[tuple[int, int], tuple[int, int]]:
+    """A convolution's strides and dilations."""
+    slots = schema.STEP_SLOTS.get(operator.number(3, "B"))
+    options = operator.table(4) if slots else None
+    found = [options.number(slot, "i") or 1 for slot in slots or ()] if options else []
+    height, width, tall, wide = (*found, 1, 1, 1, 1)[:4]
+    return (height, width), (tall, wide)
 
 
 def _window(options: Table) -> int:
@@ -201,16 +214,21 @@ def _entries(model: Table, subgraphs: int) -> tuple[int, ...]:
     return _within(tuple(sorted(entries)), 0, subgraphs, "a subgraph")
 
 
-def _plan(model: Table, data: bytes, spans: list[_Span], tensors: int) -> tuple[int, ...]:
-    plan: tuple[int, ...] = ()
+def _metadata(model: Table, name: str, data: bytes, spans: list[_Span]) -> bytes | None:
     for entry in model.tables(6):
-        if entry.text(0) == "OfflineMemoryAllocation" and not plan:
+        if entry.text(0) == name:
             start, size = spans[_within((entry.number(1, "I"),), 0, len(spans), "a buffer")[0]]
-            count = min(size // 4 - 3, tensors)  # after a header of three words
-            if count < 0:
-                raise damaged("its memory plan is incomplete")
-            plan = unpack_from(f"<{count}i", data, start + 12) + (-1,) * (tensors - count)
-    return plan
+            return data[start : start + size]
+    return None
+
+
+def _plan(words: bytes | None, tensors: int) -> tuple[int, ...]:
+    if words is None:
+        return ()
+    count = min(len(words) // 4 - 3, tensors)  # after a header of three words
+    if count < 0:
+        raise damaged("its memory plan is incomplete")
+    return unpack_from(f"<{count}i", words, 12) + (-1,) * (tensors - count)
 
 
 def _accelerators(data: bytes, subgraphs: tuple[Subgraph, ...]) -> tuple[str, ...]:

@@ -46,4 +46,5 @@ ACTIVATION_SLOT = {
     49: 3, 69: 0, 70: 1, 71: 0, 106: 4,
 }  # fmt: skip
 SUBGRAPH_SLOTS = {16: (0,), 92: (0, 1), 93: (0, 1), 103: (0,)}
+STEP_SLOTS = {1: (2, 1, 5, 4), 2: (2, 1, 6, 5), 49: (2, 1)}  # strides and dilations, height first
 POOL_OPTIONS = 5

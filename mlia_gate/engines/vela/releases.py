@@ -1,0 +1,142 @@
+"""Install a release of Vela, in a folder of its own that no other Python has on its path."""
+
+import importlib.metadata
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+
+from mlia_gate.engines import installed
+from mlia_gate.errors import GateError, ModelError
+from mlia_gate.system import cache, git
+from mlia_gate.system.files import is_inside, relative, repository_root
+
+_PATIENCE = 1800  # seconds; a 3.x is built from source
+# Each release needs the numpy of its day, and a 3.x finds its own version with pkg_resources.
+_DEPENDENCIES = {3: ["numpy<2", "setuptools<81"], 4: ["numpy<2.2"]}
+_FOR_PIP = {
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "PIP_REQUIRE_HASHES": "0",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+}
+# As pip and uv word them.
+_NOT_BUILT = r"Failed (building wheel for|to build) `?ethos.u.vela"
+_NO_RELEASE = r"ethos.u.vela==\S+ \(from versions: \d|no version of ethos.u.vela"
+_NO_NETWORK = r"(?i)\bconnect|timed out|dns error|versions: none|was disabled|were disabled"
+
+
+def folder(release: str) -> str:
+    top = os.environ.get("MLIA_GATE_VELA_DIR") or os.path.join(cache.folder(), "vela")
+    name = f"{release}-{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+    return os.path.join(os.path.abspath(top), name)
+
+
+def ensure(release: str) -> None:
+    """A folder gets its name only when it is whole, so a killed or a second run does no harm."""
+    place = folder(release)
+    if os.path.isdir(place):
+        _refuse_committed(place)
+        return
+    top = os.path.dirname(place)
+    print(f"mlia-gate: installing Vela {release} into {top}", file=sys.stderr, flush=True)
+    try:
+        os.makedirs(top, exist_ok=True)
+        for entry in os.scandir(top):  # left by a run that was killed
+            if entry.name.startswith("partial-") and time.time() - entry.stat().st_mtime > 86400:
+                shutil.rmtree(entry, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix="partial-", dir=top) as partial:
+            _mark(partial)
+            _install(release, packages := os.path.join(partial, "packages"))
+            _mark(packages)
+            os.rename(packages, place)
+    except OSError as error:
+        if not os.path.isdir(place):  # else another run was quicker
+            raise GateError(
+                f"Vela {release} could not be installed into `{top}`: {error.strerror}. "
+                "Set `MLIA_GATE_VELA_DIR` to a folder that can be written."
+            ) from None
+
+
+def _mark(place: str) -> None:
+    """If the cache lies in the repository, a search for models stays out of this folder."""
+    with open(os.path.join(place, "pyvenv.cfg"), "w"):
+        pass
+
+
+def _refuse_committed(place: str) -> None:
+    """Some CI systems keep their caches in the checkout, where a pull request can put files."""
+    root = repository_root(os.getcwd())
+    for path in {place, os.path.realpath(place)}:
+        if root and is_inside(path, root):
+            name = relative(path, root)
+            listed = git.run(
+                root, "--literal-pathspecs", "ls-files", "-z", "--", name.split("/")[0]
+            )
+            # A symlink or a submodule on the way there counts too.
+            if any(
+                f"{each}/".startswith(f"{name}/") or name.startswith(f"{each}/")
+                for each in git.names(listed)
+            ):
+                raise GateError(f"git tracks files in `{name}`, which would be run. Remove them.")
+
+
+def _installer() -> list[str]:
+    """The tool that installed the gate, since it has the user's index settings."""
+    uv = shutil.which("uv")
+    if _came_by_uv() and uv and os.path.isabs(uv):
+        return [uv, "pip", "install", "--python", sys.executable, "--compile-bytecode"]
+    python = sys.executable
+    if not importlib.util.find_spec("pip"):  # as in the Action's environment
+        python = getattr(sys, "_base_executable", python)
+    return [python, "-I", "-m", "pip", "install", "--no-user", "--no-input"]
+
+
+def _came_by_uv() -> bool:
+    installer = importlib.metadata.distribution(installed.VELA).read_text("INSTALLER")
+    return (installer or "").strip() == "uv"
+
+
+def _install(release: str, place: str) -> None:
+    major = int(release.partition(".")[0])
+    if major == 3 and sys.version_info >= (3, 13):
+        raise GateError(f"Vela {release} needs numpy 1. Run the gate with Python 3.11 or 3.12.")
+    wanted = [f"{installed.VELA}=={release}", *_DEPENDENCIES.get(major, [])]
+    try:
+        done = subprocess.run(
+            [*_installer(), "--target", place, "--only-binary", "numpy", *wanted],
+            cwd=os.path.abspath(os.sep),  # where no project's settings apply
+            env=os.environ | _FOR_PIP,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=_PATIENCE,
+        )
+    except subprocess.TimeoutExpired:
+        raise GateError(f"installing Vela {release} took over half an hour. Try again.") from None
+    if done.returncode:
+        raise _explained(release, done.stdout.decode(errors="replace"))
+
+
+def _explained(release: str, log: str) -> GateError:
+    """The log itself can name a private index, so little of it goes into a report."""
+    start = f"Vela {release} could not be installed"
+    if re.search(_NOT_BUILT, log):
+        remedy = "Install a C compiler and Python's headers, or pin a release from 4.0.1 on"
+        return GateError(f"{start}: it is built from source. {remedy}.")
+    if re.search(_NO_RELEASE, log):
+        return ModelError(
+            f"{start}: the index has no such release for this Python. Correct `vela-version`."
+        )
+    if re.search(_NO_NETWORK, log):
+        remedy = "Where it can be, run `mlia-gate install`, and keep the gate's cache"
+        return GateError(f"{start}: no package index with it could be reached. {remedy}.")
+    if "No module named pip" in log:
+        return GateError(f"{start}: this Python has no pip. Run `python -m ensurepip`.")
+    return GateError(
+        f"{start}. Run `pip install {installed.VELA}=={release}` in a new environment to see why."
+    )
