@@ -99,10 +99,10 @@ def _check(policy: Policy, files: list[str], change: staged.Change) -> int:
     from mlia_gate import checking
     from mlia_gate.cli import output
     from mlia_gate.data.options import Commit, Options
+    from mlia_gate.plan.make import make
+    from mlia_gate.plan.plan import Version
 
-    change.require_on_disk(
-        [f for f in files if f in changed or f in _own_files(policy.path, policy.files)]
-    )
+    change.require_on_disk({*changed, *_own_files(policy.path, policy.files)})
     models = [file for file in changed if _is_model(policy, file)]
     # Without its source, a compiled model may no longer pass.
     deleted = [file for file in models if not os.path.lexists(file)]
@@ -116,7 +116,9 @@ def _check(policy: Policy, files: list[str], change: staged.Change) -> int:
             figures=False,
             progress=progress,
         )
-        report = checking.check(policy, options)
+        plan = make(policy, options)
+        change.require_on_disk(m.head.file.path for m in plan.models if isinstance(m.head, Version))
+        report = checking.carry_out(plan, options)
     lost = report.errors or (report.changes and report.changes.removed)
     if everything or report.results or (lost and (models or any(map(os.path.isdir, changed)))):
         return output.emit(report, argparse.Namespace())

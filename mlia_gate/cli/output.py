@@ -66,10 +66,16 @@ def prepare(args: argparse.Namespace, inputs: Iterable[str | None] = ()) -> None
     for path in paths:
         # `check --json a.tflite b.tflite` is an easy slip, and a bad policy hides its inputs.
         is_data = table.by_name(path) or path.lower().endswith((".toml", ".ini", ".npy", ".npz"))
-        if is_data or (path in existing and os.path.realpath(path) in read):
+        if is_data or (path in existing and (os.path.realpath(path) in read or _is_binary(path))):
             raise GateError(f"a report would replace `{path}`. Give the option a file of its own.")
     for path in existing:
         os.remove(path)
+
+
+def _is_binary(path: str) -> bool:
+    """No report is, so this is a model or data under any name."""
+    with open(path, "rb") as file:
+        return b"\0" in file.read(64)
 
 
 def _is_stream(path: str) -> bool:

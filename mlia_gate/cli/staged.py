@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Iterable
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import git
@@ -30,8 +31,12 @@ class Change:
 
     def merged(self) -> tuple[str, ...]:
         """The other parents. Git writes MERGE_HEAD only once a merge has stopped."""
-        if self.root is None or self._end:
+        if self.root is None:
             return ()
+        if self._end:
+            command = ("log", "--merges", "--first-parent", "-8", "--format=%P", "--end-of-options")
+            merges = git.run(self.root, *command, f"{self._start}..{self._end}", "--").decode()
+            return tuple(parent for line in merges.splitlines() for parent in line.split()[1:])
         path = os.path.join(git.own_folder(self.root), "MERGE_HEAD")
         stopped = read_bytes(path).decode().split() if os.path.exists(path) else []
         running = [name[8:] for name in os.environ if re.fullmatch("GITHEAD_[0-9a-f]{40,64}", name)]
@@ -63,19 +68,11 @@ class Change:
         found = os.fsdecode(git.run(self.root, *search, *pathspecs, accept=(0, 1)))
         return {os.path.basename(line[1:-1].rstrip("\\")) for line in found.splitlines()}
 
-    def require_on_disk(self, files: list[str]) -> None:
+    def require_on_disk(self, files: Iterable[str]) -> None:
         """The gate reads the working tree, which need not be at the end of the range."""
         if self.root and self._end:
-            command = (
-                "diff",
-                "--name-only",
-                "--no-renames",
-                "-z",
-                "--end-of-options",
-                self._end,
-                "--",
-            )
-            for path in sorted(set(self._paths(*command)).intersection(files)):
+            command = ("diff", "--name-only", "--no-renames", "-z", "--end-of-options", self._end)
+            for path in sorted(set(self._paths(*command, "--")).intersection(files)):
                 raise GateError(
                     f"`{relative(path, self.root)}` is not as `{self._end[:12]}` has it, so that "
                     "commit cannot be checked. Check it out, with no other changes, and try again."

@@ -1,5 +1,6 @@
 """The commit that a run is compared with, and its files."""
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -49,6 +50,17 @@ class Base:
             except GateError as error:
                 self._entries |= dict.fromkeys(members, Unknown.of(error))
         return {path: entry for path in paths if (entry := self._entries[path])}
+
+    def names(self, starts: Sequence[str], models: Iterable[str]) -> list[str]:
+        """Each file under these paths, also in the submodules that hold these models."""
+        found = self.tree.names(starts)
+        roots = set(map(repository_root, set(map(os.path.dirname, models))))
+        for root in sorted(filter(None, roots - {self.tree.root})):
+            with contextlib.suppress(GateError):  # each of its models reports that
+                tree = self._tree_of(root, self.tree)
+                within = [root if is_inside(root, start) else start for start in starts]
+                found += tree.names(within) if tree else ()
+        return found
 
     def file(self, path: str, today: str | None = None) -> File | None:
         """A file's old version. If it has not changed, that is the one on the disk."""

@@ -37,7 +37,7 @@ def policy(base: Base, head: Policy, models: Collection[str], judges: bool) -> P
         return old
     ranks = {
         path: ((lists_these(old), old.folder == head.folder, path.endswith(os.sep + name)), old)
-        for path, old in _deleted(base, head.path)
+        for path, old in _policies(base, head.path, deleted=True)
     }
     best = max((rank for rank, _ in ranks.values()), default=())
     moved = {path: old for path, (rank, old) in ranks.items() if rank == best and any(rank)}
@@ -50,14 +50,17 @@ def policy(base: Base, head: Policy, models: Collection[str], judges: bool) -> P
         return next(iter(moved.values()))
     others = (_at(base, path) for path in base.entries(load.candidates(head.folder)))
     nearest = next(filter(None, others), None)
-    return nearest if nearest and is_replaced(nearest) else None
+    if nearest and is_replaced(nearest):
+        return nearest
+    copied = (old for _, old in _policies(base, head.path, deleted=False)) if judges else ()
+    return next(filter(lists_these, copied), None)
 
 
-def _deleted(base: Base, path: str) -> Iterator[tuple[str, Policy]]:
-    """The policies of the base that are no longer there. Most TOML files are not one."""
+def _policies(base: Base, path: str, deleted: bool) -> Iterator[tuple[str, Policy]]:
+    """The policies of the base that are gone, or those that are not. Most TOML files are none."""
     endings = ".toml", os.path.splitext(path)[1] or os.path.basename(path)
     for old in base.tree.names([base.tree.root]):
-        if old.endswith(endings) and not os.path.lexists(old):
+        if old.endswith(endings) and os.path.lexists(old) != deleted:
             with contextlib.suppress(ModelError):
                 if found := _at(base, old):
                     yield old, found

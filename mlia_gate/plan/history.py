@@ -114,7 +114,7 @@ class History:
         """The base's files that a policy would take, apart from those that are still models."""
         patterns = policy.models.finding if policy.models else []
         starts = {policy.locate(pattern.prefix) for pattern in patterns}
-        paths = self.base.tree.names(sorted(starts))
+        paths = self.base.names(sorted(starts), self._models)
         for start in starts:
             if (real := os.path.realpath(start)) != start:  # a symlinked folder
                 paths += [start + path[len(real) :] for path in self.base.tree.names([real])]
@@ -131,8 +131,8 @@ class History:
         if table.by_name(path) is not table.C_ARRAY:
             return True
         try:
-            carrier = self._carrier(path)
+            holder, carrier = self.base.file(path), self._carrier(path)
         except GateError:  # it did not pass then either
             return False
         # One that is on the disk as it was has only been left out by the patterns.
-        return carrier is not None and carrier.old is not None
+        return bool(holder and carrier and (holder.old or carrier.old))

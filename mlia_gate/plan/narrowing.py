@@ -50,6 +50,11 @@ def to_commit(found: Listing, commit: Commit, policy: Policy) -> list[str]:
         return not elsewhere and policy.name(path) not in unbuilt
 
     found.models = {path: file for path, file in found.models.items() if counts(path)}
+    deleted = [policy.name(path) for path in commit.touched if not os.path.lexists(path)]
+    for pattern in found.patterns.finding:  # files that git does not track hide no deletion
+        is_hit = pattern not in found.empty and any(map(pattern.matches, deleted))
+        if is_hit and not any(pattern.matches(policy.name(path)) for path in found.models):
+            found.empty += [] if found.absent else [pattern]
     found.absent = {path: error for path, error in found.absent.items() if path in commit.touched}
     return [f"`{text}` is not built, so it was not checked." for text in unbuilt]
 

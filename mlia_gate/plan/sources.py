@@ -28,7 +28,9 @@ class Sources:
         self._files = {path: file for path, file in models.items() if isinstance(file, File)}
         self._by_stem = defaultdict(list)
         for path in self._files:
-            self._by_stem[table.stems(path)[0]].append(path)
+            names = (path, history.was.get(path, path)) if history else (path,)
+            for stem in {table.stems(name)[0] for name in names}:
+                self._by_stem[stem].append(path)
         self.direct = {
             path: self._of(path) for path in self._files if path not in given and may_have_one(path)
         }
@@ -67,26 +69,30 @@ class Sources:
             choices.insert(0, same if source else _beside(path, same))
         others = next(filter(None, choices), [])
         others = [other for other in others if table.by_name(other) is table.TFLITE] or others
-        return _beside(path, others) or others
+        return _beside(path, others) or _nearest(path, others)
 
     def _by_bytes(self, path: str) -> list[str]:
-        """The models whose bytes an array holds now, or else held in the base."""
+        """The models whose bytes an array holds now, or held in the base.
+
+        If the array has not changed the base decides, so that a backup copy is not its source.
+        """
         plain = [each for each in self._files if table.by_name(each) is table.TFLITE]
+        history, now = self._history, []
         try:
             if not plain:
                 return []
             data = self._unpacked(self._files[path])
-            found = [each for each in plain if _holds(self._files[each], data)]
-            history = self._history
-            old = history and not found and history.file(history.was.get(path, path))
+            now = [each for each in plain if _holds(self._files[each], data)]
+            old = history and history.file(history.was.get(path, path))
             if not (history and old):
-                return found
-            data = self._unpacked(old)
+                return now
+            old_data = self._unpacked(old)
         except READ_ERRORS:  # measuring meets the same, and reports it
-            return []
+            return now
         was = {each: history.was.get(each, each) for each in plain}
         entries = history.base.entries(was.values())
-        return [each for each in plain if _held(entries.get(was[each]), data)]
+        before = [each for each in plain if _held(entries.get(was[each]), old_data)]
+        return (before or now) if old_data == data else (now or before)
 
     def _unpacked(self, file: File) -> bytes:
         from mlia_gate.formats.c import array
@@ -96,6 +102,11 @@ class Sources:
 
 def _beside(path: str, others: list[str]) -> list[str]:
     return [other for other in others if os.path.dirname(other) == os.path.dirname(path)]
+
+
+def _nearest(path: str, others: list[str]) -> list[str]:
+    shared = {other: len(os.path.commonpath([path, other])) for other in others}
+    return [other for other in others if shared[other] == max(shared.values())]
 
 
 def _holds(file: File, data: bytes) -> bool:

@@ -16,6 +16,7 @@ from mlia_gate.system.files import anchored, read_named, relative, repository_ro
 
 FILE_NAMES = ("mlia-gate.toml", "pyproject.toml")
 _LIKE_OUR_NAME = r"(?i)mlia|m[lia]{2,4}[-_. ]?gate"
+_LIKE_OUR_FILE = r"(?i)\.?m[lia]{2,4}[-_. ]?gates?\.(toml|ya?ml)"
 
 
 def find(path: str | None, have_models: bool) -> Policy:
@@ -53,10 +54,11 @@ def candidates(start: str, names: Sequence[str] = FILE_NAMES) -> Iterator[str]:
 
 def fallback(folder: str) -> Policy:
     """The built-in policy, unless a file here looks as if it was meant to be one."""
-    slips = ("mlia_gate.toml", "mliagate.toml", ".mlia-gate.toml", ".mlia_gate.toml")
-    for path in filter(os.path.exists, candidates(folder, slips)):
-        name = relative(path, folder)
-        raise GateError(f"`{name}` is not read. Call it `mlia-gate.toml`, or pass `--policy`.")
+    for place in map(os.path.dirname, candidates(folder, FILE_NAMES[:1])):
+        names = os.listdir(place) if os.access(place, os.R_OK) else []
+        for name in sorted(name for name in names if re.fullmatch(_LIKE_OUR_FILE, name)):
+            name = relative(os.path.join(place, name), folder)
+            raise GateError(f"`{name}` is not read. Call it `mlia-gate.toml`, or pass `--policy`.")
     return built_in(folder)
 
 

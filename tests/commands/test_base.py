@@ -246,3 +246,25 @@ def test_a_waiver_never_covers_an_error_and_is_not_unused_when_its_model_is_not_
     assert (
         project.check("n.tflite")["warnings"] == project.check("--shard", "2/2")["warnings"] == []
     )
+
+
+def test_a_rename_in_a_submodule_is_followed(project, tmp_path):
+    inner = Project(tmp_path / "inner")
+    inner.write("v1.tflite", zoo.GOOD)
+    inner.commit()
+    project.policy("no-new-cpu-ops = true", "**/*.tflite")
+    project.commit()
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", inner.path, "sub")
+    project.commit()
+    (project.path / "sub/v1.tflite").unlink()
+    project.write("sub/v2.tflite", zoo.REGRESSED)
+    assert project.check("--base", "main").check("no-new-cpu-ops")["status"] == "fail"
+
+
+def test_a_copy_of_the_policy_under_another_name_does_not_replace_the_bases(project):
+    policy = 'models = "../*.tflite"\ntargets = "ethos-u55-128"\nrules.min-npu-ratio = {}'
+    project.write("m.tflite", zoo.REGRESSED), project.write("ci/gate.toml", policy.format(0.9))
+    project.commit()
+    project.write("ci/rules.toml", policy.format(0.1))
+    report = project.check("--policy", "ci/rules.toml", "--base", "main", "--base-policy")
+    assert report["verdict"] == "fail"

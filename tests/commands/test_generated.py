@@ -185,3 +185,30 @@ def test_no_waiver_lets_a_model_through_on_the_wrong_npu(project, vela):
     rules = RATIO + waiver("compiled-for-target")
     repository(project, {"m.tflite": vela["old"]}, rules, targets=["ethos-u85-256"])
     assert project.check()["verdict"] == "fail"
+
+
+def test_a_backup_copy_is_not_the_source_of_an_array_that_has_not_changed(project):
+    repository(project, {"kws.tflite": OLD, "src/data.cc": array(OLD)})
+    project.write("kws.tflite", NEW), project.write("backup.tflite", OLD)
+    assert "`kws.tflite`" in project.check(*BASE).check("up-to-date")["advice"][0]
+
+
+def test_a_compiled_file_goes_with_the_nearest_of_its_name(project, vela):
+    files = {"a/m.tflite": OLD, "a/out/m_vela.tflite": vela["old"], "b/m.tflite": NEW}
+    repository(project, files | {"b/out/m_vela.tflite": vela["old"]})
+    report = project.check()
+    assert [status(report, f"{top}/out/m_vela.tflite") for top in "ab"] == ["pass", "skipped"]
+
+
+def test_a_compiled_file_keeps_its_source_when_that_is_renamed_and_retrained(project, vela):
+    repository(project, {"v1.tflite": OLD, "v1_vela.tflite": vela["old"]})
+    (project.path / "v1.tflite").unlink()
+    project.write("v2.tflite", NEW)
+    assert status(project.check(*BASE)) == "fail"
+
+
+def test_a_c_file_that_stops_taking_its_model_in_is_an_error(project):
+    files = {"a.tflite": zoo.GOOD, "net.bin": OLD, "net.c": 'INCBIN(net, "net.bin");'}
+    repository(project, files)
+    project.write("net.c", "INCBIN(net, NET_FILE);")
+    assert project.check(*BASE).check("readable", "net.c")["status"] == "error"

@@ -312,3 +312,33 @@ def test_an_untracked_model_is_no_part_of_the_commit(repository, ignored):
     repository.write("fw/main.cc", "ops.AddEthosU();")
     passed, output = commit(repository, "--all")
     assert (passed, "Passed: 1 model" in output) == (True, True), output
+
+
+def test_an_untracked_model_does_not_hide_that_the_last_one_was_deleted(repository):
+    repository.write("ml/models/scratch.tflite", zoo.GOOD)
+    repository.git("rm", "ml/models/a.tflite", "ml/models/b.tflite")
+    passed, output = commit(repository, "--quiet")
+    assert (passed, "finds no model" in output) == (False, True), output
+
+
+def test_a_range_may_merge_in_what_another_branch_has_accepted(project):
+    project.policy("no-new-cpu-ops = true")
+    project.write("m.tflite", zoo.GOOD)
+    start = project.commit()
+    project.write("m.tflite", zoo.REGRESSED)
+    project.commit()
+    project.git("checkout", "-b", "topic", start)
+    project.git("merge", "--no-ff", "main")
+    span = {"PRE_COMMIT_FROM_REF": start, "PRE_COMMIT_TO_REF": "topic"}
+    assert project.run("hook", "m.tflite", env=span).returncode == 0
+    assert project.run("hook", "m.tflite", env=span | {"PRE_COMMIT_TO_REF": "main"}).returncode == 1
+
+
+def test_a_range_is_not_judged_by_a_generated_file_that_is_only_staged(project):
+    project.policy("no-flex-ops = true", "*")
+    project.write("m.tflite", zoo.GOOD), project.write("m.cc", zoo.as_c_array(zoo.GOOD))
+    start = project.commit()
+    project.write("m.tflite", zoo.REGRESSED)
+    span = {"PRE_COMMIT_FROM_REF": start, "PRE_COMMIT_TO_REF": project.commit()}
+    project.write("m.cc", zoo.as_c_array(zoo.REGRESSED))
+    assert "`m.cc` is not as" in project.run("hook", "m.tflite", env=span).stderr
