@@ -6,7 +6,7 @@ from mlia_gate import __version__
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Result, verdict_of, with_vela
 from mlia_gate.engines import installed
-from mlia_gate.judge import waivers
+from mlia_gate.judge import totals, waivers
 from mlia_gate.judge.results import judge
 from mlia_gate.measure.session import Session
 from mlia_gate.measure.subjects import batches, is_converted, measure
@@ -30,9 +30,9 @@ def carry_out(plan: Plan, options: Options) -> Report:
                 from mlia_gate.advise import what_if
 
                 judged = what_if.for_failures(session, measured, judged)
-            results += judged
+            results += [*judged, *totals.judge(plan.totals, measured)]
             modified += [each.model.name for each in measured if each.modified]
-    results.sort(key=lambda result: result.model)
+    results.sort(key=lambda result: result.order)
     start = plan.report
     needs = {limit.rule.needs for model in plan.models for limit in model.general.limits}
     return replace(

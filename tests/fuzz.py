@@ -3,7 +3,7 @@
     pip install atheris
     python tests/fuzz.py TARGET -max_total_time=60
 
-TARGET is model, c-array, resolver, mlir or warnings. The other arguments are libFuzzer's. An input
+TARGET is model, c-array, firmware, mlir or warnings. The other arguments are libFuzzer's. An input
 that fails is written to the working directory; give its path as an argument to run it again.
 """
 
@@ -25,8 +25,10 @@ with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.engines.tosa import mlir
     from mlia_gate.engines.vela import trace as vela_trace
     from mlia_gate.errors import GateError
+    from mlia_gate.formats import settings
     from mlia_gate.formats.c import array as c_array
-    from mlia_gate.formats.c import resolver, taken
+    from mlia_gate.formats.c import cpp, declaration, interpreter, resolver, taken
+    from mlia_gate.formats.c.constants import Constants
     from mlia_gate.formats.tflite import edits, names, weights
     from mlia_gate.formats.tflite.reader import read
     from mlia_gate.judge import layers
@@ -53,6 +55,21 @@ void Net::setup() { static app::Ops r; auto& q = r; p.reset(new app::Ops); commo
   p->AddCustom(app::kName, f()); // '"'
 #endif
 }
+"""
+CONSTANTS = """#include "a.h"
+namespace a { enum { e = 2 << 3 }; constexpr size_t k{KB(N) + sizeof(int) * (e > 1 ? 2 : ~0)}; }
+static uint8_t arena[static_cast<int>(a::k) / 3 % 70000];
+alignas(16) const char m[] __attribute__((aligned(N))) = { __the_model__ }; int m_len = 5;
+void f() { auto* v = MicroResourceVariables::Create(x, N); MicroInterpreter i(m, r, x, v); }
+\0#ifndef A_H
+#define A_H
+#define KB(n) ((n) * 1024u)
+#if NPU >= 1
+#define N 16
+#else
+#define N (unsigned)0x20
+#endif
+#endif
 """
 WARNING = """Warning (supported operators) operator: CONV_2D, ofm: 'conv2'
 Reason: Operation has tensor with unsupported DataType Float32 (input) on tensor a
@@ -118,6 +135,23 @@ def array(data):
     assert held
 
 
+def firmware(data):
+    """What follows a NUL is the header that every include finds."""
+    text, _, header = text_of(data).partition("\0")
+    for find in (settings.in_json, settings.in_lines):
+        with contextlib.suppress(GateError):
+            assert find(text, "N").size >= 0
+    for defines in (None, ["NPU"]):
+        unit = cpp.preprocess(text, "main.cc", defines, lambda *_: ("a.h", header))
+        constants = Constants(unit)
+        resolver.registered(unit, constants)
+        interpreter.built(unit, constants)
+        declaration.of(unit)
+        for name in list(constants.by_name)[:8]:
+            with contextlib.suppress(GateError):
+                assert settings.in_c(constants, name, str).size >= 0
+
+
 def program(data):
     mlir.elided(text_of(data))
     mlir.operations(text_of(data))
@@ -130,7 +164,7 @@ def warnings(data):
 TARGETS = {
     "model": (model, models),
     "c-array": (array, lambda: [f(SMALL[:32]) for f in (zoo.as_c_array, as_string, as_words)]),
-    "resolver": (lambda data: resolver.registered(text_of(data)), lambda: [RESOLVER]),
+    "firmware": (firmware, lambda: [RESOLVER, CONSTANTS, '{"N": {"N": 4}}', "N=0x10"]),
     "mlir": (program, lambda: [PROGRAM]),
     "warnings": (warnings, lambda: [WARNING * 2]),
 }

@@ -3,11 +3,12 @@
 import argparse
 import functools
 import os
+import posixpath
 
 from mlia_gate.cli import staged
 from mlia_gate.errors import GateError
 from mlia_gate.formats import table
-from mlia_gate.policy import load
+from mlia_gate.policy import load, settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.system.files import anchored, is_inside, repository_root
 
@@ -80,6 +81,15 @@ def _may_matter(policy: Policy, file: str) -> bool:
     )
 
 
+def _firmware_endings(policy: Policy) -> tuple[str, ...]:
+    """How the names end of the files that a limit may come from. Planning finds out which do."""
+    paths = {each.path.lower() for each in settings.references(policy)}
+    endings = {posixpath.basename(path).rpartition("}")[2] for path in paths if path}
+    if any(not path or table.by_name(path) is table.C_ARRAY for path in paths):
+        endings |= {*table.C_ARRAY.suffixes.split(), ".def", ".tcc", ".tpp", ".cfg"}
+    return tuple(endings)
+
+
 def _named_by_arrays(policy: Policy, change: staged.Change) -> set[str]:
     """Each file name in the C files where the policy looks. An array may take one of them in."""
     starts = []
@@ -92,7 +102,9 @@ def _named_by_arrays(policy: Policy, change: staged.Change) -> set[str]:
 def _check(policy: Policy, files: list[str], change: staged.Change) -> int:
     everything = not _own_files(policy.path, policy.files).isdisjoint(files)
     named = _named_by_arrays(policy, change) if files else set()
-    changed = [f for f in files if _may_matter(policy, f) or os.path.basename(f) in named]
+    endings = _firmware_endings(policy)
+    firmware = [f for f in files if f.lower().endswith(endings) or os.path.basename(f) in named]
+    changed = list({*firmware, *(f for f in files if _may_matter(policy, f))})
     if not everything and not changed:
         return 0
     # Most commits end above, without these.
@@ -102,7 +114,6 @@ def _check(policy: Policy, files: list[str], change: staged.Change) -> int:
     from mlia_gate.plan.make import make
     from mlia_gate.plan.plan import Version
 
-    change.require_on_disk({*changed, *_own_files(policy.path, policy.files)})
     models = [file for file in changed if _is_model(policy, file)]
     # Without its source, a compiled model may no longer pass.
     deleted = [file for file in models if not os.path.lexists(file)]
@@ -112,12 +123,13 @@ def _check(policy: Policy, files: list[str], change: staged.Change) -> int:
         options = Options(
             models=() if policy.path else files,
             base=change.base() if policy.root else None,
-            commit=Commit(frozenset(changed), everything, tracked, change.merged()),
+            commit=Commit(frozenset(changed), everything, tracked, change.merged(), bool(firmware)),
             figures=False,
             progress=progress,
         )
         plan = make(policy, options)
-        change.require_on_disk(m.head.file.path for m in plan.models if isinstance(m.head, Version))
+        judged = {each.head.file.path for each in plan.models if isinstance(each.head, Version)}
+        change.require_on_disk({*changed, *judged, *_own_files(policy.path, policy.files)})
         report = checking.carry_out(plan, options)
     lost = report.errors or (report.changes and report.changes.removed)
     if everything or report.results or (lost and (models or any(map(os.path.isdir, changed)))):

@@ -14,6 +14,7 @@ class Commit(Struct, frozen=True):
     everything: bool  # every model may be affected, as when the policy changes
     tracked: frozenset[str] | None  # all that the commit will hold; None outside git
     merged: tuple[str, ...]  # the other parents of a merge
+    firmware: bool  # it may touch a file that a limit comes from, or a header of an array
 
 
 class Options(Struct, frozen=True, kw_only=True):

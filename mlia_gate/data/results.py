@@ -48,6 +48,23 @@ class Metrics(Struct, frozen=True):
     npu_latency_ms: float | None = None
 
 
+class Origin(Struct, frozen=True):
+    """Where a limit was found."""
+
+    name: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"`{self.name}` in `{self.file}:{self.line}`"
+
+    def advice(self, needed: float) -> str:
+        return (
+            f"If the board has the room, make `{self.name}` at least {needed:.0f} in "
+            f"`{self.file}`, line {self.line}."
+        )
+
+
 class Check(Struct, frozen=True):
     rule: str
     status: Status
@@ -58,6 +75,7 @@ class Check(Struct, frozen=True):
     advice: tuple[str, ...] = ()
     code: tuple[str, ...] = ()  # lines to paste
     blocking: bool = True  # False for a limit under [warnings]
+    origin: Origin | None = None  # of a limit that was read from the firmware
 
 
 class Layer(Struct, frozen=True):
@@ -113,6 +131,12 @@ class Result(Struct, frozen=True):
     tosa_operators: tuple[str, ...] = ()
     vela: str | None = None  # the release that gave its figures
     compiled_by: str | None = None  # the release that a compiled file says made it
+    members: tuple[str, ...] | None = None  # if `model` is the name of a total, what it adds up
+
+    @property
+    def order(self) -> tuple[bool, str]:
+        """Totals follow the models."""
+        return self.members is not None, self.model
 
     @property
     def status(self) -> Status:

@@ -19,10 +19,12 @@ def write(report: Report) -> None:
 def _by_file(report: Report, statuses: tuple[Status, ...]) -> dict[str, list[tuple[Check, str]]]:
     found: dict[str, list[tuple[Check, str]]] = {}
     for result in report.results:
-        path = posixpath.normpath(posixpath.join(report.folder, result.model))
+        name = (result.members or [result.model])[0]
+        path = posixpath.normpath(posixpath.join(report.folder, name))
         for check in result.checks:
             if check.status in statuses:
-                where = f" on {result.target}" if result.target else ""
+                where = f" in the total {result.model}" if result.members else ""
+                where += f" on {result.target}" if result.target else ""
                 found.setdefault(path, []).append((check, where))
     return found
 

@@ -46,7 +46,9 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
     return Result(
         subject.name,
         target.name if target else None,
-        subject.metrics if target else Metrics(subject.metrics.operators),
+        subject.metrics
+        if target
+        else Metrics(subject.metrics.operators, macs=subject.metrics.macs),
         base.metrics if base and target else None,
         cpu_ops,
         tuple(checks),
@@ -63,7 +65,7 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
 
 def _judged(subject: Subject, limit: Limit, batch: _Batch) -> tuple[Check, Sequence[Advice]] | None:
     try:
-        finding = limit.rule.judge(subject, limit.value)
+        finding = limit.judge(subject)
     except GateError as error:
         outcome, finding = _unanswered(Unknown.of(error), subject, limit, batch)
         return _check(limit, outcome, finding), finding.advice
@@ -73,7 +75,14 @@ def _judged(subject: Subject, limit: Limit, batch: _Batch) -> tuple[Check, Seque
         _check(limit, "pass" if finding.holds else "fail", finding), subject, limit
     )
     if check.status == "fail":
-        check = waivers.applied(check, limit, subject, batch[subject.name].model.waivers)
+
+        def holds(value: object) -> bool:
+            return replace(limit, value=value).holds(subject)
+
+        own = batch[subject.name].model.waivers
+        check = waivers.applied(check, limit, subject.target, own, holds)
+    if limit.origin and check.value is not None and not finding.holds:
+        return check, (Advice(limit.origin.advice(check.value)), *finding.advice)
     return check, finding.advice
 
 
@@ -110,7 +119,9 @@ def _with_figure(check: Check, subject: Subject, limit: Limit) -> Check:
     message = check.message
     if before is not None and before != value:
         message += f"; was {figure.show(before)} on {subject.base_name}"
-    return replace(check, message=message, value=value, limit=limit.value)
+    if limit.origin:
+        message += f"; the limit is {limit.origin}"
+    return replace(check, message=message, value=value, limit=limit.value, origin=limit.origin)
 
 
 def _notes(subject: Subject, checks: Sequence[Check]) -> Iterator[str]:

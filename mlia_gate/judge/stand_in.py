@@ -1,6 +1,6 @@
 """A compiled model hides some figures. The source that it was made from can be judged for it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from mlia_gate.data.units import quoted
 from mlia_gate.measure.subjects import Measured
@@ -9,18 +9,25 @@ from mlia_gate.rules.rule import Finding, Limit, fails
 from mlia_gate.rules.subject import Subject, known
 
 
-def source_for(compiled: Subject, limit: Limit, batch: Mapping[str, Measured]) -> str | None:
-    """Name the source, if Vela makes this file of it here and it is held to as strict a limit."""
-    general = batch[compiled.name].subjects[0]
-    if compiled.target is None or not Limit(generated.up_to_date).holds(general):
-        return None
+def sources(compiled: Subject, batch: Mapping[str, Measured]) -> Iterator[Subject]:
+    """Each source of which Vela makes this very file, on the same board or with no target."""
+    general, target = batch[compiled.name].subjects[0], compiled.target
+    if not Limit(generated.up_to_date).holds(general):
+        return
     for source in known(general.sources) or ():
-        if compiled.target.name in generated.compiled_from(general, source):
-            for subject in batch[source.name].subjects:
-                same_board = subject.target and subject.target.board == compiled.target.board
-                if same_board and _is_judged(subject, limit, compiled):
-                    return source.name
-    return None
+        made_on = generated.compiled_from(general, source)
+        for subject in batch[source.name].subjects:
+            if target and subject.target:
+                if target.name in made_on and subject.target.board == target.board:
+                    yield subject
+            elif made_on and target is subject.target:
+                yield subject
+
+
+def source_for(compiled: Subject, limit: Limit, batch: Mapping[str, Measured]) -> str | None:
+    """Name the source, if it is held to as strict a limit."""
+    judged = (each for each in sources(compiled, batch) if _is_judged(each, limit, compiled))
+    return next((each.name for each in judged), None)
 
 
 def _is_judged(source: Subject, limit: Limit, compiled: Subject) -> bool:
@@ -46,6 +53,6 @@ def missing(compiled: Subject, limit: Limit, reason: str) -> Finding:
             "[[overrides]]",
             f"models = [{quoted(compiled.name)}]",
             f"{table}.{limit.rule.name} = false",
-            f"{table}.max-cpu-ops = {len(compiled.build.cpu_ops)}",
+            *([f"{table}.max-cpu-ops = {len(compiled.build.cpu_ops)}"] if compiled.target else []),
         ),
     )

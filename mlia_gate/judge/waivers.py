@@ -1,14 +1,15 @@
 """Turn failures into waived checks, and warn of waivers that end soon or do nothing."""
 
 import datetime
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from mlia_gate.data.results import Check, Result
+from mlia_gate.data.targets import Target
 from mlia_gate.plan.plan import Plan, Waiver
 from mlia_gate.rules.rule import Limit
-from mlia_gate.rules.subject import Subject
 
 _NOTICE = datetime.timedelta(days=14)
 
@@ -17,15 +18,21 @@ def _today() -> datetime.date:
     return datetime.datetime.now(datetime.UTC).date()
 
 
-def applied(check: Check, limit: Limit, subject: Subject, waivers: Sequence[Waiver]) -> Check:
-    """`check` is a rule's own failure. A waiver never covers a missing answer."""
+def applied(
+    check: Check,
+    limit: Limit,
+    target: Target | None,
+    waivers: Sequence[Waiver],
+    holds: Callable[[Any], bool],
+) -> Check:
+    """`check` is a rule's own failure, and `holds` says whether it meets another limit."""
     lapses = ""
     for waiver in waivers:
-        if not waiver.covers(check.rule, subject.target.name if subject.target else None):
+        if not waiver.covers(check.rule, target.name if target else None):
             continue
         if waiver.expires < _today():
             lapses += f"; its waiver expired on {waiver.expires}"
-        elif waiver.up_to is not None and not replace(limit, value=waiver.up_to).holds(subject):
+        elif waiver.up_to is not None and not holds(waiver.up_to):
             most = limit.rule.kind.show(waiver.up_to)
             lapses += f"; its waiver, up to {most}, does not cover this"
         else:
@@ -36,6 +43,7 @@ def applied(check: Check, limit: Limit, subject: Subject, waivers: Sequence[Waiv
 
 def warnings(plan: Plan, results: Sequence[Result]) -> Iterator[str]:
     owners = {waiver: model.name for model in plan.models for waiver in model.waivers}
+    owners |= {waiver: total.name for total in plan.totals for waiver in total.waivers}
     for waiver in plan.waivers:
         own = [result for result in results if result.model == owners.get(waiver)]
         unmet = (

@@ -82,6 +82,7 @@ def _loaded(model: Model, networks: Mapping[Version, Network], base_name: str) -
             place.limits,
             base=Subject(model.name, old, place.old_target) if isinstance(old, Network) else old,
             base_name=base_name,
+            declaration=model.declaration,
         )
         for place in _places(model, head)
     ]
@@ -106,6 +107,8 @@ def _questions(
     name, general, asked = each.model.name, each.subjects[0], dict[_Whose, Asked]()
     for subject in each.subjects:
         wanted, target = {one.rule.needs for one in general.limits + subject.limits}, subject.target
+        if each.model.in_a_total:
+            wanted.add("figures")
         asked[name, "own", target] = needs.requests(session, subject, wanted, figures, engine)
         asked[name, "base", target] = needs.requests(session, subject.base, wanted, figures)
     for source in _sources(each.model):

@@ -19,17 +19,18 @@ def refuse_idle(policy: Policy, chosen: Sequence[Target]) -> None:
     idle = settings.idle_rules(policy)
     if idle and not settings.all_targets(policy):
         raise GateError(f"`{idle[0].name}` needs a target. {_ADD_TARGET}.")
-    if idle and idle == settings.rules_in_use(policy):
+    if idle and idle == settings.rules_in_use(policy) and not policy.totals:
         names = " ".join(target.name for target in chosen)
         raise GateError(f"none of the policy's rules applies to `--target {names}`.")
 
 
 def lacks_target(model: Settings, chosen: Sequence[Target]) -> bool:
-    return not (chosen or model.targets) and any(rule.targets for rule in model.rules())
+    needs_one = model.in_a_total or any(rule.targets for rule in model.rules())
+    return needs_one and not (chosen or model.targets)
 
 
 def lacks_rules(model: Settings, chosen: Sequence[Target]) -> bool:
-    return not any(map(model.on, (None, *(chosen or model.targets))))
+    return not (model.in_a_total or any(map(model.on, (None, *(chosen or model.targets)))))
 
 
 def gaps(
@@ -39,7 +40,7 @@ def gaps(
 
     `paths` are the models that are there. `listed` are all that the policy lists, if that is known.
     """
-    if not policy.overrides:
+    if not (policy.overrides or policy.totals):
         return [], []
     every = {path: settings_of(policy, policy.name(path)) for path in {*paths, *(listed or ())}}
     errors: list[str] = []

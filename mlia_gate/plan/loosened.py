@@ -7,6 +7,7 @@ from mlia_gate.data.targets import Target
 from mlia_gate.data.units import some
 from mlia_gate.policy.keys import Policy, Waiver
 from mlia_gate.policy.settings import Settings, settings_of
+from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.table import WAIVABLE
 
 
@@ -34,11 +35,23 @@ def loosened(
         lines.append(line if len(names) == len(now) > 1 else f"{line}, for {some(names, 3)}")
     if old.tosa_engine != new.tosa_engine:
         lines.append(f"`tosa-engine` changed from {old.tosa_engine} to {new.tosa_engine}")
+    lines += _weakened_totals(old, new)
     for waiver in new.waivers:
         earlier = (each for each in old.waivers if each.model == old_name(new.locate(waiver.model)))
         if not any(_covers(each, waiver) for each in earlier):
             lines.append(_described(waiver))
     return lines
+
+
+def _weakened_totals(old: Policy, new: Policy) -> Iterator[str]:
+    now = {total.name: total for total in new.totals}
+    for total in old.totals:
+        kept = now.get(total.name)
+        if kept is None or (kept.models, kept.on) != (total.models, total.on):
+            change = "covers other models or targets" if kept else "was dropped"
+            yield f"the total `{total.name}` {change}"
+        for line in _loosened(total.limits, kept.limits) if kept else ():
+            yield f"{line}, for the total `{total.name}`"
 
 
 def _weakened(old: Settings, new: Settings) -> Iterator[str]:
@@ -51,7 +64,7 @@ def _weakened(old: Settings, new: Settings) -> Iterator[str]:
     kept = [target for target in old.targets if target.name in targets]
     places: dict[str, list[Target | None]] = defaultdict(list)
     for place in (None, *kept):
-        for line in _weakened_limits(old, new, place):
+        for line in _loosened(old.on(place), new.on(place)):
             places[line].append(place)
     for line, where in places.items():
         names = [f"`{target.name}`" for target in where if target]
@@ -62,9 +75,9 @@ def _weakened(old: Settings, new: Settings) -> Iterator[str]:
         yield "`source` was turned off"
 
 
-def _weakened_limits(old: Settings, new: Settings, target: Target | None) -> Iterator[str]:
-    limits = {(limit.rule.name, limit.blocking): limit.value for limit in new.on(target)}
-    for limit in old.on(target):
+def _loosened(old: Iterable[Limit], new: Iterable[Limit]) -> Iterator[str]:
+    limits = {(limit.rule.name, limit.blocking): limit.value for limit in new}
+    for limit in old:
         name, kind = limit.rule.name, limit.rule.kind
         if not limit.blocking:
             continue

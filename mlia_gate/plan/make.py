@@ -9,7 +9,7 @@ from mlia_gate.data.options import Options
 from mlia_gate.data.results import FORMAT_VERSION, Report
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import GateError, Unknown
-from mlia_gate.plan import coverage, find, narrowing
+from mlia_gate.plan import coverage, find, narrowing, totals
 from mlia_gate.plan.base import Base
 from mlia_gate.plan.comparison import Comparison, compare
 from mlia_gate.plan.find import Listing
@@ -55,15 +55,21 @@ def make(policy: Policy, options: Options) -> Plan:
 
     chosen = everyone = sorted({*asked.models, *comparison.more})
     if options.commit and not options.commit.everything:
-        affected = narrowing.affected(chosen, models, planner.sources, options.commit)
+        affected = narrowing.affected(
+            chosen, models, planner.sources, options.commit, planner.files_of
+        )
         chosen = [*affected, *comparison.more]
-    families, shard = narrowing.families(chosen, planner.sources), None
+    summed = [group.paths for group in planner.groups]
+    families, shard = narrowing.families(chosen, planner.sources, summed), None
+    if is_whole:
+        gaps += totals.gaps(policy, listed)
+    gaps += () if targets else totals.idle(planner, judge, models)
     if options.shard:
         work = [planner.asked_of(path) for family in families for path in family]
         shard = narrowing.shard(*options.shard, judge.folder, options.base, work)
         families = families[shard.index - 1 :: shard.count]
 
-    known = set(map(planner.known_as, listed | set(models)))
+    known = {*map(planner.known_as, listed | set(models)), *(each.name for each in judge.totals)}
     stray = [each for each in judge.waivers if not options.models and each.model not in known]
     warnings += [f"{each.title} is unused: the policy has no such model." for each in stray]
     folder = relative(judge.folder, judge.root or os.getcwd())
@@ -81,11 +87,12 @@ def make(policy: Policy, options: Options) -> Plan:
     )
     return Plan(
         tuple(tuple(map(planner.model, family)) for family in families),
+        tuple(totals.of(planner, judge, [path for family in families for path in family])),
         judge.limits,
         judge.tosa_engine,
         tuple(waiver for waiver in judge.waivers if waiver not in stray),
         own_targets=not targets,
-        inputs=frozenset({*models, *asked.taken_in, *whole.taken_in, *judge.files}),
+        inputs=frozenset({*models, *asked.taken_in, *whole.taken_in, *judge.files, *planner.files}),
         report=report,
     )
 
@@ -94,7 +101,9 @@ def _needs_whole_list(policy: Policy, asked: Listing, options: Options) -> bool:
     """A search can take longer than checking the models that are named."""
     if not options.models or policy.models is None:
         return False
-    return bool(policy.overrides or options.base or any(map(may_have_one, asked.models)))
+    return bool(
+        policy.overrides or policy.totals or options.base or any(map(may_have_one, asked.models))
+    )
 
 
 def _empty(asked: Listing, comparison: Comparison, policy: Policy) -> Iterator[str]:

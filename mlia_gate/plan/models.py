@@ -3,25 +3,30 @@
 import functools
 import os
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from mlia_gate.data.options import Options
 from mlia_gate.data.targets import BUILT_IN, Target
-from mlia_gate.errors import READ_ERRORS, Unknown
+from mlia_gate.errors import Unknown
 from mlia_gate.formats import table
 from mlia_gate.plan import coverage
 from mlia_gate.plan.comparison import Comparison
 from mlia_gate.plan.find import Models
+from mlia_gate.plan.groups import groups
 from mlia_gate.plan.history import History
 from mlia_gate.plan.plan import Model, Place, Version
+from mlia_gate.plan.reader import Reader
 from mlia_gate.plan.sources import Sources
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import Settings, settings_of
-from mlia_gate.rules import values
+from mlia_gate.rules.rule import Limit
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
-from mlia_gate.system.files import read_named, text_of
+
+if TYPE_CHECKING:
+    from mlia_gate.formats.c.declaration import Declaration
 
 
 class Planner:
@@ -40,9 +45,13 @@ class Planner:
         self._was = history.was if history and self._judge is not head else {}
         self._settings = functools.cache(self._settings_of)
         self._own = functools.cache(lambda path: settings_of(head, head.name(path)))
-        self._text = functools.cache(_text)
+        self._cache = Cache(options.cache)
+        self._reader = Reader(self._cache)
+        self.groups = groups(self._judge, models, self.known_as)
         self._given = self._given_sources()
-        self.sources = Sources(models, self._given, history, Cache(options.cache))
+        self.sources = Sources(models, self._given, history, self._cache)
+        members = [path for group in self.groups for path in group.paths]
+        self._summed = {each for path in members for each in (path, *self.sources.all_of(path))}
 
     def known_as(self, path: str) -> str:
         """The base's policy knows a renamed model by its old name."""
@@ -67,18 +76,51 @@ class Planner:
         if (given := self._given.get(path)) and not sources and not self._in_hook:
             reason = f"its source `{name(given)}` is not among the models. Add it to `models`."
             sources = Unknown("unchecked", reason)
+        general = self._place(None, path)
         return Model(
             name(path),
             head,
             history.version(path, head) if isinstance(history, History) else history,
-            self._place(None, path),
-            tuple(self._place(target, path) for target in self._targets or settings.targets),
+            general,
+            tuple(self._place(target, path) for target in self.targets_of(path)),
             tuple(self._place(target, path) for target in spare),
             tuple(each for each in self._judge.waivers if each.model == self.known_as(path)),
             is_copy=bool(given) or table.by_name(path) is table.C_ARRAY,
             sources=sources,
             kin=tuple(map(name, self.sources.kin.get(path, ()))),
+            declaration=self._declaration(path, general.limits),
+            in_a_total=path in self._summed,
         )
+
+    def files_of(self, path: str) -> set[str]:
+        """The firmware's files that a model's checks read, and where else a header could lie."""
+        for target in self.targets_of(path):
+            self._limits(target, path)
+        self._declaration(path, self._limits(None, path))
+        for group in self.groups:
+            for limit in group.total.limits if path in group.paths else ():
+                self.read(limit, path, None)
+        return self._reader.files[path]
+
+    @property
+    def files(self) -> set[str]:
+        """Those of the models that have been made so far."""
+        return set().union(*self._reader.files.values())
+
+    def targets_of(self, path: str) -> Sequence[Target]:
+        return self._targets or self._settings(path).targets
+
+    def read(self, limit: Limit, path: str, target: Target | None) -> Limit:
+        return self._reader.limit(limit, path, target, self._settings(path), self._own(path))
+
+    def _limits(self, target: Target | None, path: str) -> tuple[Limit, ...]:
+        return tuple(self.read(limit, path, target) for limit in self._settings(path).on(target))
+
+    def _declaration(self, path: str, limits: Iterable[Limit]) -> "Declaration | Unknown | None":
+        file = self._models[path]
+        if table.by_name(path) is not table.C_ARRAY or isinstance(file, Unknown):
+            return None
+        return self._reader.declaration(path, file, limits, self._settings(path).policy)
 
     def _settings_of(self, path: str) -> Settings:
         """Where the base's policy would leave a model unjudged, the head's has the say."""
@@ -109,18 +151,11 @@ class Planner:
         )
 
     def _place(self, target: Target | None, path: str) -> Place:
-        """A limit that names a file gets that file's text."""
-        settings = self._settings(path)
-        policy, limits = settings.policy, []
-        for limit in settings.on(target):
-            if limit.rule.kind is values.PATH:
-                text = self._text(policy.locate(limit.value), policy.root)
-                limit = replace(limit, value=values.Text(limit.value, text))
-            limits.append(limit)
+        limits = self._limits(target, path)
         if target is None or target.board is None:
-            return Place(target, target, tuple(limits))
+            return Place(target, target, limits)
         target = self._own(path).pinned(target)  # always the head's, so that an upgrade can merge
-        return Place(target, self._as_in_base(target, path), tuple(limits))
+        return Place(target, self._as_in_base(target, path), limits)
 
     def _as_in_base(self, target: Target, path: str) -> Target:
         """The old version is compiled by the base's release, with the options that it had there."""
@@ -150,10 +185,3 @@ class Planner:
                     )
                     lines[f"Vela went from {was} to {now} on `{target.name}`"] = None
         return tuple(lines)
-
-
-def _text(path: str, root: str | None) -> str | Unknown:
-    try:
-        return text_of(read_named(path, root))
-    except READ_ERRORS as error:
-        return Unknown.of(error)

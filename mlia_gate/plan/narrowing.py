@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from mlia_gate.data.options import Commit
 from mlia_gate.data.results import Shard
@@ -16,14 +16,22 @@ from mlia_gate.system.contents import File
 from mlia_gate.system.files import is_inside, relative, repository_root
 
 
-def families(chosen: Iterable[str], sources: Sources) -> list[list[str]]:
-    """The chosen models with their sources, in groups that need nothing from each other."""
+def families(
+    chosen: Iterable[str], sources: Sources, totals: Sequence[list[str]]
+) -> list[list[str]]:
+    """The chosen models with their sources and totals, in groups that do not need each other."""
     family: dict[str, set[str]] = {}
-    waiting = list(chosen)
+    waiting, seen = list(chosen), set[str]()
     while waiting:
         path = waiting.pop()
-        others = sources.all_of(path)
-        waiting += [other for other in others if other not in family]
+        if path in seen:
+            continue
+        seen.add(path)
+        others = [
+            *sources.all_of(path),
+            *(each for group in totals if path in group for each in group),
+        ]
+        waiting += others
         members = {path, *others}.union(*(family.get(each, ()) for each in (path, *others)))
         family |= dict.fromkeys(members, members)
     return sorted(map(sorted, {id(members): members for members in family.values()}.values()))
@@ -80,8 +88,17 @@ def _unbuilt(found: Listing, policy: Policy) -> list[str]:
     return [text for text, folder in missing.items() if folder in ignored]
 
 
-def affected(chosen: Sequence[str], models: Models, sources: Sources, commit: Commit) -> list[str]:
-    """The models that a commit touches, and the files that were generated from those."""
+def affected(
+    chosen: Sequence[str],
+    models: Models,
+    sources: Sources,
+    commit: Commit,
+    files_of: Callable[[str], set[str]],
+) -> list[str]:
+    """The models that a commit touches, and the files that were generated from those.
+
+    `files_of` gives the firmware's files that a model's checks read.
+    """
     folders = [path for path in commit.touched if os.path.isdir(path)]  # submodules
     # A SavedModel's files lie up to two levels down.
     parents = {os.path.dirname(path) for path in commit.touched}
@@ -90,6 +107,7 @@ def affected(chosen: Sequence[str], models: Models, sources: Sources, commit: Co
     def is_touched(path: str) -> bool:
         file = models[path]
         paths = {path, file.path} if isinstance(file, File) else {path}
+        paths |= files_of(path) if commit.firmware else set()
         paths |= set(map(os.path.realpath, paths))
         return any(each in touched or any(is_inside(each, f) for f in folders) for each in paths)
 

@@ -1,5 +1,7 @@
 """The Plan: all that a run has to measure and judge. Later steps see nothing else of the policy."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 
 from mlia_gate.data.facts import Quantization
@@ -12,7 +14,10 @@ from mlia_gate.policy.keys import Limits, Waiver
 from mlia_gate.rules.rule import Limit
 from mlia_gate.system.contents import File
 
-__all__ = ["Limits", "Model", "Place", "Plan", "Version", "Waiver"]
+if TYPE_CHECKING:
+    from mlia_gate.formats.c.declaration import Declaration
+
+__all__ = ["Limits", "Model", "Place", "Plan", "Total", "Version", "Waiver"]
 
 
 class Version(Struct, frozen=True):
@@ -42,10 +47,23 @@ class Model(Struct, frozen=True):
     is_copy: bool  # an array, or a file that the policy gives a `source`
     sources: tuple[str, ...] | Unknown  # the models that it may have been generated from
     kin: tuple[str, ...]  # their sources, and the other files that were made of them
+    declaration: "Declaration | Unknown | None"  # of a C array
+    in_a_total: bool  # or the source of a model that is
+
+
+class Total(Struct, frozen=True):
+    """The limits on the sum of some models, on one target."""
+
+    name: str
+    target: Target
+    members: tuple[str, ...]
+    limits: tuple[Limit, ...]
+    waivers: tuple[Waiver, ...]
 
 
 class Plan(Struct, frozen=True):
     families: tuple[tuple[Model, ...], ...]  # a generated file is judged together with its source
+    totals: tuple[Total, ...]
     limits: Limits
     tosa_engine: str
     waivers: tuple[Waiver, ...]

@@ -27,6 +27,7 @@ from mlia_gate.policy.tables import (
     under,
 )
 from mlia_gate.rules import values
+from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.table import RULES, WAIVABLE
 from mlia_gate.rules.values import Schema
 from mlia_gate.system.files import relative
@@ -34,15 +35,13 @@ from mlia_gate.system.files import relative
 Rules = dict[str, Any]  # rule names to limits; None turns a rule off
 
 
-def _rules(value: object, context: Context) -> Rules:
+def _rules(value: object, _: Context) -> Rules:
     hints = dict.fromkeys(keys_of(Policy), "this is no rule. Move it above the first [table].")
     rules: Rules = {}
     for name, limit in entries(value, RULES, hints).items():
         kind = RULES[name].kind
         with under(name):
             rules[name] = None if limit is False else kind.parse(limit)
-        if kind is values.PATH and rules[name]:
-            context.note(rules[name])
     return rules
 
 
@@ -155,7 +154,27 @@ class Waiver(Struct, frozen=True, kw_only=True):
             with under("up-to"):
                 if not rule.kind.numeric:
                     raise GateError(f"`{rule.name}` has no number. Remove this key.")
-                force_setattr(self, "up_to", rule.kind.parse(self.up_to))
+                force_setattr(self, "up_to", (rule.kind.plain or rule.kind).parse(self.up_to))
+
+
+class Total(Struct, frozen=True, kw_only=True):
+    name: Annotated[str, of(values.TEXT, '"face pipeline"')]
+    models: Annotated[Patterns, Key(_patterns, values.TEXTS, '["models/face/*.tflite"]')]
+    on: Annotated[tuple[str, ...] | None, ON] = None
+    max_flash: Annotated[Any, of(values.BUDGET)] = None
+    max_arena: Annotated[Any, of(values.BUDGET)] = None
+    max_npu_latency: Annotated[Any, of(values.TIME)] = None
+
+    @property
+    def limits(self) -> list[Limit]:
+        given = {key.replace("_", "-"): value for key, value in asdict(self).items()}
+        return [Limit(RULES[key], given[key]) for key in RULES if given.get(key) is not None]
+
+    def __post_init__(self) -> None:
+        if not self.limits:
+            raise GateError("this has no limit. Add `max-flash`, `max-arena` or `max-npu-latency`.")
+        if any("{" in str(limit.value) for limit in self.limits):
+            raise GateError("a total has no one `{folder}` or `{stem}`. Write the path out.")
 
 
 class Policy(Struct, frozen=True):
@@ -173,12 +192,17 @@ class Policy(Struct, frozen=True):
     warnings: Annotated[Rules, _RULES] = {}
     overrides: Annotated[tuple[Override, ...], tables(Override, "overrides")] = ()
     waivers: Annotated[tuple[Waiver, ...], tables(Waiver, "waivers")] = ()
+    totals: Annotated[tuple[Total, ...], tables(Total, "totals")] = ()
     vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"
     convert: Annotated[Convert, table(Convert)] = Convert()
     limits: Annotated[Limits, table(Limits)] = Limits()
 
     hints: ClassVar = dict.fromkeys(RULES, "this is a rule. Move it under [rules].")
+
+    def __post_init__(self) -> None:
+        if len({total.name for total in self.totals}) < len(self.totals):
+            raise BadKey("totals", "two totals have the same name.")
 
     def locate(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.folder, name))

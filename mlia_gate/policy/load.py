@@ -125,7 +125,7 @@ def _our_table(data: bytes | None, shared: bool) -> Any:
 
 
 def _refuse_idle(policy: Policy) -> None:
-    if not settings.rules_in_use(policy):
+    if not (settings.rules_in_use(policy) or policy.totals):
         raise BadKey("rules", 'there is no rule. Add one, such as `min-npu-ratio = "90%"`.')
     # With no target at all, `--target` may still give one.
     if settings.all_targets(policy) and (idle := settings.idle_rules(policy)):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from mlia_gate.data.facts import Quantization
 from mlia_gate.data.targets import Target
 from mlia_gate.policy.keys import Override, Policy, Rules
+from mlia_gate.rules.references import Reference
 from mlia_gate.rules.rule import Limit, Rule
 from mlia_gate.rules.table import RULES
 
@@ -18,6 +19,7 @@ class Settings(Struct, frozen=True):
     targets: tuple[Target, ...]
     quantization: Quantization
     calibration: str  # an absolute path, or empty
+    in_a_total: bool
     source: str | None  # an absolute path, or empty if the policy says that there is none
 
     def on(self, target: Target | None) -> tuple[Limit, ...]:
@@ -58,7 +60,8 @@ def settings_of(policy: Policy, model: str) -> Settings:
             targets = override.targets
         if override.source is not None:
             source = override.source
-    return Settings(policy, overrides, targets, quantization, calibration, source)
+    in_a_total = any(total.models.matches(model) for total in policy.totals)
+    return Settings(policy, overrides, targets, quantization, calibration, in_a_total, source)
 
 
 def _merged(overrides: Sequence[Override]) -> tuple[Rules, Rules]:
@@ -85,6 +88,15 @@ def releases(policy: Policy) -> list[str]:
     """Each release of Vela that the policy names."""
     named = {policy.vela_version, *policy.profile_releases.values()}
     return sorted(filter(None, named | {each.vela_version for each in policy.overrides}))
+
+
+def references(policy: Policy) -> list[Reference]:
+    """Each place in the firmware that the policy names."""
+    tables = [policy.rules, policy.warnings]
+    tables += [table for each in policy.overrides for table in (each.rules, each.warnings)]
+    given = [value for table in tables for value in table.values()]
+    given += [limit.value for total in policy.totals for limit in total.limits]
+    return [value for value in given if isinstance(value, Reference)]
 
 
 def with_targets(policy: Policy, targets: Sequence[Target]) -> Policy:

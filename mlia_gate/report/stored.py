@@ -64,7 +64,7 @@ def merge(parts: Sequence[Report]) -> Report:
             if result not in seen[result.model, result.target]:
                 seen[result.model, result.target].append(result)
                 results.append(result)
-    results.sort(key=lambda result: result.model)
+    results.sort(key=lambda result: result.order)
     errors = _union([*(part.errors for part in parts), _missing_shards(parts)])
     changes = [part.changes for part in parts if part.changes]
     return Report(

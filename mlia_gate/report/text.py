@@ -44,11 +44,12 @@ def title(result: Result) -> str:
 def headline(report: Report) -> str:
     """The verdict in one line."""
     counts = report.counts()
-    models = {result.model for result in report.results}
+    models = {result.model for result in report.results if result.members is None}
 
     def share(status: Status) -> str:
         hit = {result.model for result in report.results if result.status == status}
-        return f"{len(hit)} of {plural(len(models), 'model')}" if hit else ""
+        parts = [f"{len(hit & models)} of {plural(len(models), 'model')}"] if hit & models else []
+        return " and ".join(parts + [plural(len(hit - models), "total")] * bool(hit - models))
 
     if report.verdict == "pass":
         line = f"Passed: {plural(len(models), 'model')}, {plural(counts['pass'], 'check')}"
@@ -198,7 +199,12 @@ def headrooms(result: Result) -> list[str]:
             and check.limit is not None
         ):
             left = figure.show(check.limit - check.value)
-            found.setdefault(figure, f"{figure.show(check.value)} ({left} left)")
+            where = (
+                f" of `{check.origin.name}`, {check.origin.file}:{check.origin.line}"
+                if check.origin
+                else ""
+            )
+            found.setdefault(figure, f"{figure.show(check.value)} ({left} left{where})")
     if found.get(figures.ARENA) == found.get(figures.SRAM):
         found.pop(figures.ARENA, None)
     return [f"{figure.label} {text}" for figure, text in found.items()]

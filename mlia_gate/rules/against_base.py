@@ -7,6 +7,7 @@ from mlia_gate.data.graph import Port
 from mlia_gate.data.units import (
     plural,
     show_bytes,
+    show_count,
     show_ratio,
     show_shape,
     show_size,
@@ -14,13 +15,14 @@ from mlia_gate.data.units import (
     some,
 )
 from mlia_gate.errors import Unknown
-from mlia_gate.rules import budgets
+from mlia_gate.rules import budgets, contract
 from mlia_gate.rules.placement import blaming, busy_cpu_ops, npu_ratio
 from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, kinds_of, passes, rule
 from mlia_gate.rules.subject import Subject, need
-from mlia_gate.rules.values import MAX_RATIO, SIZE_GROWTH, TIME_GROWTH, Growth
+from mlia_gate.rules.values import COUNT_GROWTH, MAX_RATIO, SIZE_GROWTH, TIME_GROWTH, Growth
 
 _Figure = Callable[[Subject], float]
+_Show = Callable[[float], str]
 
 
 def _both(subject: Subject, figure: _Figure) -> tuple[float, float]:
@@ -41,13 +43,26 @@ def no_new_cpu_ops(subject: Subject, _: bool) -> Finding:
     return blaming(subject, not new, f"{message} ({before} before, {after} now)", new)
 
 
-def _described(port: Port) -> str:
+def _shaped(port: Port) -> str:
+    return f"{port.type} {show_shape(port.shape)}"
+
+
+def _scaled(port: Port) -> str:
     quantization = f" (scale {port.scale:.9g}, zero point {port.zero_point})" if port.scale else ""
-    return f"{port.type} {show_shape(port.shape)}{quantization}"
+    return _shaped(port) + quantization
 
 
 @rule("same-io", "inputs and outputs have the base's shapes, types and quantization", base=True)
 def same_io(subject: Subject, _: bool) -> Finding:
+    return _same_ports(subject, _scaled, "shapes, types and input range", "same-io")
+
+
+@rule("same-io-shapes", "inputs and outputs have the base's shapes and types", base=True)
+def same_io_shapes(subject: Subject, _: bool) -> Finding:
+    return _same_ports(subject, _shaped, "shapes and types", "same-io-shapes")
+
+
+def _same_ports(subject: Subject, show: Callable[[Port], str], what: str, name: str) -> Finding:
     sides = zip(("input", "output"), need(subject.base).ports(), subject.ports(), strict=True)
     changes = []
     for side, before, after in sides:
@@ -58,13 +73,13 @@ def same_io(subject: Subject, _: bool) -> Finding:
         if olds != news and sorted(olds) == sorted(news):
             changes.append(f"the {side}s changed places: {some(olds)} became {some(news)}")
         for number, (old, new) in enumerate(zip(before, after, strict=True)):
-            if _described(old) != _described(new):
-                changes.append(f"{side} {number} was {_described(old)}, now {_described(new)}")
+            if show(old) != show(new):
+                changes.append(f"{side} {number} was {show(old)}, now {show(new)}")
     if not changes:
         return passes(f"inputs and outputs are as on {subject.base_name}")
     remedy = (
-        "Export with the old shapes, types and input range. If the firmware changes with them, "
-        "waive `same-io` for this model."
+        f"Export with the old {what}. If the firmware changes with them, "
+        f"waive `{name}` for this model."
     )
     return fails("; ".join(changes[:6]), (), remedy)
 
@@ -99,11 +114,17 @@ def max_flash_growth(subject: Subject, limit: Growth) -> Finding:
     return _growth(subject, limit, budgets.flash, budgets.blame_weights)
 
 
+@rule("max-macs-growth", "the multiply-accumulates grew by at most this share or number",
+      COUNT_GROWTH, '"20%"', figure=figures.MACS, base=True)  # fmt: skip
+def max_macs_growth(subject: Subject, limit: Growth) -> Finding:
+    return _growth(subject, limit, contract.macs, contract.blame_macs, show_count, show_count)
+
+
 @rule("max-npu-latency-growth",
       "the time grew by at most this share or time, and no work moved to the CPU",
       TIME_GROWTH, '"10%"', NPU, "figures", figures.TIME, base=True)  # fmt: skip
 def max_npu_latency_growth(subject: Subject, limit: Growth) -> Finding:
-    finding = _growth(subject, limit, budgets.latency, budgets.blame_time)
+    finding = _growth(subject, limit, budgets.latency, budgets.blame_time, show_time, show_time)
     # Vela counts the CPU as free, so work that moves there would look like a gain.
     base, name = need(subject.base), subject.base_name
     was, now = base.cpu_macs(), subject.cpu_macs()
@@ -118,9 +139,15 @@ def max_npu_latency_growth(subject: Subject, limit: Growth) -> Finding:
     return finding
 
 
-def _growth(subject: Subject, limit: Growth, figure: _Figure, blame: budgets.Blame) -> Finding:
+def _growth(
+    subject: Subject,
+    limit: Growth,
+    figure: _Figure,
+    blame: budgets.Blame,
+    exact: _Show = show_bytes,
+    rough: _Show = show_size,
+) -> Finding:
     before, after = _both(subject, figure)
-    exact, rough = (show_time, show_time) if figure is budgets.latency else (show_bytes, show_size)
     change = f"{'+' if after >= before else '−'}{rough(abs(after - before))}"
     if before:
         change += f" ({(after - before) / before:+.1%})"

@@ -11,7 +11,7 @@ from mlia_gate.rules import remedies
 from mlia_gate.rules.placement import blaming, busy_cpu_ops
 from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
-from mlia_gate.rules.values import SIZE, TIME
+from mlia_gate.rules.values import BUDGET, TIME
 
 # Makes the finding for a figure that is too large, with the layers that are to blame.
 Blame = Callable[[Subject, str], Finding]
@@ -49,19 +49,19 @@ def _planned(subject: Subject, size: int | None) -> int:
 
 
 @rule("max-sram", "all the SRAM that the model needs fits",
-      SIZE, '"512 KiB"', MICRO, "figures", figures.SRAM)  # fmt: skip
+      BUDGET, '"512 KiB"', MICRO, "figures", figures.SRAM)  # fmt: skip
 def max_sram(subject: Subject, limit: int) -> Finding:
     return _fits(subject, sram(subject), limit, blame_memory)
 
 
 @rule("max-arena", "the tensor arena that the firmware must allocate fits",
-      SIZE, '"256 KiB"', MICRO, "figures", figures.ARENA)  # fmt: skip
+      BUDGET, '"256 KiB"', MICRO, "figures", figures.ARENA)  # fmt: skip
 def max_arena(subject: Subject, limit: int) -> Finding:
     return _fits(subject, arena(subject), limit, blame_memory)
 
 
 @rule("max-flash", "the file that gets flashed fits",
-      SIZE, '"1 MiB"', MICRO, "figures", figures.FLASH)  # fmt: skip
+      BUDGET, '"1 MiB"', MICRO, "figures", figures.FLASH)  # fmt: skip
 def max_flash(subject: Subject, limit: int) -> Finding:
     return _fits(subject, flash(subject), limit, blame_weights)
 

@@ -71,6 +71,8 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
 def up_to_date(subject: Subject, _: bool) -> Finding | None:
     if not is_generated(subject):
         return None
+    if wrong := _wrong_length(subject):
+        return wrong
     sources = need(subject.sources)
     if not sources:
         if subject.is_copy:
@@ -100,6 +102,22 @@ def up_to_date(subject: Subject, _: bool) -> Finding | None:
         f"it is not what the gate makes of its source {some([each.name for each in direct])}, "
         "and the policy does not say how it was made, so it is judged on its own",
     )
+
+
+def _wrong_length(subject: Subject) -> Finding | None:
+    """An array of words has a length in words, or in bytes without the last word's padding."""
+    array, file = subject.declaration, subject.network.file
+    if not (array and file) or (isinstance(array, Unknown) and array.cause == "hidden"):
+        return None
+    array = need(array)
+    for name, length in array.lengths:
+        if length * array.width != file.size and not 0 <= file.size - length < array.width:
+            return fails(
+                f"`{name}` is {length:,}, and `{array.name}` has {file.size:,} bytes",
+                (),
+                f"Generate the file again, or make `{name}` `sizeof({array.name})`.",
+            )
+    return None
 
 
 def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> Finding:

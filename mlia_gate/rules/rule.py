@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from mlia_gate.data.figures import Figure
 from mlia_gate.data.graph import Operator
-from mlia_gate.data.results import Op
+from mlia_gate.data.results import Op, Origin
 from mlia_gate.data.targets import Kind, Target
 from mlia_gate.data.units import plural
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.rules import values
 
 if TYPE_CHECKING:
@@ -58,10 +58,16 @@ class Limit(Struct, frozen=True):
     rule: Rule
     value: Any = True
     blocking: bool = True
+    origin: Origin | None = None  # if it was read from the firmware
+
+    def judge(self, subject: "Subject") -> Finding | None:
+        if isinstance(self.value, Unknown):
+            raise self.value.with_traceback(None)
+        return self.rule.judge(subject, self.value)
 
     def holds(self, subject: "Subject") -> bool:
         try:
-            finding = self.rule.judge(subject, self.value)
+            finding = self.judge(subject)
         except GateError:
             return False
         return finding is not None and finding.holds

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
@@ -14,6 +14,9 @@ from mlia_gate.errors import Unknown
 from mlia_gate.formats.tflite import work
 from mlia_gate.rules.rule import Limit
 from mlia_gate.system.contents import Snapshot
+
+if TYPE_CHECKING:
+    from mlia_gate.formats.c.declaration import Declaration
 
 _Fact = TypeVar("_Fact")
 UNMEASURED = Unknown("unchecked", "it was not measured.")
@@ -66,6 +69,7 @@ class Subject(Struct, frozen=True, dict=True):
     base_name: str = ""
     sources: tuple[Source, ...] | Unknown = ()
     is_copy: bool = False  # an array, or a file that the policy gives a `source`
+    declaration: "Declaration | Unknown | None" = None  # of a C array
 
     @property
     def graph(self) -> Graph:

@@ -3,6 +3,7 @@
 from mlia_gate.rules import (
     against_base,
     budgets,
+    contract,
     cortex_a,
     firmware,
     generated,
@@ -10,12 +11,24 @@ from mlia_gate.rules import (
     operators,
     placement,
     quantization,
+    resolver,
 )
 from mlia_gate.rules.rule import Rule
 
+_MODULES = (
+    placement,
+    operators,
+    budgets,
+    quantization,
+    contract,
+    firmware,
+    resolver,
+    cortex_a,
+    against_base,
+)
 RULES = {
     rule.name: rule
-    for module in (placement, operators, budgets, quantization, firmware, cortex_a, against_base)
+    for module in _MODULES
     for rule in vars(module).values()
     if isinstance(rule, Rule)
 }

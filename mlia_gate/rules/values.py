@@ -1,14 +1,16 @@
 """The kinds of value that a rule takes: how each is read, shown and compared."""
 
 import operator
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import Struct
 
 from mlia_gate.data import units
-from mlia_gate.errors import GateError, Unknown, suggest
+from mlia_gate.errors import GateError, suggest
 from mlia_gate.formats.tflite.schema import TYPES
+from mlia_gate.rules.references import Reference
 
 Schema = dict[str, Any]
 
@@ -19,10 +21,11 @@ class Kind(Struct, frozen=True, eq=False):
     show: Callable[[Any], str] = str
     # Whether the first value lets through what the second does not.
     looser: Callable[[Any, Any], bool] = operator.ne
+    plain: "Kind | None" = None  # the same kind, less references to the firmware
 
     @property
     def numeric(self) -> bool:
-        return "minimum" in self.schema
+        return "minimum" in (self.plain or self).schema
 
 
 class Growth(Struct, frozen=True):
@@ -33,13 +36,6 @@ class Growth(Struct, frozen=True):
 
     def allowed(self, before: float) -> float:
         return before * self.share + self.amount
-
-
-class Text(Struct, frozen=True):
-    """The file that a limit of the kind PATH names, as its rule is given it."""
-
-    name: str
-    contents: str | Unknown
 
 
 def text(value: object) -> str:
@@ -127,11 +123,57 @@ def _list(parse: Callable[[object], tuple[str, ...]]) -> Kind:
     )
 
 
+def _reference(value: dict[str, object], *required: str) -> Reference:
+    known = (*required, "defines", "include-dirs")
+    for key in value.keys() - set(known):
+        raise GateError(f"`{key}` is not known here. {suggest(key, known)}")
+    for key in required:
+        if key not in value:
+            raise GateError(f"`{key}` is missing, as in `{{ {_EXAMPLES[required]} }}`.")
+    defines = None
+    if "defines" in value:
+        defines = tuple(each.removeprefix("-D") for each in texts(value["defines"]))
+    for each in defines or ():
+        if not re.fullmatch(r"[A-Za-z_{][\w{}]*(=[^\n\r]*)?", each):
+            raise GateError(f'"{each}" is not a define such as "ARM_NPU" or "MODEL=2".')
+    return Reference(
+        path(value["from"]) if "from" in value else "",
+        text(value["name"]) if "name" in value else "",
+        defines,
+        tuple(map(path, texts(value.get("include-dirs", [])))),
+    )
+
+
+def _or_reference(kind: Kind, *required: str) -> Kind:
+    """A kind that may also be written as a table, which names a place in the firmware."""
+
+    def parse(value: object) -> object:
+        return _reference(value, *required) if isinstance(value, dict) else kind.parse(value)
+
+    def looser(new: object, old: object) -> bool:
+        is_named = isinstance(new, Reference) or isinstance(old, Reference)
+        return new != old if is_named else kind.looser(new, old)
+
+    keys = dict.fromkeys(required, TEXT.schema) | {"defines": TEXTS, "include-dirs": TEXTS}
+    table = {"type": "object", "properties": keys, "additionalProperties": False}
+    return Kind(
+        parse,
+        {"anyOf": [kind.schema, table | {"required": list(required)}]},
+        lambda value: str(value) if isinstance(value, Reference) else kind.show(value),
+        looser,
+        plain=kind,
+    )
+
+
 def one_of(options: Collection[str]) -> Kind:
     return Kind(lambda value: choice(value, options), {"enum": list(options)})
 
 
 TEXTS: Schema = {"type": ["array", "string"], "items": {"type": "string"}}
+_EXAMPLES: dict[tuple[str, ...], str] = {
+    ("from",): 'from = "src/ops.cc"',
+    ("from", "name"): 'from = "src/main.cc", name = "kTensorArenaSize"',
+}
 _QUANTITY: Schema = {"type": ["string", "number"], "minimum": 0}
 _RATIO = _QUANTITY | {"maximum": 1}
 
@@ -146,5 +188,9 @@ SIZE = Kind(units.parse_size, _QUANTITY, units.show_limit, operator.gt)
 TIME = Kind(units.parse_time, _QUANTITY | {"type": "string"}, "{:g} ms".format, operator.gt)
 SIZE_GROWTH = _growth(units.parse_size, units.show_limit)
 TIME_GROWTH = _growth(units.parse_time, "{:g} ms".format)
+COUNT_GROWTH = _growth(units.parse_count, units.show_count)
+BUDGET = _or_reference(SIZE, "from", "name")
+RESOLVER = _or_reference(Kind(lambda value: Reference(path(value)), PATH.schema), "from")
+ARRAY = _or_reference(Kind(lambda value: _flag(value) and Reference(), FLAG.schema))
 OPERATORS = _list(words)
 TENSOR_TYPES = _list(_types)

@@ -26,6 +26,15 @@ def activated(activation):
 
 # The rule, the target, the model, the status, and words that the check must hold.
 CASES = [
+    ('inputs = ["int8[1, *, 21, 3]"]', M, zoo.GOOD, "pass", []),
+    ('inputs = ["int8", "int8"]', M, zoo.GOOD, "fail", ["it has 1 input, needs 2"]),
+    ('inputs = ["int8[1, 4, 4]"]', M, zoo.computed_shape(), "pass", []),
+    ('inputs = ["int8[1, 1, 8]"]', M, zoo.dynamic_length(), "fail", ["is int8[1, *, 8]"]),
+    ('outputs = "int8[1, 5]"', M, zoo.GOOD, "fail", ["(`logits`) is int8[1, 4]"]),
+    ("compiled = true", U55, zoo.GOOD, "fail", ["Run Vela"]),
+    ("aligned-const-array = true", M, zoo.GOOD, "skipped", ["not a C array"]),
+    ("max-macs = 1000", M, zoo.GOOD, "fail", ["conv2"]),
+    ("max-macs = 1000", M, zoo.loop(), "error", ["WHILE"]),
     ('min-npu-ratio = "80%"', U55, zoo.REGRESSED, "pass", ["80% (4 of 5 operators)"]),
     ('min-npu-ratio = "80.1%"', U55, zoo.REGRESSED, "fail", ["#1 CONV_2D conv2", "stride of 3"]),
     ("min-npu-ratio = 1", "ethos-u85-256", zoo.REGRESSED, "pass", []),

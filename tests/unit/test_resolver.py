@@ -2,10 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlia_gate.formats.c import cpp
-from mlia_gate.formats.c.resolver import Resolver, registered
+from mlia_gate.formats.c import cpp, resolver
+from mlia_gate.formats.c.constants import Constants
 
 DECLARATION = "tflite::MicroMutableOpResolver<4> r;"
+
+
+def registered(source):
+    unit = cpp.preprocess(source)
+    return resolver.registered(unit, Constants(unit))
 
 
 def brief(source):
@@ -43,8 +48,7 @@ def test_ordinary_firmware(newline):
       static tflite::MicroInterpreter interpreter(model, ops, arena, kArena);
       menu.AddItem("run");
     }""".replace("\n", newline)
-    methods = frozenset({"AddEthosU", "AddConv2D", "AddReshape"})
-    assert registered(source) == [Resolver("ops", ".", 5, methods, frozenset({"Mine"}), False)]
+    assert brief(source) == ["ops.5 Conv2D EthosU Reshape 'Mine'"]
 
 
 @pytest.mark.parametrize(
@@ -230,23 +234,10 @@ def test_custom_names():
     assert brief(source + body(calls)) == ["r.4 'A' 'B' 'C'"]
 
 
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        ("1 - 2 - 3", -4),
-        ("(1 + 2) * 010", 24),
-        ("X || 1", 1),
-        ("X && 1", None),
-        ("0 && X ? 1 : 1", None),
-    ],
-)
-def test_expressions(text, value):
-    assert cpp.value(cpp.preprocess(text)[0]) == value
-
-
-def test_macros_that_expand_without_end():
-    doubling = "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(30))
-    assert brief(f"#define LOOP LOOP\n{doubling}" + body("LOOP; M30; r.AddMul();")) == ["r.4 Mul"]
+def test_the_runtimes_own_class_is_no_resolver_of_the_teams():
+    source = """template <unsigned n> class MicroMutableOpResolver : public MicroOpResolver {
+        TfLiteStatus AddMul() { return AddBuiltin(BuiltinOperator_MUL, Register_MUL()); } };"""
+    assert brief(source + body("r.AddAdd();")) == ["r.4 Add"]
 
 
 PIECES = """MicroMutableOpResolver AllOpsResolver r this AddMul AddCustom AddBuiltin using typedef

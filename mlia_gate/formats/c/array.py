@@ -1,6 +1,7 @@
 """Take a model out of a C or C++ source file."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -69,6 +70,18 @@ def unpacked(source: bytes, cache: Cache) -> bytes:
     if (data := cache.get(key)) is None:
         cache.put(key, data := extract(source))
     return data
+
+
+def outline(source: bytes, marker: bytes, cache: Cache) -> bytes:
+    """The file's code with a marker for its model's contents, which is quick to preprocess."""
+    key = cache.key("c-outline", hashlib.sha256(source).digest())
+    if (code := cache.get(key)) is None:
+        code = without_comments(source)
+        for match in itertools.islice(_initializers(source), 1):
+            start = match.start() + bool(match["list"])
+            code = b"%b %b %b" % (match.string[:start], marker, match.string[match.end() :])
+        cache.put(key, code)
+    return code
 
 
 def without_comments(source: bytes) -> bytes:

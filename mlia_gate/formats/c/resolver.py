@@ -1,7 +1,6 @@
 """Find the op resolvers in a C++ file, and what each one registers.
 
-This follows declarations and scopes, but it is no compiler: it reads no other file, and takes every
-statement as run.
+This follows declarations and scopes, but it is no compiler: it takes every statement as run.
 """
 
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from mlia_gate.data.kernel_table import BUILTIN, CUSTOM
 from mlia_gate.formats.c import cpp
+from mlia_gate.formats.c.constants import Constants, Value
 
 _MUTABLE, _EVERYTHING = "MicroMutableOpResolver", "AllOpsResolver"
 _NOT_TYPES = {"return", "else", "do", "case", "goto", "delete", "throw", "new", "sizeof", "extern"}
@@ -24,21 +24,26 @@ _MAX_RESOLVERS = 256
 class Resolver(Struct, frozen=True):
     name: str  # the variable, as it is called
     access: str  # "." or "->"
-    size: int | None  # the template's argument, if the file shows it
+    sizes: tuple[Value, ...]  # what the template's argument may be, as far as the file shows it
     methods: frozenset[str]
     custom: frozenset[str]  # the names given to AddCustom
     everything: bool  # an AllOpsResolver
     # Methods and custom names that only some builds register, as they stand under an `#if`.
     conditional: frozenset[str] = frozenset()
 
+    @property
+    def size(self) -> int | None:
+        numbers = {each.number for each in self.sizes}
+        return numbers.pop() if len(numbers) == 1 else None
 
-def registered(source: str) -> list[Resolver]:
+
+def registered(unit: cpp.Unit, constants: Constants) -> list[Resolver]:
     """Return the resolvers in the order of their first appearance."""
-    tokens, unused_macros = cpp.preprocess(source)
-    for body in unused_macros:
+    tokens = list(unit.tokens)
+    for body in (macro.body for macro in unit.defined if not macro.used):
         if _MUTABLE in body or _EVERYTHING in body:  # a whole resolver, for another file to expand
             tokens += [";", "{", *body, ";", "}"]
-    return list(islice(_Reader(tokens).resolvers(), _MAX_RESOLVERS))
+    return list(islice(_Reader(tokens, constants).resolvers(), _MAX_RESOLVERS))
 
 
 _Call = tuple[str, str]  # "method", "custom" or "helper", and its name
@@ -46,7 +51,7 @@ _NPU = ("method", "AddEthosU")
 
 
 class _Type(Struct, frozen=True):
-    size: int | None = None
+    sizes: tuple[Value, ...] = ()
     everything: bool = False
 
 
@@ -89,7 +94,6 @@ class _Scope:
         self.parent, self.branch = parent, branch
         self.names: dict[str, _Variable] = {}
         self.types: dict[str, _Type] = {}
-        self.constants: dict[str, str] = {}
         self.in_function: bool = parent.in_function if parent else False
         # Where a name that the file never declares belongs: to the class, else to the function.
         self.home: _Scope = parent.home if parent else self
@@ -97,7 +101,7 @@ class _Scope:
 
     def share(self, other: "_Scope") -> None:
         """Make this block declare into another, as a namespace does."""
-        self.names, self.types, self.constants = other.names, other.types, other.constants
+        self.names, self.types = other.names, other.types
 
     def outward(self) -> Iterator["_Scope"]:
         scope: _Scope | None = self
@@ -115,8 +119,8 @@ def _is_name(token: str) -> bool:
 
 
 class _Reader:
-    def __init__(self, tokens: list[str]) -> None:
-        self._tokens = [";"] * 4 + tokens + [";"] * 4
+    def __init__(self, tokens: list[str], constants: Constants) -> None:
+        self._tokens, self._constants = [";"] * 4 + tokens + [";"] * 4, constants
         self._methods = {kernel.method for kernel in (BUILTIN | CUSTOM).values()}
         self._branch = _Branch(None)
         self._groups: list[tuple[list[_Branch], _Scope]] = []
@@ -208,7 +212,7 @@ class _Reader:
                 variable.parameter_of = name
         elif keys and not self._function:
             scope.home = self._classes[head[keys[-1] + 1]] = scope
-            if self._type:
+            if self._type and head[keys[-1] + 1] not in (_MUTABLE, _EVERYTHING):  # not their own
                 scope.names["this"] = _Variable("this", self._type[0], self._branch)
         self._scope = scope
         self._begin(index)
@@ -226,19 +230,6 @@ class _Reader:
             nesting += (token == "(") - (token == ")")
         return tokens
 
-    def _constants(self, tokens: list[str]) -> list[str]:
-        """Put the file's constants in place of their names."""
-        result = []
-        for before, owner, token, after in zip(
-            ["", *tokens], ["", "", *tokens], tokens, [*tokens[1:], ""], strict=False
-        ):
-            if "::" not in (token, after):
-                scopes = self._visible(owner, before) if _is_name(token) else ()
-                result.append(
-                    next((s.constants[token] for s in scopes if token in s.constants), token)
-                )
-        return result
-
     def _visible(self, owner: str, before: str) -> Iterator[_Scope]:
         """Where to look up a name that follows these two tokens."""
         if before == "::" and owner in self._classes:
@@ -251,7 +242,7 @@ class _Reader:
         type: _Type | None = None
         if tokens[index] == _MUTABLE:
             size = self._until(index + 2, (">",)) if tokens[end] == "<" else []
-            type = _Type(cpp.value(self._constants(size)))
+            type = _Type(tuple(self._constants.values(size, index - 4)))
             end += len(size) + 2 * bool(size)
         elif tokens[index] == _EVERYTHING:
             type = _Type(everything=True)
@@ -288,8 +279,6 @@ class _Reader:
     def _name(self, index: int) -> None:
         tokens = self._tokens
         name, before, after = tokens[index], tokens[index - 1], tokens[index + 1]
-        if after in ("=", "{", "["):
-            self._constant(index)
         if after not in _AFTER_A_DECLARATION or before in (".", "::"):
             return
         start = index
@@ -310,20 +299,6 @@ class _Reader:
                 self._record(variable, ("helper", tokens[self._open[-1] - 1]))
         if after == "=":
             self._alias(index)
-
-    def _constant(self, index: int) -> None:
-        head = self._tokens[max(self._start, index - _REACH) : index]
-        in_enum = "enum" in self._tokens[max(0, self._start - 6) : self._start]
-        if self._open or not (in_enum or "const" in head or "constexpr" in head):
-            return
-        start = index + (4 if self._tokens[index + 1] == "[" else 2)
-        tokens = self._constants(self._until(start, (",", "}")))
-        number = cpp.value(tokens)
-        text = tokens[0] if len(tokens) == 1 and tokens[0][0] == '"' else "?"
-        text = text if number is None else str(number)
-        scope = (self._scope.parent if in_enum else None) or self._scope
-        if scope.constants.setdefault(self._tokens[index], text) != text:
-            scope.constants[self._tokens[index]] = "?"
 
     def _declare(self, index: int, type: _Type | None) -> None:
         name, after = self._tokens[index : index + 2]
@@ -393,7 +368,8 @@ class _Reader:
             return "method", name
         argument = self._until(start, (",", ")"))
         if name == "AddCustom":
-            return "custom", "".join(token.strip('"') for token in self._constants(argument))
+            names = {"".join(each.tokens) for each in self._constants.values(argument, start - 4)}
+            return "custom", names.pop().replace('"', "") if len(names) == 1 else "?"
         if name == "AddBuiltin" and argument:
             kernel = BUILTIN.get(argument[-1].removeprefix("BuiltinOperator_"))
             return ("method", kernel.method) if kernel else None
@@ -431,7 +407,7 @@ class _Reader:
                 yield Resolver(
                     variable.name,
                     variable.access,
-                    type.size if type else None,
+                    type.sizes if type else (),
                     frozenset(name for kind, name in sure if kind == "method"),
                     frozenset(name for kind, name in sure if kind == "custom"),
                     bool(type and type.everything),

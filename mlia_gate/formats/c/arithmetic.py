@@ -1,0 +1,156 @@
+"""Work out an integer expression of C. None stands for a value that is not known."""
+
+import operator
+import re
+from collections.abc import Callable
+
+_MOST_TOKENS = 200
+_WIDTHS = {"char": 1, "short": 2, "int": 4, "long": 4, "unsigned": 4, "size_t": 4, "float": 4}
+_WIDTHS |= {f"{sign}int{8 * size}_t": size for sign in ("", "u") for size in (1, 2, 4, 8)}
+
+
+def _divide(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+# From the loosest to the tightest.
+_LEVELS: list[dict[str, Callable[[int, int], int]]] = [
+    {"||": lambda a, b: bool(a or b)},
+    {"&&": lambda a, b: bool(a and b)},
+    {"|": operator.or_},
+    {"^": operator.xor},
+    {"&": operator.and_},
+    {"==": operator.eq, "!=": operator.ne},
+    {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge},
+    {"<<": lambda a, b: a << min(b, 64), ">>": operator.rshift},
+    {"+": operator.add, "-": operator.sub},
+    {"*": operator.mul, "/": _divide, "%": lambda a, b: a - b * _divide(a, b)},
+]
+_BINARY = {sign: (level, work) for level, row in enumerate(_LEVELS) for sign, work in row.items()}
+_UNARY: dict[str, Callable[[int], int]] = {
+    "!": operator.not_,
+    "-": operator.neg,
+    "+": operator.pos,
+    "~": operator.invert,
+}
+
+
+def value(tokens: list[str]) -> int | None:
+    """A name is unknown, though `0 && name` is 0."""
+    if len(tokens) > _MOST_TOKENS:
+        return None
+    # These are two tokens each, since a `>` may also close a template.
+    text = re.sub(r"<\0<|>\0[>=]", lambda pair: pair[0][::2], "\0".join(tokens))
+    parser = _Parser(text.split("\0"))
+    try:
+        found = parser.expression()
+    except (SyntaxError, RecursionError):
+        return None
+    return None if parser.rest else found
+
+
+def width(type: list[str]) -> int | None:
+    """The bytes of an integer type or a `float` on a 32-bit core."""
+    words = [word for word in type if word not in ("std", "::", "const", "signed")]
+    if not words or any(word not in _WIDTHS for word in words):
+        return None
+    sizes = [_WIDTHS[word] for word in words if word not in ("unsigned", "int")]
+    return 8 if words.count("long") == 2 else min(sizes, default=4)
+
+
+def is_type(word: str) -> bool:
+    return word in _WIDTHS
+
+
+def converted(number: int | None, type: list[str]) -> int | None:
+    """A number that its type cannot hold is unknown."""
+    size = width(type) or 8
+    unsigned = any(word.startswith(("u", "size_t")) for word in type)
+    bits = 8 * size - (not unsigned)
+    fits = number is not None and (0 if unsigned else -(2**bits)) <= number < 2**bits
+    return number if fits and "float" not in type else None
+
+
+class _Parser:
+    def __init__(self, tokens: list[str]) -> None:
+        self.rest = tokens[::-1]
+
+    def _takes(self, *choices: str) -> str:
+        return self.rest.pop() if self.rest and self.rest[-1] in choices else ""
+
+    def _closed(self, number: int | None, closing: str) -> int | None:
+        if not self._takes(closing):
+            raise SyntaxError
+        return number
+
+    def expression(self) -> int | None:
+        condition = self._binary(0)
+        if not self._takes("?"):
+            return condition
+        yes, no = self._closed(self.expression(), ":"), self.expression()
+        if condition is None:
+            return yes if yes == no else None
+        return yes if condition else no
+
+    def _binary(self, loosest: int) -> int | None:
+        left = self._unary()
+        while self.rest and _BINARY.get(self.rest[-1], (-1,))[0] >= loosest:
+            sign = self.rest.pop()
+            left = _apply(sign, left, self._binary(_BINARY[sign][0] + 1))
+        return left
+
+    def _type(self) -> list[str]:
+        return list(iter(lambda: self._takes(*_WIDTHS, "std", "::", "const", "signed"), ""))
+
+    def _unary(self) -> int | None:
+        if sign := self._takes(*_UNARY):
+            operand = self._unary()
+            return None if operand is None else int(_UNARY[sign](operand))
+        if self._takes("sizeof") and self._takes("("):
+            return self._closed(width(self._type()), ")")
+        if opening := self._takes("(") or (self._takes("static_cast") and self._takes("<")):
+            if not (type := self._type()):
+                return self._closed(self.expression(), ")")
+            self._closed(0, ")" if opening == "(" else ">")
+            return converted(self._unary(), type)
+        if type := self._type():
+            return converted(self._unary(), type)
+        if self._takes("{"):
+            return self._closed(self.expression(), "}")
+        return self._word()
+
+    def _word(self) -> int | None:
+        word = self.rest.pop() if self.rest else ""
+        if not word[:1].isalnum() and not word.startswith("_"):
+            raise SyntaxError
+        if word.isidentifier() and self._takes("("):  # a call
+            nesting = 1
+            while nesting and self.rest:
+                nesting += {"(": 1, ")": -1}.get(self.rest.pop(), 0)
+            return None
+        return _literal(word)
+
+
+def _literal(token: str) -> int | None:
+    digits = token.replace("'", "").rstrip("uUlLzZ")
+    if token[0].isdigit() and len(digits) < 70 and "_" not in digits:
+        try:
+            number = int(digits, 8 if digits[0] == "0" and digits.isdigit() else 0)
+        except ValueError:
+            return None
+        return number if number < 2**64 else None
+    return {"true": 1, "false": 0}.get(token)
+
+
+def _apply(sign: str, a: int | None, b: int | None) -> int | None:
+    if sign == "&&" and 0 in (a, b):
+        return 0
+    if sign == "||" and (a or b):
+        return 1
+    if a is None or b is None:
+        return None
+    try:
+        result = int(_BINARY[sign][1](a, b))
+    except (ZeroDivisionError, ValueError):
+        return None
+    return result if abs(result) < 2**64 else None

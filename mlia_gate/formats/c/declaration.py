@@ -1,0 +1,109 @@
+"""How a C file declares its model's array, and the length that it gives beside it."""
+
+import itertools
+import re
+
+from msgspec import Struct
+
+from mlia_gate.formats.c import arithmetic, cpp
+from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.c.tokens import split
+
+MODEL = "__the_model__"  # stands for the array's contents
+_ALIGNERS = {"alignas", "_Alignas", "aligned", "__aligned__", "__aligned", "__ALIGNED"}
+_ATTRIBUTES = {"__attribute__", "__attribute", "__declspec", *_ALIGNERS}
+_KEYWORDS = {"const", "constexpr", "static", "extern", "inline", "volatile", "signed", "PROGMEM"}
+_KEYWORDS |= {"std", "array", "byte", "u8", "constinit"}
+_MARKERS = (cpp.IF, cpp.ELSE, cpp.END)
+
+
+class Declaration(Struct, frozen=True):
+    name: str
+    element: str  # its type
+    is_const: bool
+    alignment: int  # 0 if none is given
+    unread: tuple[str, ...]  # words of it that the gate does not know, such as another's macros
+    lengths: tuple[tuple[str, int], ...]  # each constant that is named as its length
+
+    @property
+    def width(self) -> int:
+        return arithmetic.width(self.element.split()) or 1
+
+
+def of(unit: cpp.Unit) -> Declaration | None:
+    tokens = unit.tokens
+    marked = [at for at, token in enumerate(tokens) if token in (MODEL, cpp.EMBEDDED)]
+    if len(marked) != 1:
+        return None
+    head = _statement(tokens, marked[0] - (tokens[marked[0] - 1] == "{"))
+    words = _outside_brackets(head)
+    sized = (word for word, after in itertools.pairwise(words) if after == "[")
+    name = next(sized, "") or next(filter(_is_unknown, reversed(words)), "")
+    if not name:
+        return None
+    constants = Constants(unit)
+    # An alignment on an earlier `extern` declaration holds too.
+    earlier = [at for at in range(marked[0] - len(head) - 2) if tokens[at] == name][:16]
+    heads = [_statement(tokens, _end(tokens, at)) for at in earlier]
+    heads = [head, *(each for each in heads if "extern" in each)]
+    alignments = [number for each in heads for number in _alignments(each, constants, marked[0])]
+    is_array = "*" not in words
+    unread = [word for word in words if word != name and _is_unknown(word)]
+    return Declaration(
+        str(name),
+        " ".join(filter(arithmetic.is_type, head[: head.index(name)])) or "unsigned char",
+        is_array and "volatile" not in words and ("const" in words or "constexpr" in words),
+        max(filter(None, alignments), default=0) if is_array else 0,
+        tuple(map(str, unread + ["its alignment"] * (None in alignments))),
+        tuple(_lengths(name, constants)),
+    )
+
+
+def _is_unknown(word: str) -> bool:
+    known = word in _KEYWORDS or word in _ATTRIBUTES or arithmetic.is_type(word)
+    return word.isidentifier() and not known
+
+
+def _end(tokens: list[str], start: int) -> int:
+    return next(
+        (start + n for n, token in enumerate(tokens[start : start + 200]) if token == ";"), start
+    )
+
+
+def _statement(tokens: list[str], end: int) -> list[str]:
+    start = end
+    while start > max(end - 200, 0) and tokens[start - 1] not in (";", "{", "}", *_MARKERS):
+        start -= 1
+    return tokens[start:end]
+
+
+def _outside_brackets(tokens: list[str]) -> list[str]:
+    words, nesting = [], 0
+    for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
+        if not nesting and (token, following) != ("[", "["):
+            words.append(token)
+        nesting += (token in ("(", "[")) - (token in (")", "]"))
+    return words
+
+
+def _alignments(head: list[str], constants: Constants, place: int) -> list[int | None]:
+    found: list[int | None] = []
+    for at, token in enumerate(head):
+        if token in _ALIGNERS and head[at + 1 : at + 2] == ["("]:
+            argument = split(head, at + 2)[0][0]
+            numbers = [each.number for each in constants.values(argument, place)]
+            least = None if None in numbers else min(filter(None, numbers), default=0)
+            found.append(arithmetic.width(argument) or least)
+    return found
+
+
+def _lengths(array: str, constants: Constants) -> list[tuple[str, int]]:
+    """`model_len`, `kModelSize`, `MODEL_LENGTH` and the like, for the array `model`."""
+    stem = re.escape(array.replace("_", ""))
+    found = []
+    for name, definitions in constants.by_name.items():
+        if re.fullmatch(rf"(?i)k?{stem}(len|length|size)", name.replace("_", "")):
+            numbers = {value.number for each in definitions for value in constants.of(each)}
+            if len(numbers) == 1 and (number := numbers.pop()) is not None:
+                found.append((str(name), number))
+    return found

@@ -1,0 +1,103 @@
+"""What is known of each macro at one point of a file, and its expansion."""
+
+from msgspec import Struct
+
+from mlia_gate.errors import GateError
+
+_MAX_NESTING = 64
+_BUDGET = 2_000_000  # the characters that expansion may write
+
+
+class Macro(Struct, eq=False):
+    name: str
+    parameters: list[str] | None
+    body: list[str]
+    depends: tuple[str, ...] = ()  # the build's macros that decide whether this line is compiled
+    used: bool = False
+
+    @staticmethod
+    def of(tokens: list[str], depends: tuple[str, ...] = ()) -> "Macro":
+        """From what follows `#define`."""
+        if not (tokens[0].endswith("(") and ")" in tokens):
+            return Macro(tokens[0], None, tokens[1:], depends)
+        end = tokens.index(")")
+        names = "".join(tokens[1:end]).replace("...", "__VA_ARGS__").split(",")
+        return Macro(tokens[0][:-1], names, tokens[end + 1 :], depends)
+
+
+class Macros:
+    def __init__(self, closed: bool) -> None:
+        """`closed` says that the build defines no macro of its own."""
+        self.known: dict[str, Macro | None] = {}  # None is known not to be defined
+        self._doubtful: set[str] = set()
+        self._closed, self._budget = closed, _BUDGET
+
+    def forget(self, name: str) -> None:
+        self.known.pop(name, None)
+        self._doubtful.add(name)
+
+    def has(self, name: str) -> bool | None:
+        if name in self.known:
+            return self.known[name] is not None
+        return False if self._closed and name not in self._doubtful else None
+
+    def expand(self, tokens: list[str], active: tuple[str, ...] = ()) -> list[str]:
+        result = []
+        index = 0
+        while index < len(tokens):
+            name = tokens[index]
+            index += 1
+            macro = self.known.get(name)
+            is_called = macro and (macro.parameters is None or tokens[index : index + 1] == ["("])
+            if not (macro and is_called) or name in active:
+                result.append(name)
+                continue
+            arguments: dict[str, list[str]] = {}
+            if macro.parameters is not None:
+                arguments, index = _arguments(macro.parameters, tokens, index + 1)
+            macro.used = True
+            result += self.expand(self._substitute(macro, arguments, active), (*active, name))
+        return result
+
+    def _substitute(
+        self, macro: Macro, arguments: dict[str, list[str]], active: tuple[str, ...]
+    ) -> list[str]:
+        self._spend(macro, sum(map(len, arguments.values())) + 1, active)
+        result: list[str] = []
+        body = macro.body
+        for previous, token, following in zip(["", *body], body, [*body[1:], ""], strict=False):
+            part = arguments.get(token, [token])
+            if previous == "##" and part and result and result[-1] != ",":
+                part = [result.pop() + part[0], *part[1:]]
+            elif previous == "#":
+                part = ['"' + "".join(part) + '"']
+            elif token in arguments and following != "##":
+                part = self.expand(part, (*active, ""))
+            self._spend(macro, 1 + sum(map(len, part)), active)
+            if token not in ("#", "##"):
+                result += part
+        return result
+
+    def _spend(self, macro: Macro, cost: int, active: tuple[str, ...]) -> None:
+        self._budget -= cost
+        if self._budget < 0 or len(active) > _MAX_NESTING:
+            name = next(filter(None, active), macro.name)
+            raise GateError(f"the macro `{name[:80]}` expands to more than the gate will read.")
+
+
+def _arguments(
+    parameters: list[str], tokens: list[str], start: int
+) -> tuple[dict[str, list[str]], int]:
+    """Read a macro's arguments. Return them by parameter, and the index after them."""
+    values: list[list[str]] = [[]]
+    nesting, index = 0, start
+    for index in range(start, len(tokens)):
+        token = tokens[index]
+        nesting += (token == "(") - (token == ")")
+        if nesting < 0:
+            break
+        if token == "," and not nesting and len(values) < len(parameters):
+            values.append([])
+        else:
+            values[-1].append(token)
+    return dict(zip(parameters, values, strict=False)), index + 1

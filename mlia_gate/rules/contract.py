@@ -1,0 +1,163 @@
+"""Rules on what the firmware takes for granted about a model's file, its ports and its work."""
+
+import re
+
+from msgspec import Struct
+
+from mlia_gate.data import figures
+from mlia_gate.data.graph import Port
+from mlia_gate.data.units import plural, quoted, show_count
+from mlia_gate.errors import GateError, ModelError, Unknown
+from mlia_gate.formats.tflite.schema import TYPES
+from mlia_gate.rules import remedies, values
+from mlia_gate.rules.rule import Finding, fails, kinds_of, passes, pointed_at, rule
+from mlia_gate.rules.subject import Subject, need
+
+_ALIGNMENT = 16
+
+
+class Expected(Struct, frozen=True):
+    type: str
+    shape: tuple[int | None, ...] | None  # None for any shape, or within it for any size
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return self.type
+        sizes = ("*" if size is None else str(size) for size in self.shape)
+        return f"{self.type}[{', '.join(sizes)}]"
+
+    def allows(self, shape: tuple[int | None, ...]) -> bool:
+        if self.shape is None:
+            return True
+        pairs = zip(self.shape, shape, strict=False)
+        return len(self.shape) == len(shape) and all(a in (None, b) for a, b in pairs)
+
+
+def _expected(text: str) -> Expected:
+    size = r"\s*(?:\*|[0-9]{1,10})\s*"
+    match = re.fullmatch(rf"(\w+)\s*(\[(?:{size}(?:,{size})*|\s*)\])?", text)
+    if not match:
+        raise GateError(f'"{text}" is not a type with a shape, such as "int8[1, 96, *]" or "int8".')
+    sizes = (None if each == "*" else int(each) for each in re.findall(r"\*|\d+", match[2] or ""))
+    return Expected(values.choice(match[1], TYPES), tuple(sizes) if match[2] else None)
+
+
+PORTS = values.Kind(
+    lambda value: tuple(map(_expected, values.texts(value))),
+    values.TEXTS,
+    lambda ports: ", ".join(map(str, ports)) or "none",
+)
+
+
+def described(port: Port) -> Expected:
+    """A dynamic batch is 1 on the board. Any other dynamic size fits only `*`."""
+    sizes = (size if size >= 0 else None if axis else 1 for axis, size in enumerate(port.shape))
+    return Expected(port.type, tuple(sizes))
+
+
+@rule("inputs", "the inputs have these types and shapes, in this order",
+      PORTS, '["int8[1, 96, 96, 1]"]')  # fmt: skip
+def inputs(subject: Subject, expected: tuple[Expected, ...]) -> Finding:
+    return _ports(subject, "input", subject.ports()[0], expected)
+
+
+@rule("outputs", "the outputs have these types and shapes, in this order", PORTS, '["int8[1, *]"]')
+def outputs(subject: Subject, expected: tuple[Expected, ...]) -> Finding:
+    return _ports(subject, "output", subject.ports()[1], expected)
+
+
+def _ports(
+    subject: Subject, side: str, ports: tuple[Port, ...], expected: tuple[Expected, ...]
+) -> Finding:
+    """A Keras file has no say in the types that its export gets."""
+    found, typed = list(map(described, ports)), not subject.conversion
+    faults = [
+        f"{side} {number} (`{port.name}`) is {has}, needs {wanted}"
+        for number, (port, has, wanted) in enumerate(zip(ports, found, expected, strict=False))
+        if not wanted.allows(has.shape or ()) or (typed and has.type != wanted.type)
+    ]
+    if len(ports) != len(expected):
+        faults = [f"it has {plural(len(ports), side)}, needs {len(expected)}"]
+    if not faults:
+        shown = PORTS.show(found if typed else expected)
+        return passes(shown if typed else f"the shapes fit {shown}; the types depend on the export")
+    is_float = typed and any(
+        a.type == "float32" != b.type for a, b in zip(found, expected, strict=False)
+    )
+    return fails(
+        "; ".join(faults[:6]),
+        (),
+        remedies.INTEGER_IO if is_float else "",
+        f"Export it with the {side}s that the firmware expects. If that changes too, write:",
+        code=[f"{side}s = [{', '.join(quoted(str(each)) for each in found)}]"],
+    )
+
+
+@rule("compiled", "the file is Vela's output")
+def compiled(subject: Subject, _: bool) -> Finding:
+    if not subject.conversion and subject.graph.from_vela:
+        return passes("it is Vela's output")
+    remedy = "Run Vela on it, and commit that output. Uncompiled, it runs on the CPU alone."
+    return fails("it has not been compiled by Vela", (), remedy)
+
+
+@rule("aligned-const-array", "a C array is const, and aligned to 16 bytes or more", values.ARRAY)
+def aligned_const_array(subject: Subject, _: object) -> Finding:
+    if subject.declaration is None:
+        raise Unknown("inapplicable", "it is not a C array")
+    if isinstance(why := subject.declaration, Unknown) and why.cause == "hidden":
+        raise GateError(f"{why}. See to its alignment, and set this rule to `false` for it.")
+    array = need(subject.declaration)
+    faults = []
+    if not array.is_const:
+        faults.append("is not const, so it is copied to RAM")
+    if array.alignment < _ALIGNMENT:
+        has = (
+            f"is aligned to only {array.alignment} bytes" if array.alignment else "has no alignment"
+        )
+        faults.append(f"{has}, which can cause a hard fault")
+    if not faults:
+        return passes(f"`{array.name}` is const, and aligned to {array.alignment} bytes")
+    if array.unread:
+        raise GateError(
+            f"the gate cannot work out `{array.unread[0]}` in the declaration of `{array.name}`. "
+            'Say where its header is, as in `aligned-const-array = { include-dirs = ["inc"] }`.'
+        )
+    declared = f"const {array.element} {array.name}[]"
+    is_c = subject.name.lower().endswith(".c")
+    line = f"{declared} __attribute__((aligned(16)))" if is_c else f"alignas(16) {declared}"
+    linkage = (
+        "" if is_c else " If another file uses it, include a header that declares it `extern`."
+    )
+    return fails(
+        f"`{array.name}` {', and '.join(faults)}",
+        (),
+        f"Declare it as below, also in the script that writes it.{linkage}",
+        code=[f"{line} = {{"],
+    )
+
+
+def macs(subject: Subject) -> int:
+    if subject.graph.compiled:
+        raise Unknown("hidden", "a compiled model does not show its multiply-accumulates")
+    if subject.metrics.macs is None:
+        opaque = (op for op in subject.graph.operators() if subject.network.macs[op.key] is None)
+        raise ModelError(
+            f"the work of {kinds_of(opaque, 6)} is not known. Give it fixed shapes and builtin "
+            "operators with no loop, or set this rule to `false` for the model."
+        )
+    return subject.metrics.macs
+
+
+def blame_macs(subject: Subject, message: str) -> Finding:
+    counts = subject.network.macs
+    busiest = sorted(subject.graph.operators(), key=lambda op: -(counts[op.key] or 0))[:3]
+    ops = (pointed_at(op, f"{counts[op.key]:,} MACs") for op in busiest if counts[op.key])
+    return fails(message, ops, "Give these layers fewer filters, a smaller kernel or input.")
+
+
+@rule("max-macs", "one inference takes at most this many multiply-accumulates",
+      values.COUNT, "5_000_000", figure=figures.MACS)  # fmt: skip
+def max_macs(subject: Subject, limit: int) -> Finding:
+    message = f"{show_count(macs(subject))} MACs, limit {show_count(limit)}"
+    return passes(message) if macs(subject) <= limit else blame_macs(subject, message)
