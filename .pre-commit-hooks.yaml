@@ -22,3 +22,15 @@
   require_serial: true
   stages: [pre-commit, pre-merge-commit, pre-push, manual]
   minimum_pre_commit_version: 3.2.0
+
+- id: mlia-gate-run
+  name: mlia-gate
+  description: The same, with LiteRT and TFLite Micro installed for the rules that run a model.
+  entry: mlia-gate hook
+  language: python
+  additional_dependencies: [".[run]"]
+  types: []
+  always_run: true
+  require_serial: true
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
+  minimum_pre_commit_version: 3.2.0

@@ -51,7 +51,7 @@ inputs:
     description: Where to write the HTML report. By default outside the workspace.
     default: ""
   extras:
-    description: Extras to install, with commas between them. "tensorflow" reads Keras files and SavedModels, "tosa-checker" is the older TOSA engine.
+    description: Extras to install, with commas between them. "run" runs the models, "tensorflow" reads Keras files and SavedModels, "tosa-checker" is the older TOSA engine.
     default: ""
   python-version:
     description: The gate's own Python, 3.11 to 3.13. If empty, the runner's python3.

@@ -49,6 +49,13 @@ def engines(plan: Plan, tosa: bool) -> dict[str, str]:
     """The version of each engine that the run used."""
     packages = [installed.VELA, installed.TOSA_ENGINES[plan.tosa_engine] if tosa else ""]
     found = {"mlia-gate": __version__} | {name: installed.version(name) for name in packages}
+    places = (place for model in plan.models for place in (model.general, *model.places))
+    if {limit.rule.needs for place in places for limit in place.limits} & {
+        "score",
+        "comparison",
+        "delegated",
+    }:
+        found |= {name: installed.version(name) for name in (installed.LITERT, installed.MICRO)}
     if any(map(is_converted, plan.models)):
         found["tensorflow"] = installed.tensorflow_version()
     return {name: version for name, version in found.items() if version}

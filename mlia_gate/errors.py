@@ -23,9 +23,17 @@ class Unknown(GateError):
     It is kept in place of the fact, and raised when a rule asks for that fact.
     """
 
-    def __init__(self, cause: Cause, reason: str, *advice: str, in_base: bool = False) -> None:
+    def __init__(
+        self,
+        cause: Cause,
+        reason: str,
+        *advice: str,
+        code: tuple[str, ...] = (),
+        in_base: bool = False,
+    ) -> None:
         super().__init__(reason)
         self.cause, self.reason, self.advice, self.in_base = cause, reason, advice, in_base
+        self.code = code  # lines to paste, after the advice
 
     @staticmethod
     def of(error: Exception) -> "Unknown":

@@ -13,11 +13,11 @@ lock() {
 bounds=$(mktemp)
 trap 'rm -f "$bounds"' EXIT
 cat base.txt >"$bounds"
-lock --extra tensorflow --extra tosa-checker --output-file "$bounds" "$@"
+lock --extra run --extra tensorflow --extra tosa-checker --output-file "$bounds" "$@"
 lock --constraints "$bounds" --output-file base.txt "$@"
 
 # An extra's file holds only what it adds to base.txt.
 read -ra shared <<<"$(sed -nE 's/^([a-z0-9-]+)==.*/--no-emit-package=\1/p' base.txt | xargs)"
-for extra in tensorflow tosa-checker; do
+for extra in run tensorflow tosa-checker; do
   lock --extra "$extra" --constraints base.txt "${shared[@]}" --output-file "$extra.txt" "$@"
 done

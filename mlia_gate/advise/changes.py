@@ -78,6 +78,8 @@ def weight_changes(subject: Subject, board: Board) -> list[Change]:
 
 def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[Change]:
     rule = limit.rule
+    if rule.needs in ("score", "comparison"):
+        return
     yield from integer_io(subject, board)
     if rule.figure and rule.figure in (SRAM, ARENA):
         yield from schedules(board, _cache_sizes(subject, rule.figure, limit.value))

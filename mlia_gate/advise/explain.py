@@ -51,7 +51,13 @@ def plan_for(policy: Policy, options: Options) -> Plan:
         for each in policy.overrides
     )
     lent = replace(
-        policy, models=None, rules={}, warnings={}, overrides=overrides, follows_compiler=True
+        policy,
+        models=None,
+        rules={},
+        warnings={},
+        totals=(),
+        overrides=overrides,
+        follows_compiler=True,
     )
     plan = make(replace(lent, targets=policy.targets[:1]), options)
     if len(plan.models) != 1:
@@ -64,7 +70,8 @@ def plan_for(policy: Policy, options: Options) -> Plan:
 
 
 def explain(plan: Plan, options: Options, extras: Extras) -> tuple[Report, Tosa | None]:
-    with Session(plan.limits, options) as session:
+    has_trials = bool(options.what_if or extras.prune or extras.clusters)
+    with Session(plan.limits, replace(options, what_if=has_trials)) as session:
         (measured,) = measure(session, plan, plan.models, figures=True)
         general, *subjects = measured.subjects
         tosa = session.ask(needs.tosa(general.network, plan.tosa_engine, extras.mlir))

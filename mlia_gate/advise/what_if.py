@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
-from mlia_gate.advise.changes import Change, candidates
-from mlia_gate.data.figures import NPU_RATIO
+from mlia_gate.advise.changes import RETRAIN, Change, candidates
+from mlia_gate.data.figures import ACCURACY, NPU_RATIO, OUTPUT_ERROR
 from mlia_gate.data.results import Check, Metrics, Result, Trial
 from mlia_gate.errors import Unknown
+from mlia_gate.measure import running
 from mlia_gate.measure.requests import Compile, CompileEdited, Request
 from mlia_gate.measure.session import Session
 from mlia_gate.measure.subjects import Measured
 from mlia_gate.rules.rule import Limit
-from mlia_gate.rules.subject import Subject
+from mlia_gate.rules.subject import NO_SAMPLES, Subject
 
 Outcome = tuple[Change, Subject | Unknown]  # the subject as the change leaves it
 _NO_TIME = Unknown("unchecked", "Time ran out. Raise `what-if-time` under [limits].")
@@ -26,7 +28,14 @@ def tried(
     turns = [(turn, subject, change) for subject, row in plans for turn, change in enumerate(row)]
     turns.sort(key=lambda each: each[0])
     deadline = time.monotonic() + session.what_if_seconds
-    facts = session.fetch((_request(subject, change) for _, subject, change in turns), deadline)
+    most = session.limits.model_size
+    asked = (
+        request
+        for _, subject, change in turns
+        for request in (_request(subject, change), _scoring(subject, change, most))
+        if isinstance(request, Request)
+    )
+    facts: dict[Any, Any] = session.fetch(asked, deadline)
     session.what_if_seconds = deadline - time.monotonic()
 
     def outcome(subject: Subject, change: Change) -> Subject | Unknown:
@@ -35,8 +44,13 @@ def tried(
             return fact
         if change.edit:
             network, fact = replace(network, graph=fact[0]), fact[1]
+        score = subject.score
+        if scoring := _scoring(subject, change, most):
+            score = scoring if isinstance(scoring, Unknown) else facts.get(scoring, _NO_TIME)
         target = subject.target and replace(subject.target, board=change.board)
-        return replace(subject, network=network, target=target, placement=fact, figures=fact)
+        return replace(
+            subject, network=network, target=target, placement=fact, figures=fact, score=score
+        )
 
     return [[(change, outcome(subject, change)) for change in row] for subject, row in plans]
 
@@ -47,10 +61,26 @@ def _request(subject: Subject, change: Change) -> Request:
     return CompileEdited(*arguments, change.edit) if change.edit else Compile(*arguments)
 
 
+def _scoring(subject: Subject, change: Change, most: int) -> Request | Unknown | None:
+    """Only a change to the weights changes the outputs."""
+    reweights = change.edit and not change.edit.integer_io
+    return running.score(subject, most, change.edit) if reweights else None
+
+
+def _note(change: Change, after: Subject) -> str:
+    if change.note != RETRAIN or after.samples is NO_SAMPLES:
+        return change.note
+    if isinstance(after.score, Unknown):
+        return f"{RETRAIN} It could not be run: {after.score}"
+    return "It was run on the samples as it is. Retraining with this wins some accuracy back."
+
+
 def trial(change: Change, after: Subject | Unknown, fixes: Sequence[Limit] = ()) -> Trial:
     if isinstance(after, Unknown):
         return Trial(change.label, None, note=after.reason)
-    return Trial(change.label, after.metrics, tuple(each.rule.name for each in fixes), change.note)
+    return Trial(
+        change.label, after.metrics, tuple(each.rule.name for each in fixes), _note(change, after)
+    )
 
 
 def for_failures(
@@ -59,7 +89,11 @@ def for_failures(
     by_place = {(result.model, result.target): result for result in results}
     plans, limits = {}, {}
     for general, *subjects in (each.subjects for each in batch):
-        ports = [limit for limit in general.limits if limit.rule.name == "io-types"]
+        ports = [
+            each
+            for each in general.limits
+            if each.rule.name == "io-types" or each.rule.needs == "score"
+        ]
         for subject in subjects:
             target = subject.target
             if not (target and target.board and subject.on_npu) or subject.graph.compiled:
@@ -100,6 +134,7 @@ def _advised(
         for place in ((limit.rule.name, change.family) for limit in fixes):
             if place not in best or len(broken) < best[place][0]:
                 line = _sentence(change, fixes, result.metrics, after.metrics, broken)
+                line = f"{line} {_note(change, after)}".rstrip()
                 best[place] = len(broken), line
 
     def advised(check: Check) -> Check:
@@ -143,5 +178,9 @@ def _sentence(
             figures += (
                 f", at {after.npu_cycles:,} cycles against {before.npu_cycles:,} ({share:+.1%})"
             )
+    for figure in (ACCURACY, OUTPUT_ERROR) if change.edit else ():
+        if (now := figure.of(after)) is not None:
+            was = "" if (old := figure.of(before)) is None else f" against {figure.show(old)}"
+            figures += f", {figure.label.lower()} {figure.show(now)}{was}"
     but = f" But then {listed(broken, 'fail')}: {shown(broken)}." if broken else ""
-    return f"Measured: {listed(fixes, 'hold')} {how}: {figures}.{but} {change.note}".rstrip()
+    return f"Measured: {listed(fixes, 'hold')} {how}: {figures}.{but}"

@@ -12,6 +12,8 @@ from mlia_gate.policy import load, settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.system.files import anchored, is_inside, repository_root
 
+_NO_HEADERS = (".md", ".rst", ".py", ".ipynb", ".yml", ".yaml", ".png", ".jpg", ".tflite")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="the files that changed")
@@ -81,13 +83,16 @@ def _may_matter(policy: Policy, file: str) -> bool:
     )
 
 
-def _firmware_endings(policy: Policy) -> tuple[str, ...]:
-    """How the names end of the files that a limit may come from. Planning finds out which do."""
+def _firmware_files(policy: Policy, files: list[str]) -> list[str]:
+    """Those that a limit may come from. Planning finds out which do."""
     paths = {each.path.lower() for each in settings.references(policy)}
-    endings = {posixpath.basename(path).rpartition("}")[2] for path in paths if path}
-    if any(not path or table.by_name(path) is table.C_ARRAY for path in paths):
-        endings |= {*table.C_ARRAY.suffixes.split(), ".def", ".tcc", ".tpp", ".cfg"}
-    return tuple(endings)
+    endings = tuple(posixpath.basename(path).rpartition("}")[2] for path in paths if path)
+    reads_c = any(not path or table.by_name(path) is table.C_ARRAY for path in paths)
+    return [
+        file
+        for file in files
+        if file.lower().endswith(endings) or (reads_c and not file.lower().endswith(_NO_HEADERS))
+    ]
 
 
 def _named_by_arrays(policy: Policy, change: staged.Change) -> set[str]:
@@ -102,8 +107,7 @@ def _named_by_arrays(policy: Policy, change: staged.Change) -> set[str]:
 def _check(policy: Policy, files: list[str], change: staged.Change) -> int:
     everything = not _own_files(policy.path, policy.files).isdisjoint(files)
     named = _named_by_arrays(policy, change) if files else set()
-    endings = _firmware_endings(policy)
-    firmware = [f for f in files if f.lower().endswith(endings) or os.path.basename(f) in named]
+    firmware = _firmware_files(policy, files) + [f for f in files if os.path.basename(f) in named]
     changed = list({*firmware, *(f for f in files if _may_matter(policy, f))})
     if not everything and not changed:
         return 0

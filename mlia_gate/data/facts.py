@@ -101,3 +101,34 @@ class Conversion(Struct, frozen=True):
     outputs: tuple[Port, ...]
     quantization: Quantization
     calibrated: bool  # on the user's data, not on random numbers
+
+
+class Labelled(Struct, frozen=True):
+    classes: dict[int, tuple[int, int]]  # for each label, how many were right, and of how many
+
+    @property
+    def accuracy(self) -> float:
+        right, seen = map(sum, zip(*self.classes.values(), strict=True))
+        return float(right / seen)
+
+    def of(self, label: int) -> float:
+        right, seen = self.classes.get(label, (0, 1))
+        return right / seen
+
+
+class Score(Struct, frozen=True):
+    """How a model did on some samples. Text in place of a figure says why `y` does not give it."""
+
+    samples: int
+    runtime: str
+    labelled: Labelled | str
+    error: float | str
+    clipped: float | None  # the share of the first input's values that lie outside its range
+    steps: int | None  # of that range's 256, how many the values span
+
+
+class Disagreement(Struct, frozen=True):
+    """Where TFLite Micro stops, or parts from LiteRT."""
+
+    index: int | None  # in the first subgraph
+    reason: str

@@ -36,6 +36,21 @@ FLASH = Figure("flash_bytes", "Flash", show_size, "max-flash")
 WEIGHTS = Figure("weights_bytes", "Weights in flash", show_size)
 CYCLES = Figure("npu_cycles", "NPU cycles", show_count, npu_only=True)
 TIME = Figure("npu_latency_ms", "NPU time", show_time, "max-npu-latency", npu_only=True)
+ACCURACY = Figure("accuracy", "Accuracy", show_ratio)
+OUTPUT_ERROR = Figure("output_error", "Output error", "{:.2%}".format)
+XNNPACK_RATIO = Figure("xnnpack_ratio", "XNNPACK", show_ratio)
 
-SHOWN = (NPU_RATIO, NPU_MAC_RATIO, CPU_OPERATORS, SEGMENTS, SRAM, ARENA, FLASH, CYCLES, TIME)
+ON_HOST = (XNNPACK_RATIO, ACCURACY, OUTPUT_ERROR)
+SHOWN = (
+    NPU_RATIO,
+    NPU_MAC_RATIO,
+    CPU_OPERATORS,
+    SEGMENTS,
+    SRAM,
+    ARENA,
+    FLASH,
+    CYCLES,
+    TIME,
+    *ON_HOST,
+)
 BUDGETS = {figure.budget: figure for figure in SHOWN if figure.budget}

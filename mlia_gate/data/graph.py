@@ -27,6 +27,7 @@ class Tensor(Struct, frozen=True, array_like=True, gc=False):
     data_start: int  # where a constant's bytes lie in the file
     data_size: int
     one_zero_point: bool = True  # each scale has one, and they are all the same
+    sparse: bool = False  # only some of its values are stored
 
     @property
     def constant(self) -> bool:
@@ -63,6 +64,7 @@ class Operator(Struct, frozen=True, array_like=True, gc=False):
     settings: bytes = b""
     strides: tuple[int, int] = (1, 1)  # of a convolution: its height's, and its width's
     dilations: tuple[int, int] = (1, 1)
+    numbers: tuple[float, ...] = ()  # SOFTMAX's beta, or SPACE_TO_BATCH_ND's block and paddings
 
     @property
     def key(self) -> tuple[int, int]:
@@ -126,6 +128,11 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     def outputs_of(self, operator: Operator) -> list[Tensor]:
         tensors = self.subgraphs[operator.subgraph].tensors
         return [tensors[i] for i in operator.outputs if i >= 0]
+
+    def is_integer_lstm(self, operator: Operator) -> bool:
+        """LiteRT's kernel for it can saturate where TFLite Micro's is right."""
+        fused = "LSTM" in operator.type and not operator.custom
+        return fused and not any(tensor.is_float for tensor in self.inputs_of(operator)[:1])
 
     def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
         """The model's own inputs and outputs, over all its signatures."""

@@ -46,6 +46,9 @@ class Metrics(Struct, frozen=True):
     weights_bytes: int | None = None
     npu_cycles: int | None = None
     npu_latency_ms: float | None = None
+    accuracy: float | None = None
+    output_error: float | None = None
+    xnnpack_ratio: float | None = None
 
 
 class Origin(Struct, frozen=True):
@@ -59,6 +62,10 @@ class Origin(Struct, frozen=True):
         return f"`{self.name}` in `{self.file}:{self.line}`"
 
     def advice(self, needed: float) -> str:
+        if self.file == "defines":
+            return (
+                f"If the board has the room, make `{self.name}` at least {needed:.0f} in the build."
+            )
         return (
             f"If the board has the room, make `{self.name}` at least {needed:.0f} in "
             f"`{self.file}`, line {self.line}."

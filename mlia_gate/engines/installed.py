@@ -8,6 +8,7 @@ from mlia_gate.data.targets import Board
 from mlia_gate.errors import GateError
 
 VELA = "ethos-u-vela"
+LITERT, MICRO = "ai-edge-litert", "tflite-micro"
 TOSA_ENGINES = {"converter": "tosa-converter-for-tflite", "tosa-checker": "tosa-checker"}
 
 

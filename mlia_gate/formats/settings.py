@@ -35,7 +35,8 @@ def in_json(text: str, name: str) -> Found:
 
 
 def in_lines(text: str, name: str) -> Found:
-    pattern = rf"\s*(?:export\s+)?{re.escape(name)}\s*([:?+]?)=([^#]*)(?:#.*)?"
+    start = r"\s*(?:[\w.-]+:\s+)?(?:(?:export|override)\s+)*"  # as a Makefile may have it
+    pattern = rf"{start}{re.escape(name)}\s*([:?+]?)=([^#]*)(?:#.*)?"
     found = {}
     for number, line in enumerate(text.split("\n"), 1):
         if match := re.fullmatch(pattern, line):
@@ -63,9 +64,11 @@ def _size(name: str, value: object) -> int:
 def in_c(constants: Constants, name: str, shown: Callable[[str], str]) -> Found:
     """`shown` gives a path as reports write it."""
     definitions = constants.named(name)
+    if not definitions and name in constants.by_name:
+        raise GateError(f"`{name}` is a variable, which may change. Make it `const`.")
     if not definitions:
         raise GateError(
-            f"no constant or macro `{name}` is compiled in it or in its quoted includes. "
+            f"no constant, macro or array of bytes `{name}` is compiled in it or its includes. "
             "Correct the name, or give the `defines` or `include-dirs` that the build has."
         )
     options = [(each, value) for each in definitions for value in constants.of(each)]

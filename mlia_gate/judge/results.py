@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from mlia_gate.data.results import Check, MemoryArea, Metrics, Result, Status
+from mlia_gate.data.results import Check, MemoryArea, Result, Status
 from mlia_gate.engines import installed
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import layers, stand_in, status, waivers
@@ -46,10 +46,8 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
     return Result(
         subject.name,
         target.name if target else None,
-        subject.metrics
-        if target
-        else Metrics(subject.metrics.operators, macs=subject.metrics.macs),
-        base.metrics if base and target else None,
+        subject.metrics,
+        base.metrics if base and (target or known(base.score)) else None,
         cpu_ops,
         tuple(checks),
         tuple(wording.values()),
@@ -97,7 +95,7 @@ def _unanswered(
     advice: Sequence[str] = why.advice
     if why.cause == "refused" and not why.in_base and not advice:
         advice = remedies.for_refusal(subject.graph)
-    return status.of(why), fails(why.reason, (), *advice)
+    return status.of(why), fails(why.reason, (), *advice, code=why.code)
 
 
 def _check(limit: Limit, outcome: Status, finding: Finding) -> Check:
@@ -139,6 +137,8 @@ def _notes(subject: Subject, checks: Sequence[Check]) -> Iterator[str]:
     conversion = known(subject.network.conversion)
     if conversion and not conversion.errors:
         yield keyless.conversion_note(conversion)
+    if score := known(subject.score):
+        yield f"It was run on the host, with {score.runtime}, and not on a board."
     old = subject.base
     if isinstance(old, Unknown) and old.in_base and old.cause == "unchecked" and subject.limits:
         yield f"It could not be compared {old}"

@@ -13,7 +13,7 @@ from mlia_gate.errors import READ_ERRORS, GateError, Unknown
 from mlia_gate.measure.requests import Convert
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Version
-from mlia_gate.rules.subject import Network
+from mlia_gate.rules.subject import NO_SAMPLES, Network
 from mlia_gate.system.contents import File, Snapshot
 
 INSTALL_TENSORFLOW = (
@@ -40,6 +40,14 @@ def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network
     for version, request in conversions.items():
         networks[version] = _converted(session, version, facts[request])
     return networks
+
+
+def samples(session: Session, file: File | None) -> Snapshot | Unknown:
+    try:
+        return file.snapshot(session.limits.model_size, session.scratch) if file else NO_SAMPLES
+    except READ_ERRORS as error:
+        name = os.path.basename(file.path if file else "")
+        return Unknown("unchecked", f"the samples `{name}`: {Unknown.of(error)}")
 
 
 def _file(session: Session, version: Version) -> Snapshot:

@@ -11,6 +11,7 @@ from mlia_gate.data.facts import Build
 from mlia_gate.data.targets import Target
 from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
+from mlia_gate.measure import running
 from mlia_gate.measure.requests import AsItIs, Compile, EarlierLayers, Legalize, Request
 from mlia_gate.measure.session import Session
 from mlia_gate.rules.generated import WRONG_NPU, runs_on
@@ -71,12 +72,16 @@ def requests(
     network, target, asked = subject.network, subject.target, Asked()
     if "tosa" in wanted and tosa_engine:
         asked["tosa"] = tosa(network, tosa_engine)
+    if "score" in wanted:
+        asked["score"] = running.score(subject, session.limits.model_size)
+    if "delegated" in wanted:
+        asked["delegated"] = running.delegated(subject)
     if target is None or target.kind == "cortex-a":
         return asked
     full = build(network, target, figures=True)
     if figures or "figures" in wanted:
         asked["figures"] = asked["placement"] = full
-    elif "placement" in wanted:
+    elif "placement" in wanted or "comparison" in wanted:
         is_known = isinstance(full, Request) and session.knows(full)
         asked["placement"] = full if is_known else build(network, target, figures=False)
     if not (figures and isinstance(full, Compile) and installed.uses_core(full.board)):

@@ -4,7 +4,15 @@ from typing import Any, ClassVar, cast
 
 from msgspec import Struct
 
-from mlia_gate.data.facts import Build, Conversion, LayerCost, Quantization, Tosa
+from mlia_gate.data.facts import (
+    Build,
+    Conversion,
+    Disagreement,
+    LayerCost,
+    Quantization,
+    Score,
+    Tosa,
+)
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
 from mlia_gate.engines import installed
@@ -91,3 +99,36 @@ class Convert(Request, frozen=True):
 
     def weight(self) -> int:
         return self.model.size
+
+
+class Run(Request, frozen=True):
+    model: Snapshot
+    label = "Running the model"
+
+    def environment(self) -> object:
+        return tuple(map(installed.version, (installed.LITERT, installed.MICRO, "numpy")))
+
+    def weight(self) -> int:
+        return self.model.size * 100
+
+
+class RunSamples(Run, frozen=True):
+    samples: Snapshot
+    most: int  # the bytes that an array may unpack to
+    converted: bool
+    edit: Edit | None
+    function, answer = "run.score.measure", Score
+
+
+class Compare(Run, frozen=True):
+    on_cpu: tuple[int, ...]
+    function, answer = "run.compare.measure", Disagreement | None
+
+
+class Delegate(Run, frozen=True):
+    function, answer = "run.xnnpack.measure", list[int]
+
+    def environment(self) -> object:
+        import platform
+
+        return installed.version(installed.LITERT), platform.machine()

@@ -23,6 +23,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def __init__(self, limits: Limits, options: Options) -> None:
         self.cache, self.scratch, self.limits = Cache(options.cache), Scratch(), limits
         self._parallel = options.jobs or workers.default_parallelism()
+        self.runs_trials = options.what_if
         self._progress = options.progress
         self._done = self._total = 0
         self._install = functools.cache(_install)
@@ -58,7 +59,9 @@ class Session(contextlib.AbstractContextManager["Session"]):
             missing.sort(key=lambda request: -request.weight())
         seconds, memory = self.limits.time / 1000, self.limits.memory
         jobs = [
-            workers.Job(each.label, _function(each.function), astuple(each), seconds, memory)
+            workers.Job(
+                each.label, _function(each.function), astuple(each), seconds, memory, self._parallel
+            )
             for each in missing
         ]
         self._total += len(jobs)

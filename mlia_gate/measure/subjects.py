@@ -1,5 +1,6 @@
 """Load a batch of models and their old versions, and measure what their rules need."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,12 +9,13 @@ from msgspec.structs import replace
 
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
-from mlia_gate.measure import loading, needs
+from mlia_gate.measure import loading, needs, running
 from mlia_gate.measure.needs import Asked
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Model, Place, Plan, Version
 from mlia_gate.rules.generated import runs_on
 from mlia_gate.rules.subject import Network, Source, Subject, known
+from mlia_gate.system.contents import Snapshot
 
 _BATCH = 48
 # A model's name, and whose facts are meant: ("own" or "base", a target) or ("source", a name).
@@ -45,6 +47,10 @@ def batches(plan: Plan) -> Iterator[list[Model]]:
     yield batch
 
 
+def _is_scored(model: Model) -> bool:
+    return any(limit.rule.needs == "score" for limit in model.general.limits)
+
+
 def is_converted(model: Model) -> bool:
     return isinstance(model.head, Version) and model.head.format.converted
 
@@ -53,19 +59,44 @@ def measure(session: Session, plan: Plan, models: Sequence[Model], figures: bool
     """With `figures`, also measure all that the reports can show."""
     versions = (each for model in models for each in (model.head, model.base))
     networks = loading.load(session, (each for each in versions if isinstance(each, Version)))
-    batch = {model.name: _loaded(model, networks, plan.base_name) for model in models}
+    samples = functools.cache(functools.partial(loading.samples, session))
+    batch = {
+        model.name: _loaded(
+            model,
+            networks,
+            samples(model.samples if _is_scored(model) or session.runs_trials else None),
+            plan.base_name,
+        )
+        for model in models
+    }
     questions: dict[_Whose, Asked] = {}
     for each in batch.values():
         questions |= _questions(session, each, batch, figures, plan.tosa_engine)
     facts = dict(zip(questions, needs.answered(session, list(questions.values())), strict=True))
     for each in batch.values():
         each.subjects = [_with_facts(subject, facts) for subject in each.subjects]
+    _compare(session, list(batch.values()))
     for each in batch.values():
         each.subjects[0] = _with_sources(each, batch, facts)
     return list(batch.values())
 
 
-def _loaded(model: Model, networks: Mapping[Version, Network], base_name: str) -> Measured:
+def _compare(session: Session, batch: list[Measured]) -> None:
+    asked: dict[tuple[int, int], Asked] = {
+        (model, place): {"comparison": running.comparison(subject)}
+        for model, each in enumerate(batch)
+        for place, subject in enumerate(each.subjects)
+        if any(limit.rule.needs == "comparison" for limit in subject.limits)
+    }
+    for (model, place), facts in zip(
+        asked, needs.answered(session, list(asked.values())), strict=True
+    ):
+        batch[model].subjects[place] = replace(batch[model].subjects[place], **facts)
+
+
+def _loaded(
+    model: Model, networks: Mapping[Version, Network], samples: Snapshot | Unknown, base_name: str
+) -> Measured:
     head = networks[model.head] if isinstance(model.head, Version) else Network(model.head)
     old = networks[model.base] if isinstance(model.base, Version) else model.base
     differs = (
@@ -74,15 +105,23 @@ def _loaded(model: Model, networks: Mapping[Version, Network], base_name: str) -
     if isinstance(old, Network) and isinstance(why := old.graph, Unknown):
         refused = Unknown("refused", "it does not convert") if known(old.conversion) else why
         old = refused.on_base(base_name)
+    figures = (each.rule.figure for each in model.general.limits if each.rule.needs == "score")
+    run: dict[str, Any] = {
+        "samples": samples,
+        "scored_by": tuple(each.field for each in figures if each),
+    }
     subjects = [
         Subject(
             model.name,
             head,
             place.target,
             place.limits,
-            base=Subject(model.name, old, place.old_target) if isinstance(old, Network) else old,
+            base=Subject(model.name, old, place.old_target, **run)
+            if isinstance(old, Network)
+            else old,
             base_name=base_name,
             declaration=model.declaration,
+            **run,
         )
         for place in _places(model, head)
     ]
@@ -107,6 +146,8 @@ def _questions(
     name, general, asked = each.model.name, each.subjects[0], dict[_Whose, Asked]()
     for subject in each.subjects:
         wanted, target = {one.rule.needs for one in general.limits + subject.limits}, subject.target
+        if known(subject.samples):
+            wanted.add("score")
         if each.model.in_a_total:
             wanted.add("figures")
         asked[name, "own", target] = needs.requests(session, subject, wanted, figures, engine)

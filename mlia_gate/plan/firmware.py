@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mlia_gate.data.results import Origin
+from mlia_gate.data.units import some
 from mlia_gate.errors import READ_ERRORS, GateError, Unknown
 from mlia_gate.formats import settings, table
 from mlia_gate.formats.c import array, cpp, declaration, interpreter, resolver
@@ -80,7 +81,8 @@ class Firmware:
 
     def _preprocessed(self, where: Reference) -> tuple[cpp.Unit, Constants]:
         path, include = self._policy.locate(where.path), self._includer(where.include_dirs)
-        unit = cpp.preprocess(self._text(where.path), path, where.defines, include)
+        defines = None if where.defines is None else [*_language(path), *where.defines]
+        unit = cpp.preprocess(self._text(where.path), path, defines, include)
         return unit, Constants(unit)
 
     def _parsed(self, where: Reference) -> tuple[cpp.Unit, Constants]:
@@ -92,25 +94,40 @@ class Firmware:
     def _size(self, where: Reference) -> settings.Found:
         try:
             if table.by_name(where.path) is table.C_ARRAY:
-                return settings.in_c(self._parsed(where)[1], where.name, self._shown)
+                return self._constant(where)
             find = settings.in_json if where.path.lower().endswith(".json") else settings.in_lines
             return find(self._text(where.path), where.name)
         except GateError as error:
             raise GateError(f"the limit in `{where.path}`: {error}".strip()) from None
+
+    def _constant(self, where: Reference) -> settings.Found:
+        unit, constants = self._parsed(where)
+        try:
+            return settings.in_c(constants, where.name, self._shown)
+        except GateError as error:
+            lost = [name for name in dict.fromkeys(unit.passed_over) if not _is_the_runtimes(name)]
+            hint = f" These were not found, and may need `include-dirs`: {some(lost, 5)}."
+            raise GateError(f"{error}{hint if lost else ''}") from None
 
     def _shown(self, file: str) -> str:
         return self._policy.name(file) if os.path.isabs(file) else file
 
     def _registrations(self, where: Reference) -> Registrations:
         parsed = self._parsed(where)
-        return Registrations(where.path, resolver.registered(*parsed), interpreter.built(*parsed))
+        return Registrations(
+            where.path,
+            where.defines is not None,
+            resolver.registered(*parsed),
+            interpreter.built(*parsed),
+        )
 
     def _array(self, file: File, carrier: str, build: Reference) -> Declaration:
         path, source = file.path, file.read(8 * _LARGEST)
         text = text_of(array.outline(source, declaration.MODEL.encode(), self._cache))
-        include = self._includer(build.include_dirs, carrier if carrier != path else "")
-        is_c = path.lower().endswith(".c")
-        compiler = ["__GNUC__=12"] if is_c else ["__GNUC__=12", "__cplusplus=201703L"]
+        # No key may say where its header is, so look above it too.
+        above = [os.path.join(path, *[os.pardir] * steps) for steps in range(2, 8)]
+        include = self._includer([*build.include_dirs, *above], carrier if carrier != path else "")
+        compiler = ["__GNUC__=12", *_language(path)]
         # An array that only some builds compile is read as those do.
         for defines in ([*compiler, *(build.defines or ())], None):
             if found := declaration.of(cpp.preprocess(text, path, defines, include)):
@@ -118,6 +135,10 @@ class Firmware:
         raise Unknown("hidden", "no declaration of an array in this file holds the model")
 
     def _includer(self, folders: Sequence[str], model: str = "") -> cpp.Include:
+        for folder in folders:
+            if not os.path.isdir(self._policy.locate(folder)):
+                raise GateError(f"`{folder}` in `include-dirs` is no folder.")
+
         @functools.cache
         def include(name: str, including: str) -> tuple[str, str] | None:
             name = name.replace("\\", "/")
@@ -125,7 +146,9 @@ class Firmware:
                 return model, declaration.MODEL
             if "\0" in name or _is_the_runtimes(name):
                 return None
-            for folder in (os.path.dirname(including), *map(self._policy.locate, folders)):
+            for folder in filter(
+                None, (os.path.dirname(including), *map(self._policy.locate, folders))
+            ):
                 path = os.path.normpath(os.path.join(folder, name))
                 if self._is_ours(path):
                     self._read.add(path)
@@ -144,4 +167,8 @@ class Firmware:
 
 def _is_the_runtimes(name: str) -> bool:
     """Its headers hold none of a team's settings, and are long."""
-    return "tensorflow/lite/" in name or "flatbuffers/" in name
+    return ("tensorflow/lite/" in name and "/examples/" not in name) or "flatbuffers/" in name
+
+
+def _language(path: str) -> list[str]:
+    return [] if path.lower().endswith((".c", ".h")) else ["__cplusplus=201703L"]

@@ -69,7 +69,10 @@ def _weakened(old: Settings, new: Settings) -> Iterator[str]:
     for line, where in places.items():
         names = [f"`{target.name}`" for target in where if target]
         yield f"{line} on {', '.join(names)}" if 0 < len(names) < len(kept) else line
-    if (old.quantization, old.calibration) != (new.quantization, new.calibration):
+    if old.samples and old.samples != new.samples:
+        yield "`samples` names another file"
+    own = [each.calibration if each.calibration != each.samples else "" for each in (old, new)]
+    if (old.quantization, own[0]) != (new.quantization, own[1]):
         yield "the settings under [convert] changed"
     if new.source == "" != old.source:
         yield "`source` was turned off"

@@ -14,7 +14,7 @@ from mlia_gate.formats import table
 from mlia_gate.plan import coverage
 from mlia_gate.plan.comparison import Comparison
 from mlia_gate.plan.find import Models
-from mlia_gate.plan.groups import groups
+from mlia_gate.plan.groups import Group, groups
 from mlia_gate.plan.history import History
 from mlia_gate.plan.plan import Model, Place, Version
 from mlia_gate.plan.reader import Reader
@@ -89,6 +89,7 @@ class Planner:
             sources=sources,
             kin=tuple(map(name, self.sources.kin.get(path, ()))),
             declaration=self._declaration(path, general.limits),
+            samples=File(settings.samples, self._head.root) if settings.samples else None,
             in_a_total=path in self._summed,
         )
 
@@ -98,8 +99,8 @@ class Planner:
             self._limits(target, path)
         self._declaration(path, self._limits(None, path))
         for group in self.groups:
-            for limit in group.total.limits if path in group.paths else ():
-                self.read(limit, path, None)
+            for limit in group.total.limits if group.paths[:1] == [path] else ():
+                self.read(limit, group)
         return self._reader.files[path]
 
     @property
@@ -110,11 +111,19 @@ class Planner:
     def targets_of(self, path: str) -> Sequence[Target]:
         return self._targets or self._settings(path).targets
 
-    def read(self, limit: Limit, path: str, target: Target | None) -> Limit:
-        return self._reader.limit(limit, path, target, self._settings(path), self._own(path))
+    def read(self, limit: Limit, group: Group) -> Limit:
+        """A total's limit, with what it names in the firmware."""
+        same = (each for each in self._head.totals if each.name == group.total.name)
+        own = (limit for total in same for limit in total.limits)
+        return self._reader.limit(limit, group.paths[0], self._judge, self._head, own)
 
     def _limits(self, target: Target | None, path: str) -> tuple[Limit, ...]:
-        return tuple(self.read(limit, path, target) for limit in self._settings(path).on(target))
+        settings, head = self._settings(path), self._head
+        own = () if settings.policy is head else self._own(path).on(target)
+        return tuple(
+            self._reader.limit(each, path, settings.policy, head, own)
+            for each in settings.on(target)
+        )
 
     def _declaration(self, path: str, limits: Iterable[Limit]) -> "Declaration | Unknown | None":
         file = self._models[path]

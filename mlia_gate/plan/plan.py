@@ -48,6 +48,7 @@ class Model(Struct, frozen=True):
     sources: tuple[str, ...] | Unknown  # the models that it may have been generated from
     kin: tuple[str, ...]  # their sources, and the other files that were made of them
     declaration: "Declaration | Unknown | None"  # of a C array
+    samples: File | None
     in_a_total: bool  # or the source of a model that is
 
 

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.policy.keys import Policy
-from mlia_gate.policy.settings import Settings
 from mlia_gate.rules import values
 from mlia_gate.rules.references import Reference
 from mlia_gate.rules.rule import Limit
@@ -28,16 +26,15 @@ class Reader:
         self.files: dict[str, set[str]] = defaultdict(set)  # by model
 
     def limit(
-        self, limit: Limit, path: str, target: Target | None, judged: Settings, own: Settings
+        self, limit: Limit, path: str, judge: Policy, head: Policy, own: Iterable[Limit]
     ) -> Limit:
-        """Where the base's policy names what the firmware no longer has, the head's may lead."""
+        """Where the base's policy names what is no longer there, the head's `own` may lead."""
         if not isinstance(limit.value, Reference):
             return limit
-        found = self._firmware(judged.policy).limit(limit, path, self.files[path])
-        if isinstance(found.value, Unknown) and judged is not own:
-            for other in own.on(target):
-                if other.rule is limit.rule and isinstance(other.value, Reference):
-                    return self.limit(replace(limit, value=other.value), path, target, own, own)
+        found = self._firmware(judge).limit(limit, path, self.files[path])
+        for other in own if isinstance(found.value, Unknown) and judge is not head else ():
+            if other.rule is limit.rule and isinstance(other.value, Reference):
+                return self.limit(replace(limit, value=other.value), path, head, head, ())
         return found
 
     def declaration(

@@ -21,7 +21,7 @@ def of(planner: Planner, judge: Policy, paths: Collection[str]) -> Iterator[Tota
         waivers = tuple(each for each in judge.waivers if each.model == name)
         for target in (each for each in targets.values() if not on or each.name in on):
             limits = [each for each in group.total.limits if each.rule.applies_to(target)]
-            if read := tuple(planner.read(each, group.paths[0], target) for each in limits):
+            if read := tuple(planner.read(each, group) for each in limits):
                 yield Total(name, target, tuple(members[target.name]), read, waivers)
 
 

@@ -49,7 +49,7 @@ def _patterns(value: object, context: Context) -> Patterns:
     return Patterns.parse(map(values.path, values.texts(value)), context.folder)
 
 
-def _calibration(value: object, context: Context) -> str:
+def _data(value: object, context: Context) -> str:
     return "" if value is False else context.note(values.path(value))
 
 
@@ -99,7 +99,7 @@ class Convert(Struct, frozen=True):
     """None leaves an earlier setting as it is."""
 
     quantization: Annotated[Quantization | None, of(values.one_of(get_args(Quantization)))] = None
-    calibration: Annotated[str | None, Key(_calibration, _PATH_OR_FALSE)] = None  # absolute
+    calibration: Annotated[str | None, Key(_data, _PATH_OR_FALSE)] = None  # absolute
 
 
 class Override(Struct, frozen=True):
@@ -109,6 +109,7 @@ class Override(Struct, frozen=True):
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
     convert: Annotated[Convert, table(Convert)] = Convert()
+    samples: Annotated[str | None, Key(_data, _PATH_OR_FALSE)] = None  # absolute
     source: Annotated[str | None, Key(_source, _PATH_OR_FALSE)] = None  # absolute
     vela_version: Annotated[str | None, RELEASE] = None  # empty to unpin
 
@@ -116,7 +117,9 @@ class Override(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         general = [name for name in self.rules | self.warnings if not RULES[name].targets]
-        general += [key for key in ("targets", "source") if getattr(self, key) is not None]
+        general += [
+            key for key in ("targets", "source", "samples") if getattr(self, key) is not None
+        ]
         if self.convert != Convert():
             general.append("convert")
         if self.on and general:
@@ -192,6 +195,7 @@ class Policy(Struct, frozen=True):
     warnings: Annotated[Rules, _RULES] = {}
     overrides: Annotated[tuple[Override, ...], tables(Override, "overrides")] = ()
     waivers: Annotated[tuple[Waiver, ...], tables(Waiver, "waivers")] = ()
+    samples: Annotated[str, Key(_data, _PATH_OR_FALSE)] = ""  # absolute
     totals: Annotated[tuple[Total, ...], tables(Total, "totals")] = ()
     vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"

@@ -19,6 +19,7 @@ class Settings(Struct, frozen=True):
     targets: tuple[Target, ...]
     quantization: Quantization
     calibration: str  # an absolute path, or empty
+    samples: str  # the same
     in_a_total: bool
     source: str | None  # an absolute path, or empty if the policy says that there is none
 
@@ -50,7 +51,7 @@ class Settings(Struct, frozen=True):
 def settings_of(policy: Policy, model: str) -> Settings:
     own = Override(None, None, policy.targets, policy.rules, policy.warnings, policy.convert)
     overrides = (own, *(override for override in policy.overrides if override.covers(model)))
-    targets, calibration, source = policy.targets, "", None
+    targets, samples, calibration, source = policy.targets, policy.samples, None, None
     quantization: Quantization = "int8"
     for override in overrides:
         quantization = override.convert.quantization or quantization
@@ -58,10 +59,15 @@ def settings_of(policy: Policy, model: str) -> Settings:
             calibration = override.convert.calibration
         if override.targets is not None:
             targets = override.targets
+        if override.samples is not None:
+            samples = override.samples
         if override.source is not None:
             source = override.source
     in_a_total = any(total.models.matches(model) for total in policy.totals)
-    return Settings(policy, overrides, targets, quantization, calibration, in_a_total, source)
+    calibration = samples if calibration is None else calibration
+    return Settings(
+        policy, overrides, targets, quantization, calibration, samples, in_a_total, source
+    )
 
 
 def _merged(overrides: Sequence[Override]) -> tuple[Rules, Rules]:

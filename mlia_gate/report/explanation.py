@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from mlia_gate.data.figures import ARENA, CYCLES, FLASH, NPU_RATIO, SRAM, TIME, WEIGHTS, Figure
+from mlia_gate.data.figures import (
+    ARENA,
+    CYCLES,
+    FLASH,
+    NPU_RATIO,
+    ON_HOST,
+    SRAM,
+    TIME,
+    WEIGHTS,
+    Figure,
+)
 from mlia_gate.data.results import Check, Layer, Metrics, Report, Result, Trial
 from mlia_gate.data.units import (
     plural,
@@ -89,19 +99,20 @@ def _trials(result: Result) -> list[str]:
         value, before = figure.of(metrics), figure.of(result.metrics)
         if value is None:
             return "?"
-        share = value / before - 1 if before and figure is not NPU_RATIO else 0
+        share = value / before - 1 if before and figure not in (NPU_RATIO, *ON_HOST) else 0
         return figure.show(value) + (f" ({share:+.0%})" if abs(share) >= 0.005 else "")
 
     trials = (Trial("as it is", result.metrics), *result.what_if)
+    shown = [*_TRIAL_FIGURES, *(each for each in ON_HOST if each.of(result.metrics) is not None)]
     notes = list(dict.fromkeys(trial.note for trial in trials if trial.note))
     rows = [
         (
             trial.change + (f" [{notes.index(trial.note) + 1}]" if trial.note else ""),
-            *(cell(trial.metrics, figure) for figure in _TRIAL_FIGURES),
+            *(cell(trial.metrics, figure) for figure in shown),
         )
         for trial in trials
     ]
-    header = ("Change", *(figure.label for figure in _TRIAL_FIGURES))
+    header = ("Change", *(figure.label for figure in shown))
     return tables.aligned(header, rows) + [f"[{n}] {note}" for n, note in enumerate(notes, 1)]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from mlia_gate.data import figures
 from mlia_gate.data.results import Report, Result, Status
 from mlia_gate.data.units import show_ratio
 from mlia_gate.report import text
@@ -57,6 +58,10 @@ def _summary(result: Result) -> str:
     ratio = result.metrics.npu_ratio
     parts = [] if ratio is None else [f"NPU {show_ratio(ratio)}"]
     parts += text.headrooms(result)
+    known = ((figure, figure.of(result.metrics)) for figure in figures.ON_HOST)
+    parts += [
+        f"{figure.label} {figure.show(value)}" for figure, value in known if value is not None
+    ]
     if result.status == "pass" and (moved := text.movements(result)):
         parts.append(f"changed: {moved}")
     return ", ".join(parts)

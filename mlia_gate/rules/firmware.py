@@ -50,7 +50,10 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
     if others := [build for build in target.builds if build not in failing]:
         advice.append(remedies.for_other_builds(dict.fromkeys(others, "runs it")))
     builds = " or ".join(KERNELS[build] for build in failing)
-    return fails(f"no kernel runs {kinds_of(ops)} in a build with {builds}", ops, *advice)
+    where = (
+        f" in a build with {builds}" if any("CMSIS-NN" in each.reason for _, each in found) else ""
+    )
+    return fails(f"no kernel runs {kinds_of(ops)}{where}", ops, *advice)
 
 
 def _remedy(graph: Graph, op: Operator, fault: str, floats: str) -> str:

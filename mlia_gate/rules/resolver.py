@@ -1,5 +1,6 @@
 """The rule on what the firmware registers with TFLite Micro."""
 
+import re
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -21,10 +22,12 @@ _TOO_NEW = (
     "BATCH_MATMUL", "DYNAMIC_UPDATE_SLICE", "EMBEDDING_LOOKUP", "REDUCE_ALL", "REDUCE_MIN",
     "REVERSE_V2", "TFLM_DECODE",
 )  # fmt: skip
+_DEFINES = "Give the `defines` of your build with this rule, or `defines = []` for none."
 
 
 class Registrations(Struct, frozen=True):
     path: str
+    has_defines: bool
     resolvers: list["Resolver"]
     interpreters: list["Interpreter"]
 
@@ -46,12 +49,14 @@ def op_resolver(subject: Subject, file: Registrations) -> Finding:
     for op in subject.cpu_operators():
         needed[op.type] = kernels.method(op) or ("AddCustom" if op.custom else "")
         first.setdefault(op.type, op)
-    nearest = min(resolvers, key=lambda each: (len(_missing(each, needed)), _overfull(each)))
+    used = [each for each in resolvers if any(_is_given(each, i) for i in file.interpreters)]
+    nearest = min(
+        used or resolvers, key=lambda each: (len(_missing(each, needed)), _overfull(each))
+    )
     missing = _missing(nearest, needed)
     if not missing and not _overfull(nearest):
-        _require_one_size(path, nearest)
-        sized = nearest.everything or any(each.number for each in nearest.sizes)
-        unsized = "" if sized else "; the file does not show its size"
+        _require_certainty(file, nearest, needed)
+        unsized = "" if nearest.everything or nearest.sizes else "; the file does not show its size"
         registers = f"`{path}` registers {plural(len(needed), 'needed operator')}{unsized}"
         return _no_room_for_state(subject, file, nearest) or passes(registers)
     ops = [pointed_at(first[kind], "Not registered") for kind in missing if kind in first]
@@ -78,6 +83,8 @@ def op_resolver(subject: Subject, file: Registrations) -> Finding:
     if guarded := [kind for kind in missing if {kind, needed[kind]} & nearest.conditional]:
         remedy = "Give your build's `defines` with this rule, or move that out of its `#if`."
         advice.insert(0, f"Only some builds register {', '.join(guarded)}. {remedy}")
+    elif file.has_defines and lines:
+        advice.insert(0, "If the file has these calls under an `#if`, correct `defines` instead.")
     room = max((each.number or 0 for each in nearest.sizes), default=0)
     fault = (
         f"does not register {', '.join(missing)}"
@@ -88,7 +95,7 @@ def op_resolver(subject: Subject, file: Registrations) -> Finding:
         f"`{path}` {fault}",
         ops,
         *advice,
-        code=(f"tflite::MicroMutableOpResolver<{size}> {nearest.name};", *lines),
+        code=(f"tflite::MicroMutableOpResolver<{size}> {_variable(nearest)};", *lines),
     )
 
 
@@ -111,29 +118,55 @@ def _overfull(resolver: "Resolver") -> bool:
     return _fits(resolver) == {False}
 
 
-def _require_one_size(path: str, resolver: "Resolver") -> None:
+def _variable(resolver: "Resolver") -> str:
+    return str((re.findall(r"[A-Za-z_]\w*", resolver.name) or ["resolver"])[-1])
+
+
+def _is_given(resolver: "Resolver", interpreter: "Interpreter") -> bool:
+    return _variable(resolver) in interpreter.resolver
+
+
+def _require_certainty(file: Registrations, resolver: "Resolver", needed: dict[str, str]) -> None:
+    """It does not pass while the build may give another resolver, or leave this one no room."""
     from mlia_gate.formats.settings import how_to_settle
 
-    if False in _fits(resolver):
-        settle = how_to_settle(resolver.sizes)
-        raise GateError(f"the resolver in `{path}` is too small in some builds. {settle}".strip())
+    place, sizes = f"the resolver in `{file.path}`", [each.number for each in resolver.sizes]
+    if sizes and not any(sizes):
+        raise GateError(f"the size of {place} is not known. Give its `include-dirs` or `defines`.")
+    # A declaration for a build with no NPU says nothing about one that has it, and the reverse.
+    others = [each for each in file.resolvers if each.choice and each.choice == resolver.choice]
+    alike = (each for each in others if _has_npu(each) == _has_npu(resolver))
+    if any(_missing(each, needed) or _overfull(each) for each in alike):
+        raise GateError(f"an `#if` chooses {place}, and only some choices will do. {_DEFINES}")
+    most = len(resolver.methods | resolver.custom | (set() if others else resolver.conditional))
+    if any(size is not None and size < most for size in sizes):
+        settle = how_to_settle(resolver.sizes) or _DEFINES
+        raise GateError(f"{place} may be too small in some builds. {settle}")
+
+
+def _has_npu(resolver: "Resolver") -> bool:
+    return "AddEthosU" in resolver.methods
 
 
 def _no_room_for_state(
     subject: Subject, file: Registrations, resolver: "Resolver"
 ) -> Finding | None:
     handles = [op for op in subject.cpu_operators() if op.type == "VAR_HANDLE"]
-    own = [each for each in file.interpreters if resolver.name in each.resolver]
+    own = [each for each in file.interpreters if _is_given(resolver, each)]
     if not (handles and (built := own or file.interpreters)):
         return None
     count = len({op.settings for op in handles})
     given = [each for each in built if each.has_variables]
+    if own and 0 < len(given) < len(own):
+        raise GateError(
+            f"only some interpreters in `{file.path}` get `MicroResourceVariables`. {_DEFINES}"
+        )
     if any(each.room is None or each.room >= count for each in given):
         return None
     if not given and any(each.has_variables is None for each in built):
         raise GateError(
             f"the gate cannot tell whether the interpreter in `{file.path}` is given "
-            "`MicroResourceVariables`. Give the `include-dirs` where its arguments are declared."
+            "`MicroResourceVariables`. Create them there, or give their `include-dirs`."
         )
     fault = f"has room for {given[0].room}" if given else "is not given `MicroResourceVariables`"
     return fails(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mlia_gate.rules.subject import Subject
 
 # A field of Subject that an engine fills. Without one, a rule goes by the graph alone.
-Need = Literal["placement", "figures", "tosa"]
+Need = Literal["placement", "figures", "tosa", "score", "comparison", "delegated"]
 NPU: tuple[Kind, ...] = ("ethos-u",)
 MICRO: tuple[Kind, ...] = ("ethos-u", "cortex-m")
 

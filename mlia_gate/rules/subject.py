@@ -1,12 +1,13 @@
 """What a rule looks at. Each fact is there, or an Unknown stands in its place."""
 
+import math
 from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
-from mlia_gate.data.facts import Build, Conversion, Memory, Tosa
+from mlia_gate.data.facts import Build, Conversion, Disagreement, Labelled, Memory, Score, Tosa
 from mlia_gate.data.graph import Graph, Operator, Port
 from mlia_gate.data.results import Metrics, Op
 from mlia_gate.data.targets import Target
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 _Fact = TypeVar("_Fact")
 UNMEASURED = Unknown("unchecked", "it was not measured.")
+NO_SAMPLES = Unknown(
+    "unchecked", 'it has no samples. Add `samples = "data/test.npz"` to the policy.'
+)
 NO_BASE = Unknown("inapplicable", "there is no base to compare with; pass `--base REF`")
 
 
@@ -65,6 +69,11 @@ class Subject(Struct, frozen=True, dict=True):
     placement: Build | Unknown = UNMEASURED
     figures: Build | Unknown = UNMEASURED
     tosa: Tosa | Unknown = UNMEASURED
+    samples: Snapshot | Unknown = NO_SAMPLES
+    scored_by: tuple[str, ...] = ()  # the figures that the model's rules take from its samples
+    score: Score | Unknown = UNMEASURED
+    comparison: Disagreement | Unknown | None = UNMEASURED  # None where the runtimes agree
+    delegated: list[int] | Unknown = UNMEASURED  # to XNNPACK, of the first subgraph's operators
     base: "Subject | Unknown" = NO_BASE  # the same model before the change
     base_name: str = ""
     sources: tuple[Source, ...] | Unknown = ()
@@ -141,7 +150,18 @@ class Subject(Struct, frozen=True, dict=True):
             if build.segments:
                 found["weights_bytes"] = speed.weights
                 found["npu_latency_ms"] = 1000 * speed.cycles / speed.clock_hz
-        return Metrics(**found)
+        if (taken := known(self.delegated)) is not None:
+            found["xnnpack_ratio"] = len(taken) / len(counts) if counts else 0.0
+        return Metrics(**found, **self._scores())
+
+    def _scores(self) -> dict[str, Any]:
+        score, found = known(self.score), {}
+        if score and isinstance(score.labelled, Labelled):
+            found["accuracy"] = score.labelled.accuracy
+        if score and isinstance(score.error, float) and math.isfinite(score.error):
+            found["output_error"] = score.error
+        # A one-hot `y` gives both, so the rules say which is meant.
+        return {name: found[name] for name in found if name in (self.scored_by or found)}
 
     def _ratios(self, macs: int | None) -> tuple[float | None, float | None]:
         """The NPU's share of the operators, and of the multiply-accumulates."""

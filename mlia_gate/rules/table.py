@@ -12,6 +12,7 @@ from mlia_gate.rules import (
     placement,
     quantization,
     resolver,
+    running,
 )
 from mlia_gate.rules.rule import Rule
 
@@ -23,6 +24,7 @@ _MODULES = (
     contract,
     firmware,
     resolver,
+    running,
     cortex_a,
     against_base,
 )

@@ -134,7 +134,7 @@ def _reference(value: dict[str, object], *required: str) -> Reference:
     if "defines" in value:
         defines = tuple(each.removeprefix("-D") for each in texts(value["defines"]))
     for each in defines or ():
-        if not re.fullmatch(r"[A-Za-z_{][\w{}]*(=[^\n\r]*)?", each):
+        if not re.fullmatch(r"[A-Za-z_{][\w{}]*(\([\w, ]*\))?(=[^\n\r]*)?", each):
             raise GateError(f'"{each}" is not a define such as "ARM_NPU" or "MODEL=2".')
     return Reference(
         path(value["from"]) if "from" in value else "",

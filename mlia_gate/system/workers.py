@@ -21,6 +21,7 @@ _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "G
 _CANNOT_WRITE = 74
 _NO_MEMORY = "ran out of memory. Raise `memory` under [limits] in the policy."
 _own_path = ""  # inside a job: how the names of its files start
+_own_job: "Job"
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -29,6 +30,7 @@ class Job(msgspec.Struct, frozen=True):
     args: tuple[Any, ...]
     seconds: float
     memory: int
+    cores: int = 1  # that it may keep busy
 
 
 class _Process(Protocol):
@@ -58,6 +60,24 @@ def scratch_file() -> str:
 def scratch_folder() -> str:
     """Inside a job: a folder that it may make others in, which the gate clears away."""
     return os.path.dirname(_own_path)
+
+
+def cores() -> int:
+    """Inside a job: how many threads it may keep busy."""
+    return _own_job.cores
+
+
+def isolated(label: str, function: Callable[..., object], *args: object) -> bytes | Unknown:
+    """Inside a job: run another with the same limits, so that its crash is only an answer."""
+    _keep_temporary_files_here()
+    ((_, answer),) = run([Job(label, function, args, _own_job.seconds, _own_job.memory)], 1)
+    return answer
+
+
+def _keep_temporary_files_here() -> None:
+    import tempfile
+
+    tempfile.tempdir = os.environ["TMPDIR"] = scratch_folder()
 
 
 def run_program(command: Sequence[str], folder: str) -> tuple[int, str]:
@@ -127,9 +147,7 @@ def run_preloaded(
 
 
 def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> object:
-    import tempfile
-
-    tempfile.tempdir = os.environ["TMPDIR"] = scratch_folder()
+    _keep_temporary_files_here()
     if _may_fork():
         preload()
     return [(index, packed(answer)) for index, answer in run(jobs, parallel)]
@@ -265,10 +283,10 @@ def _secret(name: str) -> bool:
 
 def _work(job: Job, path: str, lifeline: int) -> NoReturn:
     """The child's whole life. It never returns into the parent's code."""
-    global _own_path
+    global _own_path, _own_job
     code = 1
     try:
-        _own_path = path
+        _own_path, _own_job = path, job
         log = os.open(f"{path}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.dup2(log, 1)
         os.dup2(log, 2)

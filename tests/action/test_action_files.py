@@ -129,7 +129,7 @@ def pins(name):
     return found
 
 
-@pytest.mark.parametrize("extra", [None, "tensorflow", "tosa-checker"])
+@pytest.mark.parametrize("extra", [None, "run", "tensorflow", "tosa-checker"])
 def test_the_pins_satisfy_pyproject(extra):
     """If this fails, run requirements/lock.sh."""
     wanted = PROJECT["dependencies"] + PROJECT["optional-dependencies"].get(extra, [])

@@ -51,7 +51,10 @@ def test_includes_are_followed_inside_the_repository_only(project, tmp_path):
     project.write("src/main.cc", '#include "../../outside.h"\n#include "board.h"\n' + arena("N"))
     project.policy(ARENA)
     project.commit()
-    assert "needs `N`" in project.check().check("max-arena")["message"]
+    message = project.check().check("max-arena")["message"]
+    assert "needs `N`" in message and "`board.h`" in message
+    project.policy(ARENA.replace(" }", ', include-dirs = ["incl"] }'))
+    assert "`incl` in `include-dirs`" in project.check().check("max-arena")["message"]
     project.policy(ARENA.replace(" }", ', include-dirs = ["inc", ".."] }'))
     assert project.check().check("max-arena")["limit"] == 99999
     project.policy('max-arena = { from = "../outside.h", name = "N" }')
@@ -174,10 +177,10 @@ def test_an_array_that_takes_its_model_in(project):
     ],
 )
 def test_the_length_beside_an_array(project, length):
-    project.policy("no-flex-ops = true", "*.cc")
+    project.policy("no-flex-ops = true", "src/*.cc")
     for size, verdict in ((len(zoo.GOOD), "pass"), ("sizeof(g_model)", "pass"), (1234, "fail")):
-        project.write("m.cc", '#include "m.h"\n' + zoo.as_c_array(zoo.GOOD))
-        project.write("m.h", length.format(size))
+        project.write("src/m.cc", '#include "src/m.h"\n' + zoo.as_c_array(zoo.GOOD))
+        project.write("src/m.h", length.format(size))
         report = project.check()
         assert report["verdict"] == verdict
     assert f"is 1,234, and `g_model` has {len(zoo.GOOD):,}" in report.check("up-to-date")["message"]
@@ -265,6 +268,8 @@ def test_a_resolver_with_its_size_in_a_header_and_its_calls_behind_flags(project
             "pass",
         ),
         ("MicroInterpreter i(model, r, arena, kSize, state);", "error"),
+        ("MicroResourceVariables* v = nullptr; MicroInterpreter i(m, r, a, n, v);", "error"),
+        ("std::optional<tflite::MicroInterpreter> i; i.emplace(m, r, arena, size);", "fail"),
         ("start(r);", "pass"),
     ],
 )
@@ -272,6 +277,34 @@ def test_resource_variables_need_room_in_the_interpreter(project, code, status):
     check = resolved(project, micro_models.stateful(), f"void f() {{ AllOpsResolver r; {code} }}")
     assert check["status"] == status, check
     assert status != "fail" or "MicroResourceVariables::Create(allocator, 2)" in check["code"][1]
+
+
+THREE = "r.AddConv2D(); r.AddReshape(); r.AddFullyConnected();"
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        (
+            "struct B { AllOpsResolver all; }; MicroMutableOpResolver<3> r;"
+            "MicroInterpreter i(m, r, a);",
+            "fail",
+        ),
+        ("#define ALL AllOpsResolver all;\nMicroMutableOpResolver<3> r;", "fail"),
+        ("#if ALL\nAllOpsResolver r;\n#else\nMicroMutableOpResolver<1> r;\n#endif", "error"),
+        (
+            "#if NPU\nMicroMutableOpResolver<1> r; r.AddEthosU();\n"
+            f"#else\nMicroMutableOpResolver<3> r; {THREE}\n#endif",
+            "pass",
+        ),
+        (f"MicroMutableOpResolver<kElsewhere> r; {THREE}", "error"),
+        (f"MicroMutableOpResolver<3> r;\n#if PROFILE\nr.AddMul();\n#endif\n{THREE}", "error"),
+        (f"MicroMutableOpResolver<4> r;\n#if PROFILE\nr.AddMul();\n#endif\n{THREE}", "pass"),
+    ],
+    ids=range(7),
+)
+def test_only_the_resolver_that_the_build_uses_counts(project, source, status):
+    assert resolved(project, zoo.GOOD, f"void f() {{\n{source}\n}}")["status"] == status
 
 
 def total(limit, models="*.tflite"):

@@ -69,6 +69,11 @@ def test_it_knows_the_file_and_the_line():
 def test_defines_leave_one_branch():
     sizes = [find(THREE, defines=each).size for each in (["BOARD_A"], ["MODEL=2"], [])]
     assert sizes == [128000, 32768, 100]
+    changed = (
+        '#define k 1\n#if IS_ENABLED(BIG) || __has_include("a.h")\n#undef k\n#define k 2\n#endif'
+    )
+    found = find(changed, defines=[]), find(changed, defines=["BIG"]), find(changed, a="")
+    assert [each.size for each in found] == [1, 2, 2]
     default = "#ifndef k\n#define k 9\n#endif"
     assert [find(default, defines=each).size for each in (["k=4*2"], [])] == [8, 9]
 
@@ -80,7 +85,8 @@ def test_defines_leave_one_branch():
         ("#ifndef k\n#define k 9\n#endif", "depends on `k`"),
         ("#define k 1\n#if BIG\n#undef k\n#define k 2\n#endif", "depends on `BIG`"),
         ("namespace a { const int k = 1; } namespace b { const int k = 2; }", "`a::k`, `b::k`"),
-        ("// const int k = 1;\n#if 0\n#define k 2\n#endif\nint k = 3;", "no constant or macro"),
+        ("// const int k = 1;\n#if 0\n#define k 2\n#endif\n", "no constant, macro"),
+        ("int k = 3;", "is a variable"),
         ("const int k = CONFIG_ARENA * 2;", "needs `CONFIG_ARENA`"),
         ("const int k = size();", "needs `size`"),
         ("const int k = k + 1;", "needs `k`"),
@@ -94,6 +100,10 @@ def test_defines_leave_one_branch():
 def test_it_does_not_guess(source, words):
     with pytest.raises(GateError, match=words):
         find(source)
+
+
+def test_a_brace_after_a_bracket_at_the_start():
+    assert find("(){} const int k = 1;").size == 1
 
 
 def test_a_scope_picks_among_namesakes():
@@ -166,7 +176,10 @@ def test_json_and_key_value_files(find, text, name, line):
     ("find", "text"),
     [
         *((settings.in_json, text) for text in ("{", "[]", '{"A": true}', '{"A": "hunter2"}')),
-        *((settings.in_lines, text) for text in ("B=1", "A=1\nA=2", "A=1\nA+=1", "A=hunter2")),
+        *(
+            (settings.in_lines, text)
+            for text in ("B=1", "A=1\nA=2", "A=1\nA+=1", "A=1\nsmall: override A = 2", "A=hunter2")
+        ),
     ],
 )
 def test_what_is_no_size_is_an_error_that_shows_no_secret(find, text):

@@ -96,6 +96,8 @@ def _match(inputs: Sequence[Port], loaded: Array | dict[str, Array]) -> list[Arr
     arrays = list(loaded.values()) if isinstance(loaded, dict) else [loaded]
     if len(inputs) == len(arrays) == 1:
         return arrays
+    if len(inputs) == 1 and isinstance(loaded, dict) and "x" in loaded:  # a file of samples
+        return [loaded["x"]]
     names = [port.name for port in inputs]
     if isinstance(loaded, dict) and loaded.keys() >= set(names):
         return [loaded[name] for name in names]

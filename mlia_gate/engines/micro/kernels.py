@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from mlia_gate.data import kernel_table as table
 from mlia_gate.data.graph import Graph, Operator, Tensor
 from mlia_gate.data.targets import Kernels
-from mlia_gate.engines.micro import cmsis_nn
+from mlia_gate.engines.micro import cmsis_nn, silent
 from mlia_gate.engines.micro.cmsis_nn import Fault
 from mlia_gate.engines.micro.footprint import footprint
 
@@ -53,6 +53,7 @@ def faults(
         if op and (reason := fault(graph, op)):
             yield op, Fault(reason)
         elif op:
+            yield from ((op, each) for each in silent.faults(graph, op))
             if op.type == "FULLY_CONNECTED" and graph.inputs_of(op)[1].zero_point:
                 yield op, _ZERO_POINT
             if build != "reference":

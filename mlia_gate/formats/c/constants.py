@@ -176,4 +176,5 @@ def _opened(head: list[str], index: int) -> list[str]:
     if "(" not in head:
         return [head[keys[-1] + 1]] if keys else [f"#{index}"]
     at = head.index("(")
-    return [head[at - 3]] * (at > 2 and head[at - 2] == "::") + [f"#{index}"]
+    owner = [head[at - 3]] if at > 2 and head[at - 2] == "::" else []
+    return [*owner, f"#{index}"]

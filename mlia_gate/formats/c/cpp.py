@@ -5,6 +5,7 @@ Where a branch depends on the build, the tokens IF, ELSE and END mark it. Every 
 ELSE, empty if the source has none.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ IF, ELSE, END = "#if", "#else", "#endif"
 EMBEDDED = "#embed"
 _MAX_DEPTH, _MAX_TOKENS = 48, 2_000_000
 # From an include's name and the file that has it, to a path and its text. None passes it over.
+# For a name in angle brackets, no file is given.
 Include = Callable[[str, str], tuple[str, str] | None]
 
 
@@ -27,6 +29,7 @@ class Unit(Struct, frozen=True, eq=False):
     depends: dict[int, tuple[str, ...]]  # at each marker, the macros that decide what follows it
     defined: list[Macro]  # by every `#define` that may be compiled
     macros: Macros  # as they are at the end
+    passed_over: list[str]  # the quoted includes that were not found
 
 
 class _Group(Struct):
@@ -47,6 +50,7 @@ def preprocess(
 ) -> Unit:
     """`defines` are the build's, as `NAME` or `NAME=value`. With them, no other is defined."""
     reader = _Preprocessor(Macros(closed=defines is not None), include)
+    reader.read("#define IS_ENABLED(option) (option)", "Zephyr")
     for define in defines or ():
         name, equals, body = define.partition("=")
         reader.read(f"#define {name} {body if equals else 1}", "defines")
@@ -56,7 +60,7 @@ def preprocess(
 
 class _Preprocessor:
     def __init__(self, macros: Macros, include: Include) -> None:
-        self.unit = Unit([], {}, [], macros)
+        self.unit = Unit([], {}, [], macros, [])
         self._macros, self._include = macros, include
         self._waiting: list[str] = []  # not yet expanded, as a macro's arguments may span lines
         self._groups: list[_Group] = []
@@ -126,6 +130,10 @@ class _Preprocessor:
             self._macros.known[macro.name] = macro if name == "define" else None
             if name == "define":
                 self.unit.defined.append(macro)
+            elif not self._undecided:
+                self.unit.defined[:] = (
+                    each for each in self.unit.defined if each.name != macro.name
+                )
             if self._undecided:
                 self._undecided[-1].changed.append(macro.name)
         elif name == "embed":
@@ -134,9 +142,13 @@ class _Preprocessor:
             self._once.add(self._open[-1])
         elif name == "include":
             operand = "".join(self._macros.expand(rest))
-            found = operand.startswith('"') and self._include(operand.strip('"'), self._open[-1])
-            if found and found[0] not in self._once:
+            if (found := self._header(operand)) and found[0] not in self._once:
                 self.read(found[1], found[0])
+            elif not found and operand.startswith('"'):
+                self.unit.passed_over.append(operand.strip('"'))
+
+    def _header(self, operand: str) -> tuple[str, str] | None:
+        return self._include(operand[1:-1], self._open[-1] if operand[:1] == '"' else "")
 
     def _branch(self, kind: str, condition: list[str]) -> None:
         group = self._groups[-1]
@@ -166,6 +178,9 @@ class _Preprocessor:
                 if (token := next(rest, "")) == "(":
                     token, _ = next(rest, ""), next(rest, "")
                 token = token if (has := self._macros.has(token)) is None else str(int(has))
+            elif token == "__has_include":
+                operand = "".join(itertools.takewhile(")".__ne__, rest))[1:]
+                token = "1" if self._header(operand) else token
             found.append(token)
         found = self._macros.expand(found)
         return [

@@ -98,11 +98,13 @@ def _alignments(head: list[str], constants: Constants, place: int) -> list[int |
 
 
 def _lengths(array: str, constants: Constants) -> list[tuple[str, int]]:
-    """`model_len`, `kModelSize`, `MODEL_LENGTH` and the like, for the array `model`."""
+    """`model_len`, `model_size`, `MODEL_LENGTH` and the like, for the array `model`."""
     stem = re.escape(array.replace("_", ""))
     found = []
     for name, definitions in constants.by_name.items():
-        if re.fullmatch(rf"(?i)k?{stem}(len|length|size)", name.replace("_", "")):
+        # Beside an array that is only called `model`, `MODEL_SIZE` may as well be its input's.
+        endings = "len|length|size" if "_" in array or name.startswith(array) else "len|length"
+        if re.fullmatch(rf"(?i)k?{stem}({endings})", name.replace("_", "")):
             numbers = {value.number for each in definitions for value in constants.of(each)}
             if len(numbers) == 1 and (number := numbers.pop()) is not None:
                 found.append((str(name), number))

@@ -30,6 +30,10 @@ def built(unit: cpp.Unit, constants: Constants) -> list[Interpreter]:
     ]
     room = None if None in rooms else max(filter(None, rooms), default=None)
     found = []
+    holders = {tokens[at + 2] for at, token in enumerate(tokens) if token in _TYPES}
+    for at, token in enumerate(tokens):  # `std::optional` builds one in place
+        if token == "emplace" and tokens[at - 2] in holders:
+            tokens[at] = _TYPES[0]
     for at in [at for at, token in enumerate(tokens) if token in _TYPES][:_MOST]:
         start = at + 1 + (tokens[at + 1] == ">" or tokens[at + 1].isidentifier())
         arguments = split(tokens, start + 1)[0] if tokens[start] in ("(", "{") else []
@@ -43,6 +47,8 @@ def _holders(tokens: list[str], at: int) -> list[str]:
     """The variable that is declared with this type here, or is assigned what it creates."""
     before = [token for token in tokens[max(at - 5, 0) : at] if token not in ("::", "tflite")]
     after = [token for token in tokens[at + 1 : at + 4] if token not in ("*", "&", "const", ">")]
+    if tokens[at + 3 : at + 4] == ["="] and tokens[at + 4 : at + 5] in _NOTHING:
+        return []
     assigned = before[-2:-1] if before[-1:] == ["="] else []
     return list(filter(str.isidentifier, assigned + after[:1]))
 

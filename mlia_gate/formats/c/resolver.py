@@ -29,7 +29,8 @@ class Resolver(Struct, frozen=True):
     custom: frozenset[str]  # the names given to AddCustom
     everything: bool  # an AllOpsResolver
     # Methods and custom names that only some builds register, as they stand under an `#if`.
-    conditional: frozenset[str] = frozenset()
+    conditional: frozenset[str]
+    choice: int  # not 0, and the same, for the declarations among which an `#if` chooses
 
     @property
     def size(self) -> int | None:
@@ -39,6 +40,8 @@ class Resolver(Struct, frozen=True):
 
 def registered(unit: cpp.Unit, constants: Constants) -> list[Resolver]:
     """Return the resolvers in the order of their first appearance."""
+    if found := list(islice(_Reader(unit.tokens, constants).resolvers(), _MAX_RESOLVERS)):
+        return found
     tokens = list(unit.tokens)
     for body in (macro.body for macro in unit.defined if not macro.used):
         if _MUTABLE in body or _EVERYTHING in body:  # a whole resolver, for another file to expand
@@ -398,20 +401,24 @@ class _Reader:
             if variable.parameter_of:
                 self._helpers.setdefault(variable.parameter_of, []).append(variable)
         passed = {name for v in self._found for kind, name in v.calls if kind == "helper"}
-        for variable in self._found:
+        for number, variable in enumerate(self._found, 1):
             if variable.parameter_of in passed and len(self._helpers[variable.parameter_of]) == 1:
                 continue  # it stands for the resolvers that are passed to it
             for type, branch in variable.declarations:
                 sure = self._with_helpers(_sure(variable, branch), sure=True)
                 maybe = self._with_helpers(variable.calls, sure=False) - sure
+                sizes = type.sizes if type else ()
+                if variable.parameter_of and not any(each.number for each in sizes):
+                    sizes = ()  # a template's, which its caller sets
                 yield Resolver(
                     variable.name,
                     variable.access,
-                    type.sizes if type else (),
+                    sizes,
                     frozenset(name for kind, name in sure if kind == "method"),
                     frozenset(name for kind, name in sure if kind == "custom"),
                     bool(type and type.everything),
                     frozenset(name for kind, name in maybe if kind != "helper"),
+                    number if len(variable.declarations) > 1 else 0,
                 )
 
     def _with_helpers(self, calls: set[_Call], sure: bool) -> set[_Call]:

@@ -34,7 +34,8 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
             "Raise `operators` under [limits] in the policy."
         )
     subgraphs = tuple(
-        _subgraph(index, table, codes, spans, len(tables)) for index, table in enumerate(tables)
+        _subgraph(index, table, codes, spans, len(tables), data)
+        for index, table in enumerate(tables)
     )
     for subgraph in subgraphs:  # reports repeat a name wherever it is used
         ports = subgraph.inputs + subgraph.outputs
@@ -114,7 +115,6 @@ def _tensor(table: Table, spans: list[_Span]) -> Tensor:
         quantization.span(0, 4)
         quantization.span(1, 4)
         scales, zero_points = quantization.numbers(2, "f"), quantization.numbers(3, "q")
-    table.table(6)
     return Tensor(
         table.text(3),
         _name(schema.TYPES, table.number(1, "b"), "type"),
@@ -127,11 +127,17 @@ def _tensor(table: Table, spans: list[_Span]) -> Tensor:
         buffer,
         *(spans[buffer] if spans else (0, 0)),
         len(zero_points) == len(scales) and len(set(zero_points)) <= 1,
+        table.table(6) is not None,
     )
 
 
 def _subgraph(
-    number: int, table: Table, codes: list[tuple[str, bool]], spans: list[_Span], subgraphs: int
+    number: int,
+    table: Table,
+    codes: list[tuple[str, bool]],
+    spans: list[_Span],
+    subgraphs: int,
+    data: bytes,
 ) -> Subgraph:
     tensors = tuple(_tensor(tensor, spans) for tensor in table.tables(0))
 
@@ -159,6 +165,7 @@ def _subgraph(
                 window,
                 _settings(operator, codes[code][0]),
                 *_steps(operator),
+                _numbers(operator, codes[code][0], tensors, data),
             )
         )
     table.text(4)
@@ -185,6 +192,21 @@ def _steps(operator: Table) -> tuple[tuple[int, int], tuple[int, int]]:
     found = [options.number(slot, "i") or 1 for slot in slots or ()] if options else []
     height, width, tall, wide = (*found, 1, 1, 1, 1)[:4]
     return (height, width), (tall, wide)
+
+
+def _numbers(
+    operator: Table, type: str, tensors: tuple[Tensor, ...], data: bytes
+) -> tuple[float, ...]:
+    if type == "SOFTMAX" and (options := operator.table(4)):
+        return (options.number(0, "f"),)
+    if type != "SPACE_TO_BATCH_ND":
+        return ()
+    given = (tensors[index] for index in operator.numbers(1, "i")[1:3])
+    return tuple(
+        number
+        for each in given
+        for number in unpack_from(f"<{min(each.data_size // 4, 8)}i", data, each.data_start)
+    )
 
 
 def _window(options: Table) -> int:

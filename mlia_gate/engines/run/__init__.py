@@ -1,0 +1,1 @@
+"""Run a model on the host, in LiteRT and in TFLite Micro."""
