@@ -3,7 +3,7 @@
     pip install atheris
     python tests/fuzz.py TARGET -max_total_time=60
 
-TARGET is model, c-array, firmware, mlir or warnings. The other arguments are libFuzzer's. An input
+TARGET is model, pte, c-array, firmware, mlir or warnings. The rest are libFuzzer's. An input
 that fails is written to the working directory; give its path as an argument to run it again.
 """
 
@@ -20,19 +20,21 @@ sys.path[1:1] = [str(Path(__file__).with_name(folder)) for folder in ("support",
 with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.data.facts import Build, Placed
     from mlia_gate.data.targets import BUILT_IN, CORES
-    from mlia_gate.engines import as_is
+    from mlia_gate.engines import as_is, pools
     from mlia_gate.engines.micro import kernels
     from mlia_gate.engines.tosa import mlir
     from mlia_gate.engines.vela import trace as vela_trace
     from mlia_gate.errors import GateError
-    from mlia_gate.formats import settings
+    from mlia_gate.formats import networks, settings
     from mlia_gate.formats.c import array as c_array
     from mlia_gate.formats.c import cpp, declaration, interpreter, resolver, taken
     from mlia_gate.formats.c.constants import Constants
+    from mlia_gate.formats.executorch import container, selection
     from mlia_gate.formats.tflite import edits, names, weights
     from mlia_gate.formats.tflite.reader import read
     from mlia_gate.judge import layers
-    from mlia_gate.rules import remedies
+    from mlia_gate.rules import wording
+    from mlia_gate.rules.rule import Limit
     from mlia_gate.rules.subject import Network, Subject
     from mlia_gate.rules.table import RULES
     from mlia_gate.system.files import text_of
@@ -40,6 +42,8 @@ with atheris.instrument_imports(include=["mlia_gate"]):
 import tomllib
 
 import micro_models
+import msgspec
+import programs
 import zoo
 from test_reader import PROGRAM, SMALL, as_string, as_words
 
@@ -102,17 +106,21 @@ def model(data):
     on_cpu = tuple(Placed(*op.key, ("?",)) for op in graph.operators() if not op.is_npu)
     order = tuple((op.subgraph, -1 if op.is_npu else op.index) for op in graph.operators())
     build = Build(on_cpu, 0, order, as_is.memory(graph, graph, None, True, CORES["cortex-m"]))
+    judge_by_every_rule(graph, build)
+
+
+def judge_by_every_rule(graph, build):
     for name in ("cortex-m", "ethos-u55-128", "cortex-a"):
         target, whole = BUILT_IN[name], Build((), 1, (), build.memory)
         base = Subject("m", Network(GOOD), target, placement=whole, figures=whole)
         subject = Subject("m", Network(graph), target, placement=build, figures=build, base=base)
         assert min(filter(None, subject.network.macs.values()), default=0) >= 0
         layers.of(subject)
-        remedies.for_fallbacks(graph, subject.cpu_ops)
+        wording.of(graph).for_fallbacks(graph, subject.cpu_ops)
         for rule, value in LIMITS:
             if not rule.targets or rule.applies_to(target):
                 with contextlib.suppress(GateError):
-                    rule.judge(subject, value)
+                    Limit(rule, value).judge(subject)
 
 
 def models():
@@ -161,7 +169,28 @@ def warnings(data):
     vela_trace.trace(GOOD, GOOD, text_of(data), BUILT_IN["ethos-u55-128"].board, {"CONV_2D"})
 
 
+def pte(data):
+    with contextlib.suppress(GateError):
+        container.keys(data)
+    for file, name in (("a.yaml", ""), ("CMakeLists.txt", "N"), ("a.sh", "N")):
+        with contextlib.suppress(GateError):
+            selection.read(text_of(data), file, name)
+    graph = networks.read(data)
+    if graph.program and max(t.size for each in graph.subgraphs for t in each.tensors) <= 1 << 30:
+        msgspec.msgpack.encode(graph)
+        judge_by_every_rule(graph, pools.measure(graph, graph.program))
+
+
 TARGETS = {
+    "pte": (
+        pte,
+        lambda: [
+            programs.exported(),
+            programs.exported("aten::topk.values", external="k"),
+            programs.weights("k"),
+            'set(A a)\nlist(APPEND N ${A} "b")',
+        ],
+    ),
     "model": (model, models),
     "c-array": (array, lambda: [f(SMALL[:32]) for f in (zoo.as_c_array, as_string, as_words)]),
     "firmware": (firmware, lambda: [RESOLVER, CONSTANTS, '{"N": {"N": 4}}', "N=0x10"]),

@@ -91,7 +91,7 @@ def _trials(session: Session, subject: Subject, everything: bool, extras: Extras
     board = subject.target.board if subject.target else None
     if not (everything or extras.prune or extras.clusters):
         return []
-    if not board or subject.graph.compiled:
+    if not board or subject.graph.is_final:
         raise GateError(
             "changes are measured by compiling, so they need a source model and an Ethos-U."
         )

@@ -12,7 +12,7 @@ from mlia_gate import checking
 from mlia_gate.data.figures import ARENA, FLASH, SRAM
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Result
-from mlia_gate.data.targets import DEFAULT
+from mlia_gate.data.targets import BOARDS, DEFAULT, memory_kind
 from mlia_gate.data.units import quoted, some
 from mlia_gate.errors import GateError
 from mlia_gate.formats import table
@@ -50,7 +50,7 @@ def write(folder: str, options: Options) -> tuple[str, list[str]]:
     models = [policy.name(path) for path in found.models if table.by_name(path) is not table.UNREAD]
     if not models:
         raise GateError(
-            "there is no model here: no .tflite, .keras or .h5 file, SavedModel or C array. "
+            "there is no model here: no .tflite, .pte, .keras or .h5 file, SavedModel or C array. "
             "Run `mlia-gate init` at the root of the repository that holds them."
         )
     own = {model for model in models if not _VENDORED.match(model)} or set(models)
@@ -103,7 +103,7 @@ def _trial_policy(policy: Policy, models: Collection[str], targets: Sequence[str
     rules |= {figure.budget: 1 << 50 for figure in _BUDGETS}
     listed = Patterns(tuple(Pattern(name, False, name) for name in sorted(models)))
     policy = replace(
-        policy, models=listed, targets=tuple(load.targets(policy, targets)), rules=rules
+        policy, models=listed, targets=tuple(load.targets(policy, targets)), rules=rules, only={}
     )
     idle = [rule.name for rule in settings.idle_rules(policy)]
     return replace(policy, rules={name: value for name, value in rules.items() if name not in idle})
@@ -155,12 +155,25 @@ def _lines(
     ]
     if exceptions:
         yield from ("\n# Where a model falls short today.", *exceptions)
+    boards = {_target(result): result for results in measured.values() for result in results[1:]}
+    for name, result in boards.items():
+        if name != result.target:
+            yield f"\n[profiles.{name}]  # the memory mode that a program was exported for"
+            yield f'accelerator = "{result.target}"\nmemory-mode = "{result.memory_mode}"'
+
+
+def _target(result: Result) -> str:
+    """A program that was exported for another of Vela's memory modes needs a profile."""
+    board, kind = BOARDS.get(result.target or ""), memory_kind(result.memory_mode or "")
+    if board and kind and kind != memory_kind(board.memory_mode):
+        return f"{result.target}-{kind.lower().replace('_', '-')}"
+    return result.target or ""
 
 
 def _pattern(model: str) -> str:
     """A wildcard for the model's top folder, so that the next model there is checked too."""
     top, deeper, _ = model.partition("/")
-    if table.by_name(model) not in (table.TFLITE, table.KERAS) or (
+    if table.by_name(model) not in (*table.BINARIES, table.KERAS) or (
         deeper and re.search(r"[][*?{]", top)
     ):
         return _literal(model)
@@ -180,7 +193,7 @@ def _comment(message: str) -> str:
 def _overrides(model: str, results: Sequence[Result], targets: Sequence[str]) -> Iterator[str]:
     general, *placed = results
     shared = list(_exceptions(general))
-    if (own := [result.target or "" for result in placed]) and not set(own) <= set(targets):
+    if (own := list(map(_target, placed))) and not set(own) <= set(targets):
         shared.insert(0, f"targets = [{', '.join(map(quoted, own))}]  # it was compiled for this")
     blocks = [shared + list(_exceptions(placed[0]))] if len(placed) == 1 else [shared]
     for result in placed if len(placed) > 1 else ():
@@ -201,4 +214,5 @@ def _exceptions(result: Result) -> Iterator[str]:
         elif why:
             yield f"rules.{check.rule} = false  # today: {_comment(why)}"
     if ratio is None and result.metrics.cpu_operators is not None:
-        yield f"rules.max-cpu-ops = {result.metrics.cpu_operators}"
+        kinds = ", ".join(map(quoted, sorted({op.type for op in result.cpu_ops})))
+        yield f"rules.allowed-cpu-ops = [{kinds}]"

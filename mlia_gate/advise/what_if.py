@@ -96,7 +96,7 @@ def for_failures(
         ]
         for subject in subjects:
             target = subject.target
-            if not (target and target.board and subject.on_npu) or subject.graph.compiled:
+            if not (target and target.board and subject.on_npu) or subject.graph.is_final:
                 continue
             place = subject.name, target.name
             checks = by_place[place].checks + by_place[subject.name, None].checks

@@ -38,7 +38,7 @@ def _by_policy(files: list[str], change: staged.Change) -> list[tuple[Policy, li
 
     above = {file: nearest(os.path.dirname(file)) for file in files}
     policies = {policy.path: policy for policy in above.values() if policy}
-    models = [f for f in files if table.by_name(f) is table.TFLITE and os.path.lexists(f)]
+    models = [f for f in files if table.by_name(f) in table.BINARIES and os.path.lexists(f)]
     for path in change.tracked(*(f"*{name}" for name in load.FILE_NAMES)):
         try:
             if os.path.basename(path) in load.FILE_NAMES and (policy := at(path)):
@@ -76,7 +76,8 @@ def _own_files(path: str | None, named: frozenset[str]) -> set[str]:
 def _may_matter(policy: Policy, file: str) -> bool:
     """Also a symlink's target, a submodule, and the weights of a SavedModel."""
     return (
-        table.by_name(file) in (table.TFLITE, table.KERAS, table.SAVED_MODEL)
+        table.by_name(file) in (*table.BINARIES, table.KERAS, table.SAVED_MODEL)
+        or file.lower().endswith(table.WEIGHTS_SUFFIX)
         or os.path.basename(os.path.dirname(file)) in table.SAVED_MODEL_FOLDERS
         or _is_model(policy, file)
         or os.path.isdir(file)

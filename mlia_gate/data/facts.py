@@ -44,6 +44,9 @@ class Memory(Struct, frozen=True):
     sram: int | None  # Vela's figure; None where it did not look
     arena_in_sram: bool
     by_build: dict[Kernels, int] = {}  # the arena that each build needs, of which the most counts
+    # An ExecuTorch program has a second pool, for the NPU's scratch and the kernels' workspace.
+    scratch: int | None = None
+    temp_pool: int | None = None
 
 
 class Performance(Struct, frozen=True):

@@ -32,6 +32,7 @@ SEGMENTS = Figure("npu_segments", "Segments", show_count)
 MACS = Figure("macs", "MACs", show_count)
 SRAM = Figure("sram_needed_bytes", "SRAM", show_size, "max-sram")
 ARENA = Figure("arena_needed_bytes", "Arena", show_size, "max-arena")
+TEMP_POOL = Figure("temp_pool_bytes", "Temp pool", show_size, "max-temp-pool")
 FLASH = Figure("flash_bytes", "Flash", show_size, "max-flash")
 WEIGHTS = Figure("weights_bytes", "Weights in flash", show_size)
 CYCLES = Figure("npu_cycles", "NPU cycles", show_count, npu_only=True)
@@ -48,6 +49,7 @@ SHOWN = (
     SEGMENTS,
     SRAM,
     ARENA,
+    TEMP_POOL,
     FLASH,
     CYCLES,
     TIME,

@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 
 ETHOS_U = "ethos-u"
+Dialect = Literal["tflite", "executorch"]
+# What a file may not show: how its weights or its ports are quantized, or its types of arithmetic.
+Hidden = Literal["weights", "scales", "arithmetic"]
 # In the order of TFLite's schema: each tensor type, and its bits an element or 0 if they vary.
 TYPE_BITS = {
     "float32": 32, "float16": 16, "int32": 32, "uint8": 8, "int64": 64, "string": 0, "bool": 8,
@@ -28,6 +32,7 @@ class Tensor(Struct, frozen=True, array_like=True, gc=False):
     data_size: int
     one_zero_point: bool = True  # each scale has one, and they are all the same
     sparse: bool = False  # only some of its values are stored
+    order: tuple[int, ...] = ()  # of its dimensions in memory, if that is not the shape's
 
     @property
     def constant(self) -> bool:
@@ -71,6 +76,12 @@ class Operator(Struct, frozen=True, array_like=True, gc=False):
         return self.subgraph, self.index
 
     @property
+    def converts(self) -> str:
+        """QUANTIZE or DEQUANTIZE, if it is one of these under any name."""
+        name = self.type.rpartition("::")[2].partition("_per_")[0].upper()
+        return name if name in ("QUANTIZE", "DEQUANTIZE") and not self.custom else ""
+
+    @property
     def is_flex(self) -> bool:
         return self.custom and self.type.startswith("Flex")
 
@@ -94,11 +105,32 @@ class Port(Struct, frozen=True):
     shape: tuple[int, ...]  # -1 for a dynamic dimension
     scale: float = 0.0
     zero_point: int = 0
+    order: tuple[int, ...] = ()
+
+
+class Method(Struct, frozen=True, array_like=True):
+    """What a method of an ExecuTorch program asks of memory, and has for the runtime to record."""
+
+    name: str
+    buffers: tuple[int, ...]  # that the export planned
+    scratch: int  # the largest of its NPU segments'
+    unplanned: int  # the bytes of ports and state that lie outside the buffers
+    delegates: int
+    arguments: int
+    list_items: int
+
+
+class Program(Struct, frozen=True, array_like=True):
+    methods: tuple[Method, ...]  # one for each subgraph
+    backends: tuple[str, ...]  # besides the Ethos-U's
+    system_configs: tuple[str, ...]  # that Vela was given
+    memory_modes: tuple[str, ...]
+    keys: tuple[str, ...]  # of the weights that lie in `.ptd` files
 
 
 class Graph(Struct, frozen=True, array_like=True, gc=False):
     subgraphs: tuple[Subgraph, ...]
-    size: int  # of the file
+    size: int  # of the file, and of the files of its weights
     entries: tuple[int, ...]  # the subgraphs that a caller runs: the first, and each signature's
     # Vela's arena offset for each tensor of each subgraph in turn, -1 where it has none.
     # Empty when the file holds no plan.
@@ -106,6 +138,25 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     accelerators: tuple[str, ...]  # the NPUs that its `ethos-u` operators were compiled for
     external_weights: bool  # they follow the flatbuffer, where TFLite Micro does not look
     vela_release: str = ""  # that compiled it, if the file says so
+    program: Program | None = None
+    hides: tuple[Hidden, ...] = ()
+
+    @property
+    def dialect(self) -> Dialect:
+        return "executorch" if self.program else "tflite"
+
+    @property
+    def is_final(self) -> bool:
+        """It is flashed as it is. No compiler takes it, and no runtime on the host."""
+        return self.compiled or self.program is not None
+
+    @property
+    def memory_modes(self) -> tuple[str, ...]:
+        return self.program.memory_modes if self.program else ()
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        return self.program.backends if self.program else ()
 
     @property
     def compiled(self) -> bool:
@@ -114,7 +165,7 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     @property
     def from_vela(self) -> bool:
         """Its output has a plan even when it put nothing on the NPU."""
-        return self.compiled or bool(self.plan)
+        return self.program is None and (self.compiled or bool(self.plan))
 
     def operators(self) -> Iterator[Operator]:
         for subgraph in self.subgraphs:
@@ -124,6 +175,11 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
         """The inputs that are present, so positions shift past an omitted one."""
         tensors = self.subgraphs[operator.subgraph].tensors
         return [tensors[i] for i in operator.inputs if i >= 0]
+
+    def data_of(self, operator: Operator) -> list[Tensor]:
+        """The inputs that flow into it: no constants, and none of Vela's own memory areas."""
+        inputs = self.inputs_of(operator)[4 if operator.is_npu and self.from_vela else 0 :]
+        return [tensor for tensor in inputs if not tensor.constant]
 
     def outputs_of(self, operator: Operator) -> list[Tensor]:
         tensors = self.subgraphs[operator.subgraph].tensors
@@ -142,4 +198,6 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
 
 
 def _port(tensor: Tensor) -> Port:
-    return Port(tensor.name, tensor.type, tensor.signature, tensor.scale, tensor.zero_point)
+    return Port(
+        tensor.name, tensor.type, tensor.signature, tensor.scale, tensor.zero_point, tensor.order
+    )

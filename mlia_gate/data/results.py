@@ -46,6 +46,8 @@ class Metrics(Struct, frozen=True):
     weights_bytes: int | None = None
     npu_cycles: int | None = None
     npu_latency_ms: float | None = None
+    scratch_bytes: int | None = None
+    temp_pool_bytes: int | None = None
     accuracy: float | None = None
     output_error: float | None = None
     xnnpack_ratio: float | None = None
@@ -138,6 +140,7 @@ class Result(Struct, frozen=True):
     tosa_operators: tuple[str, ...] = ()
     vela: str | None = None  # the release that gave its figures
     compiled_by: str | None = None  # the release that a compiled file says made it
+    memory_mode: str | None = None  # that a compiled file says it was made for
     members: tuple[str, ...] | None = None  # if `model` is the name of a total, what it adds up
 
     @property

@@ -1,5 +1,6 @@
 """The hardware that a model is judged on."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -23,6 +24,12 @@ CORES: dict[str, tuple[Kernels, ...]] = {
 VELAS_INI = "Arm/vela.ini"  # as the `vela` command names its own
 VELAS_DEFAULT = "internal-default"  # and the section that it takes when given none
 _DEDICATED = "Dedicated_Sram_384KB"
+
+
+def memory_kind(mode: str) -> str:
+    """One of Vela's three memory modes, whatever the size of its cache. Empty for a team's own."""
+    kind = "Dedicated_Sram" if re.fullmatch(r"Dedicated_Sram_\d+KB", mode) else mode
+    return kind if kind in ("Sram_Only", "Shared_Sram", "Dedicated_Sram") else ""
 
 
 class Board(Struct, frozen=True):

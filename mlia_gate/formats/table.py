@@ -11,20 +11,31 @@ class Format(Struct, frozen=True, eq=False):
     suffixes: str
     is_text: bool = False  # most such files hold no model, so their contents decide
     converted: bool = False  # TensorFlow makes a TFLite model of it
+    has_weights: bool = False  # they may lie in other files
 
 
 TFLITE = Format(".tflite .lite .tfl")
-C_ARRAY = Format(".c .cc .cpp .cxx .c++ .h .hh .hpp .hxx .h++ .ino .inc .inl .ipp .s", is_text=True)
+EXECUTORCH = Format(".pte .bpte", has_weights=True)
+C_ARRAY = Format(
+    ".c .cc .cpp .cxx .c++ .h .hh .hpp .hxx .h++ .ino .inc .inl .ipp .s",
+    is_text=True,
+    has_weights=True,
+)
 KERAS = Format(".keras .h5 .hdf5", converted=True)
 SAVED_MODEL = Format("", converted=True)  # a folder, which is known by the file below
-UNREAD = Format(
-    ".onnx .ort .pt .pth .pte .bpte .pt2 .pb .tosa .safetensors .gguf .mlmodel .caffemodel"
-)
+UNREAD = Format(".onnx .ort .pt .pth .pt2 .pb .tosa .safetensors .gguf .mlmodel .caffemodel")
+
+BINARIES = (TFLITE, EXECUTORCH)  # a firmware holds these very bytes
+WEIGHTS_SUFFIX = ".ptd"  # beside an ExecuTorch program
+_WHY_UNREAD = {
+    ".pt2": "it needs 6 GB of packages, and runs code when it is loaded. Lower it to a `.pte`",
+    ".tosa": "nobody flashes it. Check the `.tflite` or the `.pte`",
+}
 
 SAVED_MODEL_FILE = "saved_model.pb"
 SAVED_MODEL_FOLDERS = ("variables", "assets")
 _BY_SUFFIX = {
-    suffix: each for each in (TFLITE, C_ARRAY, KERAS, UNREAD) for suffix in each.suffixes.split()
+    suffix: each for each in (*BINARIES, C_ARRAY, KERAS, UNREAD) for suffix in each.suffixes.split()
 }
 ENDINGS = tuple(_BY_SUFFIX)
 
@@ -42,7 +53,21 @@ def to_read(path: str, is_folder: bool) -> Format:
     found = by_name(path)
     if is_folder:
         return SAVED_MODEL
-    return found if found is C_ARRAY or found is KERAS else TFLITE
+    return found if found and found in (EXECUTORCH, C_ARRAY, KERAS) else TFLITE
+
+
+def is_unread(path: str, outright: bool) -> bool:
+    """A file that is named outright is tried, unless its format is sure to be no use."""
+    return by_name(path) is UNREAD and (not outright or path.lower().endswith(tuple(_WHY_UNREAD)))
+
+
+def why_unread(path: str) -> str:
+    """With how to go on, as a sentence that has not ended."""
+    if why := _WHY_UNREAD.get(os.path.splitext(path)[1].lower()):
+        return f"the gate does not read this format, since {why} of the same name"
+    return (
+        "the gate does not read this format. Export it as a `.tflite` or a `.pte` of the same name"
+    )
 
 
 def model_name(name: str) -> str:
@@ -52,6 +77,6 @@ def model_name(name: str) -> str:
 
 def stems(path: str) -> tuple[str, str | None]:
     """A file's name without its extensions and, if Vela would have named it so, its source's."""
-    stem = re.sub(r"(?i)([._]tflite)?(\.[\w+]+)?$", "", os.path.basename(path), count=1)
+    stem = re.sub(r"(?i)([._](?:tflite|pte))?(\.[\w+]+)?$", "", os.path.basename(path), count=1)
     source = re.sub(r"(?i)[_.-]vela(_.*)?$", "", stem)
     return stem, None if source == stem else source

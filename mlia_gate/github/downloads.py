@@ -31,7 +31,10 @@ def bring(policy: Policy, base: str | None, by_base_policy: bool) -> Plan:
         plan = make(policy, options)
     olds = (model.base for model in plan.models if isinstance(model.base, Version))
     files = {
-        file.path: file for old in olds for file in (old.file, old.calibration) if file and file.old
+        file.path: file
+        for old in olds
+        for file in (old.file, old.calibration, *old.weights)
+        if file and file.old
     }
 
     def fetch(path: str) -> None:  # git keeps what it has to download for this

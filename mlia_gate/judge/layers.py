@@ -11,14 +11,14 @@ def of(subject: Subject) -> tuple[Layer, ...]:
     for subgraph in graph.subgraphs:
         producers = {tensor: op.index for op in subgraph.operators for tensor in op.outputs}
         for op in subgraph.operators:
-            inputs = graph.inputs_of(op)[4 if op.is_npu else 0 :]  # after Vela's own memory areas
+            side = "cpu" if op.type in graph.backends else "npu"
             rows[op.key] = dict[str, Any](
                 type=op.type,
                 name=op.name,
-                inputs=tuple(tensor.signature for tensor in inputs if not tensor.constant),
+                inputs=tuple(tensor.signature for tensor in graph.data_of(op)),
                 outputs=tuple(tensor.signature for tensor in graph.outputs_of(op)),
                 after=tuple(sorted({producers[i] for i in op.inputs if i >= 0 and i in producers})),
-                runs_on="npu" if known(subject.placement) else None,
+                runs_on=side if known(subject.placement) else None,
                 macs=subject.network.macs[op.key],
             )
     if placement := known(subject.placement):

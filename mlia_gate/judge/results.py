@@ -9,7 +9,7 @@ from mlia_gate.engines import installed
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import layers, stand_in, status, waivers
 from mlia_gate.measure.subjects import Measured
-from mlia_gate.rules import generated, keyless, remedies
+from mlia_gate.rules import generated, keyless, remedies, wording
 from mlia_gate.rules.rule import Advice, Finding, Limit, fails
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
 from mlia_gate.rules.table import KEYLESS
@@ -26,10 +26,10 @@ def judge(measured: Sequence[Measured], figures: bool) -> list[Result]:
 def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
     target, base = subject.target, known(subject.base)
     cpu_ops = subject.cpu_ops if subject.on_npu else ()
-    wording: dict[str, str] = {}  # each remedy is worded once, so that reports can show it once
+    said: dict[str, str] = {}  # each remedy is worded once, so that reports can show it once
 
     def worded(advice: Iterable[Advice]) -> tuple[str, ...]:
-        return tuple(wording.setdefault(each.remedy, each.about + each.remedy) for each in advice)
+        return tuple(said.setdefault(each.remedy, each.about + each.remedy) for each in advice)
 
     checks = []
     for limit in (*(Limit(rule) for rule in KEYLESS if rule.applies_to(target)), *subject.limits):
@@ -37,11 +37,11 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
             check, advice = judged
             checks.append(replace(check, advice=tuple(dict.fromkeys(worded(advice)))))
     if figures and cpu_ops:
-        worded(remedies.for_fallbacks(subject.graph, cpu_ops))
+        worded(wording.of(subject.graph).for_fallbacks(subject.graph, cpu_ops))
     build = known(subject.figures)
     speed = build.performance if build else None
     graph = known(subject.network.graph)
-    is_source = graph and not graph.compiled and subject.placement is not UNMEASURED
+    is_source = graph and not graph.is_final and subject.placement is not UNMEASURED
     has_table = graph and (target or len(batch[subject.name].subjects) == 1)
     return Result(
         subject.name,
@@ -50,13 +50,14 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
         base.metrics if base and (target or known(base.score)) else None,
         cpu_ops,
         tuple(checks),
-        tuple(wording.values()),
+        tuple(said.values()),
         tuple(_notes(subject, checks)),
         layers.of(subject) if figures and has_table else (),
         tuple(MemoryArea(*area) for area in speed.areas) if speed else (),
         vela=installed.vela_release(target.board)
         if target and target.board and is_source
         else None,
+        memory_mode=" and ".join(graph.memory_modes) or None if graph else None,
         compiled_by=graph.vela_release or None if graph else None,
     )
 

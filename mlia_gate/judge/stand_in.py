@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from mlia_gate.data.units import quoted
 from mlia_gate.measure.subjects import Measured
-from mlia_gate.rules import generated
+from mlia_gate.rules import generated, wording
 from mlia_gate.rules.rule import Finding, Limit, fails
 from mlia_gate.rules.subject import Subject, known
 
@@ -44,15 +44,19 @@ def _is_judged(source: Subject, limit: Limit, compiled: Subject) -> bool:
 
 def missing(compiled: Subject, limit: Limit, reason: str) -> Finding:
     table = "rules" if limit.blocking else "warnings"
+    instead = []
+    if compiled.on_npu and limit.rule.needs == "placement":
+        instead = [f"{table}.max-cpu-ops = {len(compiled.build.cpu_ops)}"]
     return fails(
-        f"{reason}, and no source that stands for it is being checked",
+        f"{reason}, and no source that stands for it is being checked"
+        if compiled.graph.from_vela
+        else reason,
         (),
-        "Check its source with it, as `model.tflite` for `model_vela.tflite`, on the same target "
-        "and by the same limit, so that `up-to-date` passes. Or add:",
+        wording.of(compiled.graph).stand_in,
         code=(
             "[[overrides]]",
             f"models = [{quoted(compiled.name)}]",
             f"{table}.{limit.rule.name} = false",
-            *([f"{table}.max-cpu-ops = {len(compiled.build.cpu_ops)}"] if compiled.target else []),
+            *instead,
         ),
     )

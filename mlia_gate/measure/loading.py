@@ -4,16 +4,18 @@ import os
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from mlia_gate.data.facts import Conversion
 from mlia_gate.data.graph import Graph
-from mlia_gate.data.units import show_size
+from mlia_gate.data.units import show_size, some
 from mlia_gate.engines import installed
 from mlia_gate.errors import READ_ERRORS, GateError, Unknown
+from mlia_gate.formats import networks, table
 from mlia_gate.measure.requests import Convert
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Version
-from mlia_gate.rules.subject import NO_SAMPLES, Network
+from mlia_gate.rules.subject import NO_SAMPLES, Network, need
 from mlia_gate.system.contents import File, Snapshot
 
 INSTALL_TENSORFLOW = (
@@ -26,20 +28,22 @@ _UNCONVERTED = Unknown("inapplicable", "`converts-to-tflite` failed")
 
 
 def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network]:
-    networks: dict[Version, Network] = {}
+    loaded: dict[Version, Network] = {}
     conversions: dict[Version, Convert] = {}
     for version in dict.fromkeys(versions):
         try:
             if version.format.converted:
                 conversions[version] = _request(session, version)
             else:
-                networks[version] = _network(session, _file(session, version))
+                loaded[version] = _with_weights(
+                    session, _network(session, _file(session, version)), version
+                )
         except READ_ERRORS as error:
-            networks[version] = Network(Unknown.of(error))
+            loaded[version] = Network(Unknown.of(error))
     facts = session.fetch(conversions.values(), preload="convert.preload")
     for version, request in conversions.items():
-        networks[version] = _converted(session, version, facts[request])
-    return networks
+        loaded[version] = _converted(session, version, facts[request])
+    return loaded
 
 
 def samples(session: Session, file: File | None) -> Snapshot | Unknown:
@@ -65,9 +69,7 @@ def _network(session: Session, file: Snapshot, conversion: Conversion | None = N
     key = session.cache.key("graph", file, limits.operators, limits.tensor_size)
     if entry := session.cache.get(key):
         return Network(msgspec.msgpack.decode(entry, type=Graph), file, conversion)
-    from mlia_gate.formats.tflite.reader import read
-
-    graph = read(file.read(), limits.operators)
+    graph = networks.read(file.read(), limits.operators)
     for tensor in (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors):
         if tensor.size > limits.tensor_size:
             raise GateError(
@@ -77,6 +79,30 @@ def _network(session: Session, file: Snapshot, conversion: Conversion | None = N
             )
     session.cache.put(key, msgspec.msgpack.encode(graph))
     return Network(graph, file, conversion)
+
+
+def _with_weights(session: Session, network: Network, version: Version) -> Network:
+    """Count the `.ptd` files that have a program's weights. One of its own name is tried first."""
+    graph = need(network.graph)
+    if not (graph.program and graph.program.keys):
+        return network
+    from mlia_gate.formats.executorch import container
+
+    wanted, size, stem = set(graph.program.keys), graph.size, table.stems(version.file.path)[0]
+    for file in sorted(version.weights, key=lambda file: table.stems(file.path)[0] != stem):
+        try:
+            held = container.keys(data := file.read(session.limits.model_size)) if wanted else set()
+        except READ_ERRORS as error:
+            why = Unknown.of(error)
+            raise Unknown(why.cause, f"`{os.path.basename(file.path)}`: {why}") from None
+        if wanted & held:
+            wanted, size = wanted - held, size + len(data)
+    if wanted:
+        raise GateError(
+            f"it needs weights, and no `.ptd` beside it has {some(sorted(wanted), 2)}. "
+            "Put the file that the export wrote into its folder."
+        )
+    return replace(network, graph=replace(graph, size=size))
 
 
 def _request(session: Session, version: Version) -> Convert:

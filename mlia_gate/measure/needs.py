@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mlia_gate.data.facts import Build
 from mlia_gate.data.targets import Target
-from mlia_gate.engines import installed
+from mlia_gate.engines import installed, pools
 from mlia_gate.errors import Unknown
 from mlia_gate.measure import running
 from mlia_gate.measure.requests import AsItIs, Compile, EarlierLayers, Legalize, Request
@@ -18,16 +18,19 @@ from mlia_gate.rules.generated import WRONG_NPU, runs_on
 from mlia_gate.rules.rule import Need
 from mlia_gate.rules.subject import Network, Subject
 
-Asked = dict[Any, Request | Unknown]  # by where the answer goes, such as a field of Subject
+# Requests, or answers that are at hand, by where each goes, such as a field of Subject.
+Asked = dict[Any, object]
 
 
-def build(network: Network, target: Target, figures: bool) -> Request | Unknown:
+def build(network: Network, target: Target, figures: bool) -> Request | Build | Unknown:
     graph, file = network.graph, network.file
     if isinstance(graph, Unknown):
         return graph
     assert file
     if not runs_on(graph, target):
         return WRONG_NPU
+    if graph.program:  # it is all in the graph, so no worker is needed
+        return pools.measure(graph, graph.program)
     if target.board and not graph.compiled:
         figures |= not installed.uses_core(target.board)  # the command has no quicker way
         return Compile(file, target.board, target.builds, figures)
@@ -39,7 +42,7 @@ def tosa(network: Network, engine: str, text: bool = False) -> Request | Unknown
     if isinstance(graph, Unknown):
         return graph
     assert file
-    if graph.compiled:
+    if graph.is_final:
         return Unknown(
             "inapplicable", "the model is already compiled, so TOSA applies to its source"
         )
@@ -95,29 +98,31 @@ def answered(session: Session, questions: Sequence[Asked]) -> list[dict[str, Any
     """Get all the facts at once, so that the workers are kept busy."""
     wanted = (each for asked in questions for each in asked.values() if isinstance(each, Request))
     facts: dict[Any, Any] = session.fetch(wanted)
-    placements = (asked.get("placement") for asked in questions)
-    again = {each: other for each in placements if (other := _instead(each, facts.get(each)))}
+    placements = (
+        each for asked in questions if isinstance(each := asked.get("placement"), Compile)
+    )
+    again = {each: other for each in placements if (other := _instead(each, facts[each]))}
     facts |= session.fetch(other for other in again.values() if other not in facts)
     answers = []
     for asked in questions:
-        found = {name: facts.get(request, request) for name, request in asked.items()}
-        if other := again.get(asked.get("placement")):
-            found["placement"] = facts[other]
+        found: dict[str, Any] = {
+            name: facts[each] if isinstance(each, Request) else each for name, each in asked.items()
+        }
+        if isinstance(placement := asked.get("placement"), Compile) and placement in again:
+            found["placement"] = facts[again[placement]]
         if isinstance(earlier := found.pop("layers", None), list):
             found["figures"] = _with_layers(found["figures"], earlier)
         answers.append(found)
     return answers
 
 
-def _instead(request: Request | Unknown | None, fact: object) -> Compile | None:
+def _instead(request: Compile, fact: object) -> Compile | None:
     """The other kind of compile, where the first one's lack of an answer says nothing of it.
 
     So a verdict does not depend on whether a report asked for figures. A full compile that
     crashes is the last word: it is what the `vela` command does.
     """
-    if not (isinstance(request, Compile) and isinstance(fact, Unknown)):
-        return None
-    if not installed.uses_core(request.board):
+    if not (isinstance(fact, Unknown) and installed.uses_core(request.board)):
         return None
     retry = fact.cause == ("unchecked" if request.figures else "crashed")
     return replace(request, figures=not request.figures) if retry else None

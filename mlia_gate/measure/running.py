@@ -29,7 +29,7 @@ def score(subject: Subject, most: int, edit: Edit | None = None) -> Request | Un
         return network.graph
     if isinstance(samples, Unknown):
         return samples
-    if network.graph.compiled:
+    if network.graph.is_final:
         return _COMPILED
     source = subject.conversion
     if source and source.quantization != "none" and not source.calibrated:
@@ -45,7 +45,7 @@ def comparison(subject: Subject) -> Request | Unknown:
     """It needs the placement, so it is asked for after that."""
     if isinstance(subject.placement, Unknown):
         return subject.placement
-    if subject.graph.compiled:
+    if subject.graph.is_final:
         return _COMPILED
     on_cpu = tuple(op.index for op in subject.build.cpu_ops if op.subgraph == 0)
     if not on_cpu:
@@ -54,10 +54,15 @@ def comparison(subject: Subject) -> Request | Unknown:
     return _missing(installed.MICRO, installed.LITERT) or Compare(subject.network.file, on_cpu)
 
 
-def delegated(subject: Subject) -> Request | Unknown:
+def delegated(subject: Subject) -> Request | list[int] | Unknown:
     if isinstance(subject.network.graph, Unknown):
         return subject.network.graph
     if subject.graph.compiled:
         return WRONG_NPU
+    if subject.graph.program:
+        taken = [op.type == "XnnpackBackend" for op in subject.graph.operators()]
+        if any(taken) and not all(taken):
+            return Unknown("hidden", "a program does not show how many operators XNNPACK took")
+        return [index for index, is_taken in enumerate(taken) if is_taken]
     assert subject.network.file
     return _missing(installed.LITERT) or Delegate(subject.network.file)

@@ -7,13 +7,15 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.measure import loading, needs, running
 from mlia_gate.measure.needs import Asked
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Model, Place, Plan, Version
-from mlia_gate.rules.generated import runs_on
+from mlia_gate.rules.generated import other_modes, runs_on
+from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import Network, Source, Subject, known
 from mlia_gate.system.contents import Snapshot
 
@@ -110,13 +112,17 @@ def _loaded(
         "samples": samples,
         "scored_by": tuple(each.field for each in figures if each),
     }
+
+    def limits(place: Place) -> tuple[Limit, ...]:
+        return tuple(each for each in place.limits if each.only in (None, head.dialect))
+
     subjects = [
         Subject(
             model.name,
             head,
             place.target,
-            place.limits,
-            base=Subject(model.name, old, place.old_target, **run)
+            limits(place),
+            base=Subject(model.name, old, place.old_target, limits(place), **run)
             if isinstance(old, Network)
             else old,
             base_name=base_name,
@@ -134,10 +140,22 @@ def _places(model: Model, network: Network) -> list[Place]:
     if graph is None:
         converter_refused = known(network.conversion) is not None
         return [model.general, *model.places] if converter_refused else [Place(None, None, ())]
-    for places in (model.places, model.spare) if graph.compiled else ():
-        if suited := [place for place in places if place.target and runs_on(graph, place.target)]:
-            return [model.general, *suited]
-    return [model.general, *model.places]
+    fitting = [place for place in model.places if place.target and runs_on(graph, place.target)]
+    exact = [place for place in fitting if place.target and not other_modes(graph, place.target)]
+    spare = [
+        _in_its_mode(place, graph)
+        for place in model.spare
+        if place.target and runs_on(graph, place.target)
+    ]
+    places = (exact or spare or fitting) if graph.compiled else None
+    return [model.general, *(places or model.places)]
+
+
+def _in_its_mode(place: Place, graph: Graph) -> Place:
+    if not (place.target and place.target.board and graph.memory_modes):
+        return place
+    board = replace(place.target.board, memory_mode=graph.memory_modes[0])
+    return replace(place, target=replace(place.target, board=board))
 
 
 def _questions(

@@ -1,6 +1,7 @@
 """Find the file that has the bytes of a C file's model: the file itself, or one that it names."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 
 from mlia_gate.data.units import some
@@ -23,7 +24,7 @@ def carriers(file: File, lookup: Lookup, top: str) -> list[File]:
     found = [file] if array.holds_model(source) else []
     for name in taken.names(source):
         named = next(filter(None, map(lookup, _places(name, file.path, top))), None)
-        if named is None and ".tflite" in name.lower():
+        if named is None and re.search(r"(?i)\.(tflite|b?pte)", name):
             raise ModelError(f"it takes in `{name}`, which is neither beside it nor above it.")
         if named and named not in found and _is_model(named):
             found.append(named)
@@ -47,6 +48,8 @@ def _places(name: str, path: str, top: str) -> Iterator[str]:
 
 def _is_model(file: File) -> bool:
     try:
-        return table.by_name(file.path) is table.TFLITE or array.is_bare_model(file.read(_SNIFFED))
+        return table.by_name(file.path) in table.BINARIES or array.is_bare_model(
+            file.read(_SNIFFED)
+        )
     except READ_ERRORS:
         return True

@@ -42,7 +42,7 @@ def listing(policy: Policy, named: Sequence[str] = ()) -> Listing:
         # A pull request writes the policy, but a person may name any file outright.
         root = None if named and not is_inside(start, policy.root or "") else policy.root
         names, outright = _names(pattern, patterns, policy, check_root=not named)
-        unread += [name for name in names if not outright and table.by_name(name) is table.UNREAD]
+        unread += [name for name in names if table.is_unread(name, outright)]
         models = {
             path: file
             for path in map(policy.locate, map(table.model_name, names))
@@ -118,15 +118,14 @@ def _refuse_unread(found: Listing, policy: Policy, names: list[str]) -> None:
 
     paths = {policy.locate(name): name for name in sorted(names)}
     checked = {place(path) for path in found.models if path not in paths} if paths else set()
-    beside = []
+    beside, outright = [], {pattern.text for pattern in found.patterns.finding}
     for path, name in paths.items():
-        if place(path) in checked:
+        if place(path) in checked and name not in outright:
             del found.models[path]
             beside.append(name)
         else:
-            remedy = f"Export it as a `.tflite` of the same name, or {leave_out(name)}."
             found.models[path] = Unknown(
-                "unchecked", f"the gate does not read this format. {remedy}"
+                "unchecked", f"{table.why_unread(name)}, or {leave_out(name)}."
             )
     if beside:
         found.notes.append(f"Not read, as a model of the same name is checked: {some(beside)}.")

@@ -15,6 +15,7 @@ from mlia_gate.formats import settings, table
 from mlia_gate.formats.c import array, cpp, declaration, interpreter, resolver
 from mlia_gate.formats.c.constants import Constants
 from mlia_gate.formats.c.declaration import Declaration
+from mlia_gate.formats.executorch import selection
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules import values
 from mlia_gate.rules.references import Reference
@@ -46,6 +47,8 @@ class Firmware:
         )
         if limit.rule.kind is values.RESOLVER:
             return replace(limit, value=self._once(self._registrations, where))
+        if limit.rule.kind is values.KERNELS:
+            return replace(limit, value=self._once(self._selection, where))
         if limit.rule.kind is values.ARRAY:
             return replace(limit, value=where)
         found = self._once(self._size, where)
@@ -108,6 +111,9 @@ class Firmware:
             lost = [name for name in dict.fromkeys(unit.passed_over) if not _is_the_runtimes(name)]
             hint = f" These were not found, and may need `include-dirs`: {some(lost, 5)}."
             raise GateError(f"{error}{hint if lost else ''}") from None
+
+    def _selection(self, where: Reference) -> selection.Selection:
+        return selection.read(self._text(where.path), where.path, where.name)
 
     def _shown(self, file: str) -> str:
         return self._policy.name(file) if os.path.isabs(file) else file

@@ -23,6 +23,7 @@ class History:
     def __init__(self, base: Base, models: Models, heads: Sequence[Policy], old: Policy) -> None:
         """A file of the base was a model if one of these policies would take it."""
         self.base, self._models, self.policy = base, models, old
+        self._weights = functools.cache(self._weights_in)
         listed = base.entries(models)
         gone = self._gone({(each.folder, each.models): each for each in (*heads, old)}.values())
         self.emptied = [path for path in gone if os.path.lexists(path)]  # C files with no model now
@@ -53,9 +54,23 @@ class History:
             is_folder = file.old.is_folder if file.old else os.path.isdir(file.path)
             form = table.to_read(old, is_folder)
             version = Version(form, file, head.quantization)
+            if form is table.EXECUTORCH or head.weights:
+                return replace(
+                    version,
+                    weights=self._weights(os.path.dirname(file.path if path == old else old)),
+                )
             return self._calibrated(version, old, head) if form.converted else version
         except READ_ERRORS as error:
             return Unknown.of(error).on_base(name)
+
+    def _weights_in(self, folder: str) -> tuple[File, ...]:
+        names = (
+            each
+            for each in self.base.names([folder], self._models)
+            if os.path.dirname(each) == folder
+        )
+        paths = sorted(each for each in names if each.lower().endswith(table.WEIGHTS_SUFFIX))
+        return tuple(filter(None, map(self.base.file, paths)))
 
     def settings(self, path: str) -> Settings:
         """What the base's policy asks of a model."""

@@ -14,7 +14,7 @@ from mlia_gate.plan.base import Base
 from mlia_gate.plan.comparison import Comparison, compare
 from mlia_gate.plan.find import Listing
 from mlia_gate.plan.models import Planner
-from mlia_gate.plan.plan import Plan
+from mlia_gate.plan.plan import Plan, Version
 from mlia_gate.plan.sources import may_have_one
 from mlia_gate.policy import load
 from mlia_gate.policy.keys import Policy
@@ -85,14 +85,19 @@ def make(policy: Policy, options: Options) -> Plan:
         shard=shard,
         folder="" if folder == "." or folder.startswith("..") else folder,
     )
+    made = tuple(tuple(map(planner.model, family)) for family in families)
+    heads = (model.head for family in made for model in family if isinstance(model.head, Version))
+    weights = [file.path for head in heads for file in head.weights]
     return Plan(
-        tuple(tuple(map(planner.model, family)) for family in families),
+        made,
         tuple(totals.of(planner, judge, [path for family in families for path in family])),
         judge.limits,
         judge.tosa_engine,
         tuple(waiver for waiver in judge.waivers if waiver not in stray),
         own_targets=not targets,
-        inputs=frozenset({*models, *asked.taken_in, *whole.taken_in, *judge.files, *planner.files}),
+        inputs=frozenset(
+            {*models, *asked.taken_in, *whole.taken_in, *judge.files, *planner.files, *weights}
+        ),
         report=report,
     )
 

@@ -46,6 +46,7 @@ class Planner:
         self._settings = functools.cache(self._settings_of)
         self._own = functools.cache(lambda path: settings_of(head, head.name(path)))
         self._cache = Cache(options.cache)
+        self._weights = functools.cache(_weights_in)
         self._reader = Reader(self._cache)
         self.groups = groups(self._judge, models, self.known_as)
         self._given = self._given_sources()
@@ -154,7 +155,9 @@ class Planner:
             return file
         form = table.to_read(path, os.path.isdir(path))
         if not (form.converted and settings.calibration):
-            return Version(form, file, settings.quantization)
+            beside = self._weights(os.path.dirname(file.path)) if form.has_weights else []
+            weights = tuple(replace(file, path=each) for each in beside)
+            return Version(form, file, settings.quantization, weights=weights)
         return Version(
             form, file, settings.quantization, File(settings.calibration, self._head.root)
         )
@@ -194,3 +197,10 @@ class Planner:
                     )
                     lines[f"Vela went from {was} to {now} on `{target.name}`"] = None
         return tuple(lines)
+
+
+def _weights_in(folder: str) -> list[str]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return sorted(
+        os.path.join(folder, n) for n in names if n.lower().endswith(table.WEIGHTS_SUFFIX)
+    )

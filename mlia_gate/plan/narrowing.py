@@ -104,7 +104,12 @@ def affected(
     parents = {os.path.dirname(path) for path in commit.touched}
     touched = commit.touched.union(parents, map(os.path.dirname, parents))
 
+    weights = (path for path in commit.touched if path.lower().endswith(table.WEIGHTS_SUFFIX))
+    weighted = set(map(os.path.dirname, weights))
+
     def is_touched(path: str) -> bool:
+        if os.path.dirname(path) in weighted:
+            return True
         file = models[path]
         paths = {path, file.path} if isinstance(file, File) else {path}
         paths |= files_of(path) if commit.firmware else set()

@@ -28,6 +28,7 @@ class Version(Struct, frozen=True):
     quantization: Quantization = "int8"
     calibration: File | None = None
     borrows_data: bool = False  # git has no calibration data for this old version, so it is today's
+    weights: tuple[File, ...] = ()  # the `.ptd` files beside it
 
 
 class Place(Struct, frozen=True):

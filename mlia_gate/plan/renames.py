@@ -6,9 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 
 from mlia_gate.errors import READ_ERRORS
-from mlia_gate.formats import table
+from mlia_gate.formats import networks, table
 from mlia_gate.formats.c import array
-from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import git
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import is_inside, relative
@@ -75,7 +74,7 @@ def ports_of(file: File | None, most: int) -> Hashable:
     """The types and shapes of a model's inputs and outputs. If unknown, they equal no others."""
     try:
         if file and table.by_name(file.path) is not table.KERAS:
-            graph = read(array.extract(file.read(most)))
+            graph = networks.read(array.extract(file.read(most)))
             return tuple(tuple((port.type, port.shape) for port in side) for side in graph.ports())
     except READ_ERRORS:
         pass

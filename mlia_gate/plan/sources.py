@@ -16,7 +16,8 @@ _LARGEST = 1 << 30
 
 
 def may_have_one(path: str) -> bool:
-    return table.by_name(path) is table.C_ARRAY or table.stems(path)[1] is not None
+    form = table.by_name(path)
+    return form is table.C_ARRAY or (form is not table.EXECUTORCH and bool(table.stems(path)[1]))
 
 
 class Sources:
@@ -52,7 +53,7 @@ class Sources:
 
     def _of(self, path: str) -> list[str]:
         named = self._by_name(path)
-        is_sure = any(table.by_name(other) in (table.TFLITE, table.C_ARRAY) for other in named)
+        is_sure = any(table.by_name(other) in (*table.BINARIES, table.C_ARRAY) for other in named)
         if table.by_name(path) is not table.C_ARRAY:
             return named
         taken_in = self._files[path].path
@@ -63,12 +64,13 @@ class Sources:
     def _by_name(self, path: str) -> list[str]:
         """`kws.tflite` for `kws_vela.tflite` or `kws.tflite.cc`. The nearest wins."""
         own, source = table.stems(path)
-        choices = [self._by_stem[source]] if source else []
+        by_vela = self._by_stem[source] if source else []
+        choices = [[each for each in by_vela if table.by_name(each) is not table.EXECUTORCH]]
         if table.by_name(path) is table.C_ARRAY:
             same = [each for each in self._by_stem[own] if table.by_name(each) is not table.C_ARRAY]
             choices.insert(0, same if source else _beside(path, same))
         others = next(filter(None, choices), [])
-        others = [other for other in others if table.by_name(other) is table.TFLITE] or others
+        others = [other for other in others if table.by_name(other) in table.BINARIES] or others
         return _beside(path, others) or _nearest(path, others)
 
     def _by_bytes(self, path: str) -> list[str]:
@@ -76,7 +78,7 @@ class Sources:
 
         If the array has not changed the base decides, so that a backup copy is not its source.
         """
-        plain = [each for each in self._files if table.by_name(each) is table.TFLITE]
+        plain = [each for each in self._files if table.by_name(each) in table.BINARIES]
         history, now = self._history, []
         try:
             if not plain:

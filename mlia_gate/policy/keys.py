@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, force_setattr
 
 from mlia_gate.data.facts import Quantization
+from mlia_gate.data.graph import Dialect
 from mlia_gate.data.targets import Target
 from mlia_gate.engines.installed import TOSA_ENGINES
 from mlia_gate.errors import GateError
@@ -186,6 +187,7 @@ class Policy(Struct, frozen=True):
     path: str | None = None  # None for the built-in policy
     files: frozenset[str] = frozenset()  # the absolute path of each file that it names
     follows_compiler: bool = False  # a compiled model may be judged on the NPU it was made for
+    only: dict[str, Dialect] = {}  # the rules that it has for one format alone
     profile_releases: dict[str, str] = {}  # the `vela-version` of each profile that has one
 
     profiles: Annotated[dict[str, Target], PROFILES] = {}

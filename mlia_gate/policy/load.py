@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mlia_gate.data.targets import BUILT_IN, DEFAULT, Target
 from mlia_gate.errors import GateError
 from mlia_gate.policy import profiles, settings, tables
-from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.keys import Policy, Rules
 from mlia_gate.policy.tables import BadKey, Context
 from mlia_gate.system.files import anchored, read_named, relative, repository_root
 
@@ -63,16 +63,29 @@ def fallback(folder: str) -> Policy:
 
 
 def built_in(folder: str) -> Policy:
-    rules = {"min-npu-ratio": 0.9, "no-flex-ops": True, "tosa-compatible": True}
-    root = repository_root(folder)
-    return Policy(folder, root, follows_compiler=True, targets=(BUILT_IN[DEFAULT],), rules=rules)
+    """An ordinary `.pte` converts its ports on the CPU, which hides its NPU ratio."""
+    rules: Rules = {"min-npu-ratio": 0.9, "no-flex-ops": True, "tosa-compatible": True}
+    rules["allowed-cpu-ops"] = tuple(
+        f"{library}::{name}_per_tensor.out"
+        for library in ("cortex_m", "quantized_decomposed")
+        for name in ("quantize", "dequantize")
+    )
+    return Policy(
+        folder,
+        repository_root(folder),
+        follows_compiler=True,
+        only={"min-npu-ratio": "tflite", "allowed-cpu-ops": "executorch"},
+        targets=(BUILT_IN[DEFAULT],),
+        rules=rules,
+    )
 
 
 def built_in_note(targets: Sequence[Target]) -> str:
     names = ", ".join(target.name for target in targets)
     return (
         f"No policy was found, so the built-in one applies: {names}, "
-        'min-npu-ratio = "90%", no-flex-ops, tosa-compatible.'
+        'min-npu-ratio = "90%", no-flex-ops, tosa-compatible. A `.pte` may leave only its '
+        "conversions on the CPU."
     )
 
 

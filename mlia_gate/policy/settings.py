@@ -27,7 +27,7 @@ class Settings(Struct, frozen=True):
         """The limits on one target, or those that need none."""
         rules, warnings = _merged([each for each in self.overrides if each.reaches(target)])
         return tuple(
-            Limit(rule, table[name], blocking=table is rules)
+            Limit(rule, table[name], table is rules, only=self.policy.only.get(name))
             for table in (rules, warnings)
             for name, rule in RULES.items()
             if table.get(name) is not None and rule.applies_to(target)

@@ -9,6 +9,7 @@ from mlia_gate.data.figures import (
     NPU_RATIO,
     ON_HOST,
     SRAM,
+    TEMP_POOL,
     TIME,
     WEIGHTS,
     Figure,
@@ -73,7 +74,7 @@ def _totals(result: Result) -> Iterator[str]:
             f"Time   {m.npu_latency_ms:.4g} ms, {m.npu_cycles:,} cycles, "
             f"{1000 / m.npu_latency_ms:,.2f} inferences a second (Vela's estimate, NPU only)"
         )
-    for figure in (SRAM, ARENA, FLASH):
+    for figure in (SRAM, ARENA, TEMP_POOL, FLASH):
         if (size := figure.of(m)) is not None:
             yield f"{figure.label:5}  {show_bytes(size)}"
     rows = [

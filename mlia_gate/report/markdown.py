@@ -16,7 +16,17 @@ from mlia_gate.system import workers
 from mlia_gate.system.files import read_named, repository_root, text_of
 
 ICONS = {"pass": "✅", "fail": "❌", "error": "🛑", "warn": "⚠️", "waived": "🔕", "skipped": "⏭️"}
-_COLUMNS = ("NPU", "SRAM", "Arena", "Flash", "NPU time", "XNNPACK", "Accuracy", "Output error")
+_COLUMNS = (
+    "NPU",
+    "SRAM",
+    "Arena",
+    "Temp pool",
+    "Flash",
+    "NPU time",
+    "XNNPACK",
+    "Accuracy",
+    "Output error",
+)
 
 
 class Detail(NamedTuple):

@@ -44,7 +44,8 @@ def no_new_cpu_ops(subject: Subject, _: bool) -> Finding:
 
 
 def _shaped(port: Port) -> str:
-    return f"{port.type} {show_shape(port.shape)}"
+    order = f" in the order {list(port.order)}" if port.order else ""
+    return f"{port.type} {show_shape(port.shape)}{order}"
 
 
 def _scaled(port: Port) -> str:
@@ -54,7 +55,10 @@ def _scaled(port: Port) -> str:
 
 @rule("same-io", "inputs and outputs have the base's shapes, types and quantization", base=True)
 def same_io(subject: Subject, _: bool) -> Finding:
-    return _same_ports(subject, _scaled, "shapes, types and input range", "same-io")
+    finding = _same_ports(subject, _scaled, "shapes, types and input range", "same-io")
+    if finding.holds:
+        subject.require("scales")
+    return finding
 
 
 @rule("same-io-shapes", "inputs and outputs have the base's shapes and types", base=True)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from mlia_gate.data import figures
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.targets import KERNELS
 from mlia_gate.data.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
 from mlia_gate.errors import ModelError, Unknown
-from mlia_gate.rules import remedies
+from mlia_gate.rules import remedies, wording
 from mlia_gate.rules.placement import blaming, busy_cpu_ops
 from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
@@ -22,13 +24,15 @@ def flash(subject: Subject) -> int:
 
 
 def arena(subject: Subject) -> int:
-    return _planned(subject, subject.memory.arena_needed)
+    return _planned(subject, subject.metrics.arena_needed_bytes)
 
 
 def sram(subject: Subject) -> int:
     if not subject.memory.arena_in_sram and not subject.build.segments:
         reason = "nothing runs on the NPU and the arena is in DRAM, so use `max-arena`"
         raise Unknown("inapplicable", reason)
+    if subject.memory.temp_pool is not None and not subject.memory.arena_in_sram:
+        raise Unknown("hidden", "in this memory mode, the file does not show the SRAM that it uses")
     return _planned(subject, subject.metrics.sram_needed_bytes)
 
 
@@ -51,19 +55,26 @@ def _planned(subject: Subject, size: int | None) -> int:
 @rule("max-sram", "all the SRAM that the model needs fits",
       BUDGET, '"512 KiB"', MICRO, "figures", figures.SRAM)  # fmt: skip
 def max_sram(subject: Subject, limit: int) -> Finding:
-    return _fits(subject, sram(subject), limit, blame_memory)
+    return fits(subject, sram(subject), limit, blame_memory)
 
 
 @rule("max-arena", "the tensor arena that the firmware must allocate fits",
       BUDGET, '"256 KiB"', MICRO, "figures", figures.ARENA)  # fmt: skip
 def max_arena(subject: Subject, limit: int) -> Finding:
-    return _fits(subject, arena(subject), limit, blame_memory)
+    finding, temp_pool = (
+        fits(subject, arena(subject), limit, blame_memory),
+        subject.memory.temp_pool,
+    )
+    if temp_pool and not subject.has_own_temp_pool:
+        both = f"; {show_size(temp_pool)} of it is the temp pool, as there is no `max-temp-pool`"
+        return replace(finding, message=finding.message + both)
+    return finding
 
 
 @rule("max-flash", "the file that gets flashed fits",
       BUDGET, '"1 MiB"', MICRO, "figures", figures.FLASH)  # fmt: skip
 def max_flash(subject: Subject, limit: int) -> Finding:
-    return _fits(subject, flash(subject), limit, blame_weights)
+    return fits(subject, flash(subject), limit, blame_weights)
 
 
 @rule("max-npu-latency", "Vela's estimate fits, and no work that it leaves out is on the CPU",
@@ -81,7 +92,7 @@ def max_npu_latency(subject: Subject, limit: float) -> Finding:
     return blame_time(subject, f"{figure}: {show_time(time - limit)} over")
 
 
-def _fits(subject: Subject, size: int, limit: int, blame: Blame) -> Finding:
+def fits(subject: Subject, size: int, limit: int, blame: Blame) -> Finding:
     message = f"{show_bytes(size)}, limit {show_limit(limit)}: {show_size(abs(limit - size))}"
     return passes(f"{message} left") if size <= limit else blame(subject, f"{message} over")
 
@@ -138,7 +149,7 @@ def _largest(
         pointed_at(graph.subgraphs[subgraph].operators[index], f"{what}, {show_size(size)}")
         for (subgraph, index), size in sorted(sizes.items(), key=lambda item: -item[1])[:1]
     ]
-    floats = remedies.for_floats(graph)
-    if floats == remedies.FLOAT_ISLAND:  # it is quantized already
+    floats = wording.of(graph).for_floats(graph)
+    if floats == wording.of(graph).island:  # it is quantized already
         return fails(message, ops, *advice)
     return fails(message, ops, floats, *advice)

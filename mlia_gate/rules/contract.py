@@ -9,7 +9,7 @@ from mlia_gate.data.graph import Port
 from mlia_gate.data.units import plural, quoted, show_count
 from mlia_gate.errors import GateError, ModelError, Unknown
 from mlia_gate.formats.tflite.schema import TYPES
-from mlia_gate.rules import remedies, values
+from mlia_gate.rules import values, wording
 from mlia_gate.rules.rule import Finding, fails, kinds_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
 
@@ -87,7 +87,7 @@ def _ports(
     return fails(
         "; ".join(faults[:6]),
         (),
-        remedies.INTEGER_IO if is_float else "",
+        wording.of(subject.graph).integer_io if is_float else "",
         f"Export it with the {side}s that the firmware expects. If that changes too, write:",
         code=[f"{side}s = [{', '.join(quoted(str(each)) for each in found)}]"],
     )
@@ -95,9 +95,12 @@ def _ports(
 
 @rule("compiled", "the file is Vela's output")
 def compiled(subject: Subject, _: bool) -> Finding:
-    if not subject.conversion and subject.graph.from_vela:
+    if not subject.conversion and (subject.graph.from_vela or subject.graph.compiled):
         return passes("it is Vela's output")
-    remedy = "Run Vela on it, and commit that output. Uncompiled, it runs on the CPU alone."
+    remedy = (
+        "Run Vela on it" if subject.conversion else wording.of(subject.graph).compile.format("NPU")
+    )
+    remedy += ", and commit that output. Uncompiled, it runs on the CPU alone."
     return fails("it has not been compiled by Vela", (), remedy)
 
 

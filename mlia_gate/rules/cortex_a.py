@@ -47,7 +47,7 @@ def _fault(op: Operator) -> tuple[str, str] | None:
 
 
 @rule("cortex-a-compatible", "the Arm NN delegate takes each operator and its fused activation",
-      targets=("cortex-a",))  # fmt: skip
+      targets=("cortex-a",), only="tflite")  # fmt: skip
 def cortex_a_compatible(subject: Subject, _: bool) -> Finding:
     if subject.graph.compiled:
         raise generated.WRONG_NPU

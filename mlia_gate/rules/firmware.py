@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @rule("tflm-kernels", "TFLite Micro has a kernel for each operator on the CPU, for its types",
-      targets=MICRO, needs="placement")  # fmt: skip
+      targets=MICRO, needs="placement", only="tflite")  # fmt: skip
 def tflm_kernels(subject: Subject, _: bool) -> Finding:
     from mlia_gate.engines.micro import kernels
 

@@ -1,9 +1,10 @@
 """The checks on generated files: Vela's output, and C arrays. They need no key in the policy."""
 
 from mlia_gate.data.graph import Graph
-from mlia_gate.data.targets import Board, Target
+from mlia_gate.data.targets import Board, Target, memory_kind
 from mlia_gate.data.units import some
 from mlia_gate.errors import Unknown
+from mlia_gate.rules import wording
 from mlia_gate.rules.rule import Finding, fails, passes, rule
 from mlia_gate.rules.subject import Source, Subject, known, need
 
@@ -20,6 +21,29 @@ def runs_on(graph: Graph, target: Target) -> bool:
     """A compiled model runs only on the NPU that it was made for."""
     own = (target.board.accelerator,) if target.board else ()
     return not graph.compiled or graph.accelerators == own
+
+
+def _mode(target: Target) -> str:
+    """Which of Vela's three memory modes the target has. A team's own goes by its memories."""
+    if target.board is None:
+        return ""
+    if kind := memory_kind(target.board.memory_mode):
+        return kind
+    from mlia_gate.engines.vela import config
+
+    system = config.resolve(target.board)
+    if not system.arena_in_sram:
+        return "Dedicated_Sram"
+    return "Sram_Only" if system.weights_in_sram else "Shared_Sram"
+
+
+def other_modes(graph: Graph, target: Target) -> list[str]:
+    """The memory modes of Vela's own that a file names, and the target does not have."""
+    return [
+        mode
+        for mode in graph.memory_modes
+        if memory_kind(mode) and memory_kind(mode) != _mode(target)
+    ]
 
 
 def is_generated(subject: Subject) -> bool:
@@ -42,9 +66,9 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
         return None
     made_for = " and ".join(graph.accelerators)
     remedy = f"Check the source model instead, or add {made_for} to this model's targets."
+    compile = wording.of(graph).compile.format(target.board.accelerator) if target.board else ""
     if target.board:
-        command = f"`vela --accelerator-config {target.board.accelerator}`"
-        remedy = f"Compile the source model with {command}, or make {made_for} its target."
+        remedy = f"{compile}, or make {made_for} its target."
     if not runs_on(graph, target):
         message = f"it was compiled for {made_for}, and would not run on {target.name}"
         raise Unknown("refused", message, remedy)
@@ -55,13 +79,29 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
             (),
             f"Compile it with Vela {pinned}, or give it its own `vela-version` in an override.",
         )
+    if graph.backends and target.kind != "cortex-a":
+        remedy = (
+            f"{compile}."
+            if compile
+            else "Export it again for a Cortex-M, or make `cortex-a` its target."
+        )
+        return fails(f"it needs {some(graph.backends)}, which a Cortex-M lacks", (), remedy)
+    if modes := other_modes(graph, target):
+        return fails(
+            f"it was compiled for the memory mode {modes[0]}, and the target has {_mode(target)}",
+            (),
+            f"Export it with `memory_mode` set to the board's. If {modes[0]} is that, give the "
+            f'target a profile with `memory-mode = "{modes[0]}"`.',
+        )
     if graph.compiled:
-        return passes(f"it was compiled for {made_for}")
+        return passes(", ".join((f"it was compiled for {made_for}", *graph.memory_modes)))
+    if graph.is_final and target.board:
+        return fails("nothing in it is delegated to an Ethos-U", (), f"{compile}.")
     if target.board and not subject.conversion and (base := _base(subject)) and base.graph.compiled:
         return fails(
             f"it was compiled on {subject.base_name}, and now has nothing for the NPU",
             (),
-            f"Run {command} on it, and commit that output. If this file is no longer the one "
+            f"{compile}, and commit that output. If this file is no longer the one "
             "that gets flashed, waive `compiled-for-target` for it.",
         )
     return None
@@ -145,6 +185,8 @@ def _is_original(source: Source, subject: Subject) -> bool:
         return False
     if source.direct and source.subject.network.file == subject.network.file:
         return True
+    if own.dialect != graph.dialect:
+        return False
     if not subject.is_copy or source.subject.conversion or (own.from_vela and not graph.from_vela):
         return False
     return source.direct or (own.compiled and graph.accelerators == own.accelerators)

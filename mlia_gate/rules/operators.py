@@ -5,7 +5,7 @@ from collections.abc import Callable
 from mlia_gate.data.facts import TosaOperation
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
-from mlia_gate.rules import keyless, remedies
+from mlia_gate.rules import keyless, remedies, wording
 from mlia_gate.rules.rule import Finding, fails, kinds_of, none_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
 
@@ -24,10 +24,10 @@ def _forbidding(
     if asked_for := [keyless.op_of(each) for each in errors if each.kind == error]:
         return none_of(asked_for, what, remedies.for_custom(what))
     ops = [pointed_at(op) for op in subject.graph.operators() if test(op)]
-    return none_of(ops, what, *(remedies.for_custom(op.type) for op in ops))
+    return none_of(ops, what, *(wording.of(subject.graph).for_custom(op.type) for op in ops))
 
 
-@rule("no-flex-ops", "no subgraph has a Flex (TensorFlow Select) operator")
+@rule("no-flex-ops", "no subgraph has a Flex (TensorFlow Select) operator", only="tflite")
 def no_flex_ops(subject: Subject, _: bool) -> Finding:
     return _forbidding(subject, "Flex operator", "NEEDS_FLEX_OPS", lambda op: op.is_flex)
 
@@ -41,7 +41,7 @@ def no_custom_ops(subject: Subject, _: bool) -> Finding:
 
 
 @rule("tosa-compatible", "every operator legalizes to TOSA, and `tosa.custom` does not count",
-      needs="tosa")  # fmt: skip
+      needs="tosa", only="tflite")  # fmt: skip
 def tosa_compatible(subject: Subject, _: bool) -> Finding:
     tosa = need(subject.tosa)
     if tosa.compatible:

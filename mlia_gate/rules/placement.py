@@ -6,7 +6,7 @@ from mlia_gate.data import figures
 from mlia_gate.data.results import Op
 from mlia_gate.data.units import plural, show_ratio
 from mlia_gate.errors import ModelError, Unknown
-from mlia_gate.rules import remedies
+from mlia_gate.rules import wording
 from mlia_gate.rules.rule import NPU, Advice, Finding, kinds_of, passes, rule
 from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.values import COUNT, MIN_RATIO, OPERATORS
@@ -17,7 +17,7 @@ def blaming(subject: Subject, holds: bool, message: str, ops: Sequence[Op] = ())
     if holds:
         return passes(message)
     ops = ops or subject.cpu_ops
-    advice = remedies.for_fallbacks(subject.graph, ops)
+    advice = wording.of(subject.graph).for_fallbacks(subject.graph, ops)
     idle = Advice("The NPU has nothing to compute here.")
     return Finding(False, message, tuple(ops), advice or (idle,))
 

@@ -4,7 +4,7 @@ from mlia_gate.data.graph import Graph, Operator, Subgraph
 from mlia_gate.data.units import show_shape
 from mlia_gate.errors import Unknown
 from mlia_gate.formats.tflite import work
-from mlia_gate.rules import remedies
+from mlia_gate.rules import remedies, wording
 from mlia_gate.rules.rule import Finding, fails, none_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.values import NUMBER, TENSOR_TYPES
@@ -30,22 +30,23 @@ def _converts_port(graph: Graph, op: Operator) -> bool:
     subgraph = graph.subgraphs[op.subgraph]
     if op.subgraph not in graph.entries or op.custom:
         return False
-    if op.type == "QUANTIZE":
+    if op.converts == "QUANTIZE":
         return set(op.inputs) <= set(subgraph.inputs)
-    return op.type == "DEQUANTIZE" and set(op.outputs) <= set(subgraph.outputs)
+    return op.converts == "DEQUANTIZE" and set(op.outputs) <= set(subgraph.outputs)
 
 
 @rule("fully-quantized",
       "nothing computes in float, apart from converting the model's inputs and outputs",
       )  # fmt: skip
 def fully_quantized(subject: Subject, _: bool) -> Finding:
+    subject.require("arithmetic")
     graph, ops = subject.graph, []
     for op in graph.operators():
         if remedies.is_hybrid(graph, op):
             ops.append(pointed_at(op, "Hybrid: integer weights, float arithmetic"))
         elif remedies.is_float(graph, op) and not _converts_port(graph, op):
             ops.append(pointed_at(op, "Computes in float"))
-    return none_of(ops, "float operator", remedies.for_floats(graph) if ops else "")
+    return none_of(ops, "float operator", wording.of(graph).for_floats(graph) if ops else "")
 
 
 @rule("io-types", "every input and output has one of these types", TENSOR_TYPES, '["int8"]')
@@ -59,7 +60,7 @@ def io_types(subject: Subject, allowed: tuple[str, ...]) -> Finding:
     ]
     if not wrong:
         return passes(f"every input and output is {' or '.join(allowed)}")
-    remedy = remedies.INTEGER_IO.replace("tf.int8", f"tf.{allowed[0]}")
+    remedy = wording.of(subject.graph).integer_io.replace("tf.int8", f"tf.{allowed[0]}")
     return fails(f"{', '.join(wrong[:6])}; needs {' or '.join(allowed)}", (), remedy)
 
 
@@ -68,7 +69,7 @@ def _output_scale(subgraph: Subgraph, producers: dict[int, Operator], index: int
     scale = subgraph.tensors[index].scale
     for _ in range(4):
         op = producers.get(index)
-        if op is None or op.type not in ("DEQUANTIZE", "QUANTIZE") or not op.inputs:
+        if op is None or not op.converts or not op.inputs:
             break
         index = op.inputs[0]
         scale = max(scale, subgraph.tensors[index].scale)
@@ -83,6 +84,7 @@ def max_output_scale(subject: Subject, limit: float) -> Finding:
             "scales from random data mean nothing, so check the `.tflite` you ship, "
             "or name `calibration` data under [convert]",
         )
+    subject.require("scales")
     coarse, ops, largest = [], [], 0.0
     for subgraph in map(subject.graph.subgraphs.__getitem__, subject.graph.entries):
         producers = {index: op for op in subgraph.operators for index in op.outputs}
@@ -105,6 +107,7 @@ def max_output_scale(subject: Subject, limit: float) -> Finding:
 @rule("no-per-channel-dense", "no FULLY_CONNECTED has a scale for each channel")
 def no_per_channel_dense(subject: Subject, _: bool) -> Finding:
     _skip_our_export(subject)
+    subject.require("weights")
     graph = subject.graph
     ops = (
         pointed_at(op, "Its weights have a scale for each channel")
@@ -140,5 +143,8 @@ def static_shapes(subject: Subject, _: bool) -> Finding:
     ops = [pointed_at(op, why) for op in operators if (why := _shape_fault(subject.graph, op))]
     if faults or ops:
         message = ", ".join(faults[:6]) or "shapes are only known at run time"
-        return fails(message, ops, remedies.FIX_BATCH)
+        remedy = (
+            remedies.FIX_BATCH if subject.conversion else wording.of(subject.graph).fixed_shapes
+        )
+        return fails(message, ops, remedy)
     return passes("every shape is fixed, apart from the batch")

@@ -34,7 +34,7 @@ class Registrations(Struct, frozen=True):
 
 @rule("op-resolver",
       "a resolver in this file registers each operator that the deployed model needs",
-      RESOLVER, '"src/main.cc"', MICRO, "placement")  # fmt: skip
+      RESOLVER, '"src/main.cc"', MICRO, "placement", only="tflite")  # fmt: skip
 def op_resolver(subject: Subject, file: Registrations) -> Finding:
     from mlia_gate.engines.micro import kernels
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from mlia_gate.data.figures import Figure
-from mlia_gate.data.graph import Operator
+from mlia_gate.data.graph import Dialect, Operator
 from mlia_gate.data.results import Op, Origin
 from mlia_gate.data.targets import Kind, Target
 from mlia_gate.data.units import plural
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Need = Literal["placement", "figures", "tosa", "score", "comparison", "delegated"]
 NPU: tuple[Kind, ...] = ("ethos-u",)
 MICRO: tuple[Kind, ...] = ("ethos-u", "cortex-m")
+_DIALECTS = {"tflite": "a TFLite model", "executorch": "an ExecuTorch program"}
 
 
 class Advice(Struct, frozen=True):
@@ -49,6 +50,7 @@ class Rule(Struct, frozen=True, eq=False):
     needs: Need | None = None
     figure: Figure | None = None  # that the limit is on
     base: bool = False  # it compares with the model's old version
+    only: Dialect | None = None  # it says nothing of a model in another format
 
     def applies_to(self, target: Target | None) -> bool:
         return target.kind in self.targets if target else not self.targets
@@ -59,8 +61,11 @@ class Limit(Struct, frozen=True):
     value: Any = True
     blocking: bool = True
     origin: Origin | None = None  # if it was read from the firmware
+    only: Dialect | None = None  # the built-in policy has other limits for another format
 
     def judge(self, subject: "Subject") -> Finding | None:
+        if self.rule.only not in (None, dialect := subject.network.dialect):
+            raise Unknown("inapplicable", f"it does not apply to {_DIALECTS[dialect]}")
         if isinstance(self.value, Unknown):
             raise self.value.with_traceback(None)
         return self.rule.judge(subject, self.value)

@@ -118,7 +118,7 @@ def max_output_error(subject: Subject, limit: float) -> Finding:
 
 
 @rule("tflm-matches-litert", "what is on the CPU runs in TFLite Micro, and gives LiteRT's outputs",
-      targets=MICRO, needs="comparison")  # fmt: skip
+      targets=MICRO, needs="comparison", only="tflite")  # fmt: skip
 def tflm_matches_litert(subject: Subject, _: bool) -> Finding:
     from mlia_gate.engines.micro import kernels, silent
 
@@ -179,6 +179,6 @@ def min_xnnpack_ratio(subject: Subject, limit: float) -> Finding:
             )
             for op in left
         ),
-        "These run on LiteRT's slower kernels. XNNPACK takes most float32 layers and fewer int8 "
+        "These run on slower kernels. XNNPACK takes most float32 layers and fewer int8 "
         "ones, with fixed shapes and constant weights, and none in int16.",
     )

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import Struct
 
 from mlia_gate.data.facts import Build, Conversion, Disagreement, Labelled, Memory, Score, Tosa
-from mlia_gate.data.graph import Graph, Operator, Port
+from mlia_gate.data.figures import TEMP_POOL
+from mlia_gate.data.graph import Dialect, Graph, Hidden, Operator, Port
 from mlia_gate.data.results import Metrics, Op
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
-from mlia_gate.formats.tflite import work
+from mlia_gate.formats import networks
 from mlia_gate.rules.rule import Limit
 from mlia_gate.system.contents import Snapshot
 
@@ -24,6 +25,11 @@ UNMEASURED = Unknown("unchecked", "it was not measured.")
 NO_SAMPLES = Unknown(
     "unchecked", 'it has no samples. Add `samples = "data/test.npz"` to the policy.'
 )
+_HIDDEN: dict[Hidden, str] = {
+    "weights": "how its weights are quantized",
+    "scales": "the scales of its integer inputs and outputs",
+    "arithmetic": "what its delegates compute in",
+}
 NO_BASE = Unknown("inapplicable", "there is no base to compare with; pass `--base REF`")
 
 
@@ -47,7 +53,11 @@ class Network(Struct, frozen=True, dict=True):
     @cached_property
     def macs(self) -> dict[tuple[int, int], int | None]:
         graph = known(self.graph)
-        return {op.key: work.macs(graph, op) for op in graph.operators()} if graph else {}
+        return networks.macs(graph) if graph else {}
+
+    @property
+    def dialect(self) -> Dialect:
+        return "tflite" if isinstance(self.graph, Unknown) else self.graph.dialect
 
 
 class Source(Struct, frozen=True):
@@ -102,6 +112,11 @@ class Subject(Struct, frozen=True, dict=True):
         return bool(self.target and self.target.board and known(self.placement))
 
     @property
+    def has_own_temp_pool(self) -> bool:
+        """Without a limit of its own, that pool counts as part of the arena."""
+        return any(each.blocking and each.rule.figure is TEMP_POOL for each in self.limits)
+
+    @property
     def modified(self) -> bool:
         """Whether it has an old version that is known to differ."""
         return isinstance(self.base, Subject) and self.base.network.file != self.network.file
@@ -109,6 +124,12 @@ class Subject(Struct, frozen=True, dict=True):
     def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
         source = self.conversion
         return (source.inputs, source.outputs) if source else self.graph.ports()
+
+    def require(self, fact: Hidden) -> None:
+        """For a rule that would pass only because the file does not show this."""
+        graph = known(self.network.graph)
+        if graph and fact in graph.hides:
+            raise Unknown("hidden", f"the file does not show {_HIDDEN[fact]}")
 
     def cpu_operators(self) -> list[Operator]:
         graphs = self.graph.subgraphs
@@ -134,7 +155,7 @@ class Subject(Struct, frozen=True, dict=True):
         if graph is None:
             return Metrics()
         found: dict[str, Any] = {
-            "operators": None if graph.compiled else len(counts),
+            "operators": None if graph.compiled or graph.backends else len(counts),
             "macs": None if None in counts else sum(filter(None, counts)),
         }
         if self.on_npu:
@@ -144,7 +165,10 @@ class Subject(Struct, frozen=True, dict=True):
         if memory := build and build.memory:
             found |= {"sram_bytes": memory.sram, "sram_needed_bytes": _sram_needed(memory)}
             found |= {"arena_bytes": memory.arena, "arena_needed_bytes": memory.arena_needed}
-            found["flash_bytes"] = memory.flash
+            found |= {"flash_bytes": memory.flash, "scratch_bytes": memory.scratch}
+            found["temp_pool_bytes"] = memory.temp_pool
+            if memory.temp_pool and not self.has_own_temp_pool:
+                found["arena_needed_bytes"] += memory.temp_pool
         if build and (speed := build.performance):
             found["npu_cycles"] = speed.cycles
             if build.segments:
@@ -168,6 +192,8 @@ class Subject(Struct, frozen=True, dict=True):
         total, on_cpu = len(self.network.macs), self.cpu_macs()
         if self.graph.compiled:
             return (None, None) if on_cpu else (1.0, 1.0)
+        if self.graph.is_final:
+            return 0.0, 0.0
         ratio = (total - len(on_cpu)) / total if total else 0.0
         if not on_cpu or macs == 0:
             return ratio, ratio
@@ -175,6 +201,8 @@ class Subject(Struct, frozen=True, dict=True):
 
 
 def _sram_needed(memory: Memory) -> int | None:
+    if memory.temp_pool is not None:
+        return memory.temp_pool + (memory.arena_needed or 0) if memory.arena_in_sram else None
     if not memory.arena_in_sram and memory.arena is not None:
         return memory.sram
     if memory.arena is None or memory.arena_needed is None:

@@ -114,7 +114,7 @@ def _percent(ratio: float) -> str:
     return f"{ratio * 100:.10g}%"
 
 
-def _list(parse: Callable[[object], tuple[str, ...]]) -> Kind:
+def _list(parse: Callable[[object], object]) -> Kind:
     return Kind(
         parse,
         TEXTS,
@@ -165,6 +165,15 @@ def _or_reference(kind: Kind, *required: str) -> Kind:
     )
 
 
+def _kernels(value: object) -> Reference | tuple[str, ...]:
+    if isinstance(value, str) and value.strip().lower().endswith((".yaml", ".yml")):
+        return Reference(path(value))
+    names = tuple(name for word in words(value) for name in word.split())
+    for name in (name for name in names if "::" not in name):
+        raise GateError(f'"{name}" is no kernel, such as "aten::add.out", and no `.yaml` file.')
+    return names
+
+
 def one_of(options: Collection[str]) -> Kind:
     return Kind(lambda value: choice(value, options), {"enum": list(options)})
 
@@ -192,5 +201,6 @@ COUNT_GROWTH = _growth(units.parse_count, units.show_count)
 BUDGET = _or_reference(SIZE, "from", "name")
 RESOLVER = _or_reference(Kind(lambda value: Reference(path(value)), PATH.schema), "from")
 ARRAY = _or_reference(Kind(lambda value: _flag(value) and Reference(), FLAG.schema))
+KERNELS = _or_reference(_list(_kernels), "from", "name")
 OPERATORS = _list(words)
 TENSOR_TYPES = _list(_types)

@@ -113,8 +113,8 @@ def test_the_hook_sees_a_new_model_in_another_format(project):
     project.write("m/a.tflite", zoo.GOOD)
     listing(project, "m/*")
     project.commit()
-    project.write("m/b.pte", "")
-    assert project.run("hook", "m/b.pte").returncode == 2
+    project.write("m/b.pt2", "")
+    assert project.run("hook", "m/b.pt2").returncode == 2
 
 
 @pytest.mark.parametrize("suffix", ["ino", "hxx", "inc", "inl", "c++"])

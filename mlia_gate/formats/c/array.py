@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from mlia_gate.errors import GateError, ModelError
+from mlia_gate.formats.networks import IDENTIFIERS
 from mlia_gate.system.cache import Cache
 
 # Each of these matches once it has begun, closed or not, so nothing is scanned twice.
@@ -25,7 +26,6 @@ _NUMBER = re.compile(
 )
 # Python lacks `\?`, and takes exactly two digits after `\x`.
 _ESCAPE = re.compile(rb"\\(?:\\|\?|x(?![0-9a-fA-F]{2}(?![0-9a-fA-F]))([0-9a-fA-F]+))")
-_IDENTIFIER = b"TFL3"
 _CHUNK = 1 << 20
 _HEAD = 1 << 14  # most models start within this, which spares a scan of the whole file
 
@@ -36,19 +36,19 @@ def holds_model(source: bytes) -> bool:
 
 def is_bare_model(data: bytes) -> bool:
     """Whether it is what an array may take in: a model's own bytes, or their numbers alone."""
-    if data[4:8] == _IDENTIFIER:
+    if data[4:8] in IDENTIFIERS:
         return True
     bare = re.match(rb'\s*+[-({"0-9]', without_comments(data[:_HEAD]))
     return bool(bare) and any(_initializers(data[:_HEAD]))
 
 
 def extract(source: bytes) -> bytes:
-    if source[4:8] == _IDENTIFIER:
+    if source[4:8] in IDENTIFIERS:
         return source
     found = list(_initializers(source))
     if not found:
         raise ModelError(
-            "there is no TFLite model in this file. The gate reads an array of bytes, "
+            "there is no model in this file. The gate reads an array of bytes, "
             "as `xxd -i` writes it."
         )
     if len(found) > 1:
@@ -92,7 +92,7 @@ def without_comments(source: bytes) -> bytes:
 
 
 def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
-    """Find each list of numbers or run of strings that starts as a TFLite file does."""
+    """Find each list of numbers or run of strings that starts as a model does."""
     code = without_comments(source)
     if re.match(rb'\s*+[-("0-9]', code):  # the inside of an array, for `#include`
         code = b"{%b}" % code
@@ -102,7 +102,7 @@ def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
                 yield match
         elif match[0].startswith(b'"') and b"\\" in match[0][:4]:
             try:
-                if _from_strings(match[0][:200].rpartition(b"\\")[0] + b'"')[4:8] == _IDENTIFIER:
+                if _from_strings(match[0][:200].rpartition(b"\\")[0] + b'"')[4:8] in IDENTIFIERS:
                     yield match
             except ModelError:
                 continue
@@ -111,9 +111,9 @@ def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
 def _width(body: bytes) -> int:
     """How many of a model's bytes each number holds, or 0 if the list is no model."""
     words = body.split(b",", 8)
-    if _number(words[1]) == int.from_bytes(_IDENTIFIER, "little"):
+    if _number(words[1]) in [int.from_bytes(each, "little") for each in IDENTIFIERS]:
         return 4
-    return int(list(map(_number, words[4:8])) == list(_IDENTIFIER))
+    return int(list(map(_number, words[4:8])) in [[*each] for each in IDENTIFIERS])
 
 
 def _number(word: bytes) -> int | None:

@@ -44,7 +44,7 @@ def io_conversions(graph: Graph) -> list[Operator]:
         read = Counter(index for operator in subgraph.operators for index in operator.inputs)
         inputs, outputs = set(subgraph.inputs), set(subgraph.outputs)
         for operator in subgraph.operators:
-            if operator.type not in ("QUANTIZE", "DEQUANTIZE") or operator.custom:
+            if not operator.converts:
                 continue
             if len(operator.inputs) != 1 or len(operator.outputs) != 1:
                 continue

@@ -5,13 +5,12 @@ from struct import unpack_from
 
 from mlia_gate.data.graph import Graph, Operator, Subgraph, Tensor
 from mlia_gate.errors import GateError, ModelError
+from mlia_gate.formats import command_stream
 from mlia_gate.formats.flatbuffer import Buffer, Table, damaged
 from mlia_gate.formats.tflite import schema
 
 _MAX_RANK = 32
 _MAX_SETTINGS = 1024
-_PRODUCTS = {0: "u55", 1: "u65", 2: "u85"}
-_CONFIG_WORD = {b"COP1": 8, b"COP2": 40}  # where each command stream format names its NPU
 _METADATA = "OfflineMemoryAllocation", "vela_version"
 _Span = tuple[int, int]
 
@@ -71,7 +70,9 @@ def _identify(data: bytes) -> None:
         raise ModelError(
             "this is an archive or a Keras file, not TFLite. Unpack it, or correct its extension."
         )
-    raise ModelError("this is not a TFLite model: it lacks the TFL3 identifier. Export it again.")
+    raise ModelError(
+        "this is not a TFLite model, nor a `.pte`: it lacks their identifiers. Export it again."
+    )
 
 
 def _within(indices: tuple[int, ...], low: int, count: int, what: str) -> tuple[int, ...]:
@@ -264,16 +265,5 @@ def _accelerators(data: bytes, subgraphs: tuple[Subgraph, ...]) -> tuple[str, ..
                 raise damaged("an ethos-u operator lacks its command stream or memory areas")
             stream = subgraph.tensors[operator.inputs[0]]
             start = stream.data_start
-            found.add(_accelerator(data[start : start + min(stream.data_size, 64)]))
+            found.add(command_stream.accelerator(data[start : start + min(stream.data_size, 64)]))
     return tuple(sorted(found))
-
-
-def _accelerator(header: bytes) -> str:
-    position = _CONFIG_WORD.get(header[:4], len(header))
-    if position + 4 > len(header):
-        raise GateError(
-            "its Ethos-U command stream has an unknown format. "
-            "Check the model that it was compiled from instead."
-        )
-    (word,) = unpack_from("<I", header, position)
-    return f"ethos-{_PRODUCTS.get(word >> 28, 'unknown')}-{1 << (word & 15)}"

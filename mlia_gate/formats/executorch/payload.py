@@ -1,0 +1,70 @@
+"""What the Ethos-U backend puts into a program: Vela's output in blocks, and its options."""
+
+import re
+from struct import unpack_from
+
+from msgspec import Struct
+
+from mlia_gate.formats import command_stream
+from mlia_gate.formats.executorch.container import Span
+from mlia_gate.formats.flatbuffer import damaged
+
+BACKENDS = ("EthosUBackend", "ArmBackend")
+_HEADER = 32
+_MOST_BLOCKS = 64
+
+
+class Payload(Struct, frozen=True):
+    accelerator: str
+    system_config: str
+    memory_mode: str
+    scratch: int
+    persistent: int  # memory that it keeps between calls
+    keys: tuple[str, ...]  # of the blocks that lie outside it
+
+
+def read(data: bytes, span: Span, flags: str) -> Payload:
+    blocks, keys = _blocks(data, span)
+
+    def option(name: str) -> str:
+        found = re.findall(rf"--{name}[= ]+(\S{{1,100}})", flags)
+        return str(found[-1]) if found else ""
+
+    def number(name: str) -> int:
+        start, size = blocks.get(name, (0, 0))
+        return int.from_bytes(data[start : start + min(size, 4)], "little")
+
+    if not {"scratch_size", "scratch_data"} & blocks.keys():
+        raise damaged("an Ethos-U payload does not give its scratch memory")
+    if "cmd_data" in blocks:
+        start, size = blocks["cmd_data"]
+        accelerator = command_stream.accelerator(data[start : start + min(size, 64)])
+    elif not (keys and (accelerator := option("accelerator-config"))):
+        raise damaged("an Ethos-U payload has no command stream")
+    return Payload(
+        accelerator,
+        option("system-config"),
+        option("memory-mode"),
+        number("scratch_size") or blocks.get("scratch_data", (0, 0))[1],
+        number("persistent_size"),
+        keys,
+    )
+
+
+def _blocks(data: bytes, span: Span) -> tuple[dict[str, Span], tuple[str, ...]]:
+    position, end = span[0], sum(span)
+    blocks: dict[str, Span] = {}
+    keys: list[str] = []
+    for _ in range(_MOST_BLOCKS):
+        if position + _HEADER > end:
+            break
+        raw, size, is_key = unpack_from("<16sIB", data, position)
+        name, position = raw.rstrip(b"\0").decode(errors="replace"), position + _HEADER
+        if name == "vela_end_stream":
+            return blocks, tuple(keys)
+        if is_key == 1:
+            keys.append(data[position : position + min(size, 256)].decode(errors="replace"))
+        else:
+            blocks[name] = position, size
+        position += -(-size // 16) * 16
+    raise damaged("an Ethos-U payload has no end")

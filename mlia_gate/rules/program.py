@@ -1,0 +1,52 @@
+"""Rules on what the ExecuTorch runtime needs in order to run a program."""
+
+import re
+from typing import TYPE_CHECKING
+
+from mlia_gate.data import figures
+from mlia_gate.data.units import plural, some
+from mlia_gate.errors import GateError
+from mlia_gate.rules import budgets, values
+from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
+from mlia_gate.rules.subject import Subject
+
+if TYPE_CHECKING:
+    from mlia_gate.formats.executorch.selection import Selection
+
+_ALWAYS_THERE = r"executorch_prim::.*|aten::sym_(size\.int|numel)|aten::_local_scalar_dense"
+
+
+@rule("max-temp-pool", "the temp allocator's pool that an ExecuTorch program needs fits",
+      values.BUDGET, '"512 KiB"', MICRO, "figures", figures.TEMP_POOL,
+      only="executorch")  # fmt: skip
+def max_temp_pool(subject: Subject, limit: int) -> Finding:
+    return budgets.fits(subject, subject.memory.temp_pool or 0, limit, budgets.blame_memory)
+
+
+@rule("executorch-kernels", "the firmware's selective build has each kernel that a program calls",
+      values.KERNELS, '["aten::add.out"]', only="executorch")  # fmt: skip
+def executorch_kernels(subject: Subject, given: "Selection | tuple[str, ...]") -> Finding:
+    from mlia_gate.formats.executorch.selection import Selection
+
+    built = Selection("policy", "", "", frozenset(given)) if isinstance(given, tuple) else given
+    calls = (op for op in subject.graph.operators() if "::" in op.type)
+    first = {
+        op.type: op for op in reversed(list(calls)) if not re.fullmatch(_ALWAYS_THERE, op.type)
+    }
+    missing = [] if built.everything else sorted(first.keys() - built.kernels)
+    place = " in ".join(f"`{part}`" for part in (built.name, built.file) if part) or "the policy"
+    if not missing:
+        return passes(f"{place} has {plural(len(first), 'needed kernel')}")
+    if "$" in built.maybe or built.maybe.issuperset(missing):
+        raise GateError(
+            f"whether {place} has {some(missing, 4)} depends on the build. List the kernels in the "
+            "policy, or name the `selected_operators.yaml` that the build writes."
+        )
+    bare = sorted({name.partition(".")[0] for name in missing} & built.kernels)
+    return fails(
+        f"{place} lacks {', '.join(missing)}",
+        (pointed_at(first[name], "Not selected, so the method will not load") for name in missing),
+        f"A name without its overload registers nothing: {some(bare)}." if bare else "",
+        f"Write this in {f'`{built.file}`' if built.file else 'the build, and in the policy'}:",
+        code=built.lines(missing),
+    )
