@@ -51,7 +51,7 @@ inputs:
     description: Where to write the HTML report. By default outside the workspace.
     default: ""
   extras:
-    description: Extras to install, with commas between them. "run" runs the models, "tensorflow" reads Keras files and SavedModels, "tosa-checker" is the older TOSA engine.
+    description: Engines to install besides those that the policy needs, with commas between them. It is rarely of use.
     default: ""
   python-version:
     description: The gate's own Python, 3.11 to 3.13. If empty, the runner's python3.
@@ -109,12 +109,25 @@ runs:
         python-version: ${{ inputs.python-version }}
         update-environment: false
 
+    # On a self-hosted runner that Python finds its libpython only through this variable.
+    - id: libraries
+      name: Find Python's libraries
+      shell: bash
+      env:
+        INTERPRETER: ${{ steps.python.outputs.python-path }}
+      run: |
+        path=${LD_LIBRARY_PATH:-}
+        if [ -n "$INTERPRETER" ] && [ -d "${INTERPRETER%/*}/../lib" ]; then
+          path=${INTERPRETER%/*}/../lib${path:+:$path}
+        fi
+        echo "path=$path" >> "$GITHUB_OUTPUT"
+
     - id: plan
       name: Plan the install
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path || 'python3' }}
-        MLIA_INPUT_EXTRAS: ${{ inputs.extras }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
       run: |
         "$PYTHON" -I "$GITHUB_ACTION_PATH/mlia_gate/github/install.py" plan
 
@@ -130,7 +143,7 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path || 'python3' }}
-        MLIA_INPUT_EXTRAS: ${{ inputs.extras }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
       run: |
         "$PYTHON" -I "$GITHUB_ACTION_PATH/mlia_gate/github/install.py" install
 
@@ -148,6 +161,7 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.plan.outputs.python }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
         GITHUB_TOKEN: ${{ inputs.github-token }}
         MLIA_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         MLIA_INPUT_POLICY: ${{ inputs.policy }}
@@ -157,6 +171,44 @@ runs:
         MLIA_INPUT_COMMENT_ID: ${{ inputs.comment-id }}
       run: |
         "$PYTHON" -I -m mlia_gate action fetch
+
+    - id: extras
+      name: Plan the engines that the policy needs
+      if: inputs.reports == ''
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path || 'python3' }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
+        MLIA_EXTRAS: ${{ inputs.extras }} ${{ steps.fetch.outputs.extras }}
+      run: |
+        "$PYTHON" -I "$GITHUB_ACTION_PATH/mlia_gate/github/install.py" plan-extras
+
+    - id: engines
+      name: Restore the engines
+      if: inputs.cache != 'false' && steps.extras.outputs.key != ''
+      uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+      with:
+        path: ${{ steps.extras.outputs.folder }}
+        key: ${{ steps.extras.outputs.key }}
+
+    - name: Install the engines
+      if: steps.extras.outputs.key != ''
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path || 'python3' }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
+        MLIA_EXTRAS: ${{ inputs.extras }} ${{ steps.fetch.outputs.extras }}
+      run: |
+        "$PYTHON" -I "$GITHUB_ACTION_PATH/mlia_gate/github/install.py" install-extras
+
+    - name: Save the engines
+      if: >-
+        inputs.cache != 'false' && steps.extras.outputs.key != ''
+        && steps.engines.outputs.cache-hit != 'true'
+      uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+      with:
+        path: ${{ steps.extras.outputs.folder }}
+        key: ${{ steps.extras.outputs.key }}
 
     - id: vela
       name: Restore the pinned releases of Vela
@@ -173,6 +225,7 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.plan.outputs.python }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
         GITHUB_TOKEN: ""
         GH_TOKEN: ""
         INPUT_GITHUB-TOKEN: ""
@@ -205,6 +258,7 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.plan.outputs.python }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
         GITHUB_TOKEN: ""
         GH_TOKEN: ""
         INPUT_GITHUB-TOKEN: "" # runners that are built on act set this
@@ -234,6 +288,7 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.plan.outputs.python }}
+        LD_LIBRARY_PATH: ${{ steps.libraries.outputs.path }}
         GITHUB_TOKEN: ${{ inputs.github-token }}
         MLIA_DRAFT: ${{ steps.check.outputs.draft }}
         MLIA_INPUT_COMMENT_AUTHOR: ${{ inputs.comment-author }}

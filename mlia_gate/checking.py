@@ -13,6 +13,7 @@ from mlia_gate.measure.subjects import batches, is_converted, measure
 from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Plan
 from mlia_gate.policy.keys import Policy
+from mlia_gate.rules.rule import RUNS
 
 
 def check(policy: Policy, options: Options) -> Report:
@@ -34,14 +35,13 @@ def carry_out(plan: Plan, options: Options) -> Report:
             modified += [each.model.name for each in measured if each.modified]
     results.sort(key=lambda result: result.order)
     start = plan.report
-    needs = {limit.rule.needs for model in plan.models for limit in model.general.limits}
     return replace(
         start,
         verdict=verdict_of(results, start.errors),
         results=tuple(results),
         warnings=(*start.warnings, *waivers.warnings(plan, results)),
         changes=start.changes and replace(start.changes, modified=tuple(sorted(modified))),
-        engines=with_vela(engines(plan, tosa="tosa" in needs), results),
+        engines=with_vela(engines(plan, tosa="tosa" in plan.needs), results),
     )
 
 
@@ -49,12 +49,7 @@ def engines(plan: Plan, tosa: bool) -> dict[str, str]:
     """The version of each engine that the run used."""
     packages = [installed.VELA, installed.TOSA_ENGINES[plan.tosa_engine] if tosa else ""]
     found = {"mlia-gate": __version__} | {name: installed.version(name) for name in packages}
-    places = (place for model in plan.models for place in (model.general, *model.places))
-    if {limit.rule.needs for place in places for limit in place.limits} & {
-        "score",
-        "comparison",
-        "delegated",
-    }:
+    if plan.needs & set(RUNS):
         found |= {name: installed.version(name) for name in (installed.LITERT, installed.MICRO)}
     if any(map(is_converted, plan.models)):
         found["tensorflow"] = installed.tensorflow_version()

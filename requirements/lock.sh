@@ -9,15 +9,18 @@ lock() {
     --generate-hashes --no-header --no-annotate --quiet "$@"
 }
 
-# The extras are installed on top of base.txt, so it keeps within their bounds too.
+# Any of the files may be installed together, so all keep within one solution.
 bounds=$(mktemp)
 trap 'rm -f "$bounds"' EXIT
-cat base.txt >"$bounds"
+cat ./*.txt >"$bounds"
 lock --extra run --extra tensorflow --extra tosa-checker --output-file "$bounds" "$@"
-lock --constraints "$bounds" --output-file base.txt "$@"
 
-# An extra's file holds only what it adds to base.txt.
+# The TOSA converter is half of the install, so it gets a file of its own, as each extra does.
+converter=--no-emit-package=tosa-converter-for-tflite
+lock --constraints "$bounds" "$converter" --output-file base.txt "$@"
 read -ra shared <<<"$(sed -nE 's/^([a-z0-9-]+)==.*/--no-emit-package=\1/p' base.txt | xargs)"
+lock --constraints "$bounds" "${shared[@]}" --output-file tosa.txt "$@"
 for extra in run tensorflow tosa-checker; do
-  lock --extra "$extra" --constraints base.txt "${shared[@]}" --output-file "$extra.txt" "$@"
+  lock --extra "$extra" --constraints "$bounds" "${shared[@]}" "$converter" \
+    --output-file "$extra.txt" "$@"
 done

@@ -24,7 +24,11 @@ def need(present, what):
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
-        if name.startswith(("GITHUB_", "GIT_DIR", "GIT_INDEX")) or name in ("CI", "NO_COLOR"):
+        if name.startswith(("GITHUB_", "GIT_DIR", "GIT_INDEX")) or name in (
+            "CI",
+            "GITLAB_CI",
+            "NO_COLOR",
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("MLIA_GATE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     for role in ("AUTHOR", "COMMITTER"):
@@ -35,8 +39,7 @@ def clean_environment(monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     """The folder that holds `corpus/`, `cases/` and `data/`."""
-    if not os.environ.get("MLIA_GATE_CORPUS"):
-        pytest.skip("needs MLIA_GATE_CORPUS")
+    need(os.environ.get("MLIA_GATE_CORPUS"), "MLIA_GATE_CORPUS")
     folder = Path(os.environ["MLIA_GATE_CORPUS"]).resolve()
     return folder if (folder / "corpus").is_dir() else folder.parent
 

@@ -15,7 +15,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -25,4 +25,13 @@ jobs:
           python-version: "3.11"
       - name: Allow the network namespace that the Action's test runs in
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Check out the public models and their reference figures
+        if: vars.CORPUS_REPOSITORY != ''
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ vars.CORPUS_REPOSITORY }}
+          path: .corpus
+          persist-credentials: false
       - run: bash .ci/run
+        env:
+          MLIA_GATE_CORPUS: ${{ vars.CORPUS_REPOSITORY != '' && format('{0}/.corpus', github.workspace) || '' }}

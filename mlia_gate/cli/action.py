@@ -13,7 +13,7 @@ from mlia_gate.cli import check, describe, output
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Status, error_report
 from mlia_gate.errors import GateError
-from mlia_gate.github import annotations, draft, facts_cache, inputs, runner
+from mlia_gate.github import annotations, clone, draft, facts_cache, inputs, runner, trust
 from mlia_gate.github.inputs import Inputs
 from mlia_gate.policy import load
 from mlia_gate.report import markdown, stored
@@ -40,22 +40,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    {"fetch": _fetch, "install": _install, "check": _check, "comment": _comment}[args.step]()
+    step = {"fetch": _fetch, "install": _install, "check": _check, "comment": _comment}[args.step]
+    if step in (_install, _comment) or inputs.given("reports"):
+        step()
+        return 0
+    policy = os.path.join(inputs.given("working_directory"), inputs.given("policy"))
+    with trust.checkout(os.path.dirname(policy)), clone.reading_the_store():
+        step()
     return 0
 
 
 def _fetch() -> None:
     """With the token. A failure is handed on, and becomes the check's error report."""
     from mlia_gate.github import base, downloads, event
-    from mlia_gate.github.clone import Clone
 
     try:
         given, trigger = inputs.load(), event.load()
         runner.set_outputs({"scope": facts_cache.scope(given)})
-        if trigger.name == "pull_request_target":
+        if trigger.name in ("pull_request_target", "workflow_run"):
             raise GateError(
-                "On `pull_request_target` the checkout is the base branch, so any change would "
-                "pass. Use `pull_request`, and comment on forks from `workflow_run`."
+                f"On `{trigger.name}` the checkout is not the change, so any change would pass. "
+                "Check on `pull_request`, and comment on forks from `workflow_run` with `reports`."
             )
         os.chdir(given.working_directory)
         root = repository_root(os.path.dirname(given.policy))
@@ -66,9 +71,9 @@ def _fetch() -> None:
                 "There is no git repository here. Run `actions/checkout` first, with git "
                 "installed, and set `working-directory` to its `path`."
             )
-        clone = Clone(root)
-        with clone.logged_in():
-            if found := base.fetch(clone, trigger, given.base):
+        checkout = clone.Clone(root)
+        with checkout.logged_in():
+            if found := base.fetch(checkout, trigger, given.base):
                 runner.log(f"The base is {found.commit}.")
                 runner.set_outputs({"base": found.commit, "name": found.name})
             with contextlib.suppress(GateError):  # the check reports a bad policy
@@ -76,7 +81,9 @@ def _fetch() -> None:
                 plan = downloads.bring(
                     policy, found.commit if found else None, given.by_base_policy
                 )
-                runner.set_outputs({"releases": "_".join(plan.releases)})
+                runner.set_outputs(
+                    {"releases": "_".join(plan.releases), "extras": " ".join(plan.extras)}
+                )
     except Exception as error:
         runner.set_outputs({"error": describe(error)})
 
@@ -119,7 +126,9 @@ def _check() -> None:
     annotations.write(replace(report, results=(), warnings=()) if given.reports else report)
     counts = report.counts()
     outputs = paths | {name: str(counts[status]) for name, status in _COUNTS.items()}
-    if given.comment != "never" and not given.shard:
+    # A run that was cancelled, or is waiting for approval, left nothing to say.
+    has_report = not given.reports or any(map(os.path.exists, _parts(given)))
+    if given.comment != "never" and not given.shard and has_report:
         outputs["draft"] = os.path.join(folder, "comment")
         write_atomically(outputs["draft"], msgspec.json.encode(comment))
     outputs["facts"] = facts_cache.trim(os.environ.get("MLIA_GATE_CACHE_DIR", ""))
@@ -141,7 +150,7 @@ def _report(given: Inputs, paths: dict[str, str]) -> Report:
         **paths, template=given.template, policy=given.policy or None, shard=given.shard or None
     )
     if given.reports:
-        parts = [path for line in given.reports.splitlines() for path in _found(line.strip())]
+        parts = _parts(given)
         output.prepare(args, parts)
         return stored.load(parts)
     if problem := os.environ.get("MLIA_FETCH_ERROR"):
@@ -150,6 +159,10 @@ def _report(given: Inputs, paths: dict[str, str]) -> Report:
     base = os.environ.get("MLIA_FETCHED_BASE") or None
     by_base_policy, what_if = given.by_base_policy and bool(base), given.what_if == "true"
     return check.judged(args, Options(base=base, base_policy=by_base_policy, what_if=what_if))
+
+
+def _parts(given: Inputs) -> list[str]:
+    return [path for line in given.reports.splitlines() for path in _found(line.strip())]
 
 
 def _found(pattern: str) -> list[str]:

@@ -80,9 +80,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _next_steps(folder: str, tensorflow: bool) -> str:
     here = relative(folder, repository_root(folder) or folder)
-    inputs = ["extras: tensorflow"] if tensorflow else []
-    if here != ".":
-        inputs.append(f"working-directory: {quoted(here)}")
+    inputs = [] if here == "." else [f"working-directory: {quoted(here)}"]
     url, revision = _origin()
     github = re.fullmatch(r".*github\.com[/:](.+?)(\.git)?/?", url)
     steps = _NEXT_STEPS.format(

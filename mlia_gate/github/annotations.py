@@ -1,11 +1,10 @@
 """Annotations on the files that need attention."""
 
-import posixpath
 from collections.abc import Iterator
 
 from mlia_gate.data.results import Check, Report, Status
 from mlia_gate.github.runner import Level, annotate
-from mlia_gate.report.text import check_lines
+from mlia_gate.report.text import check_lines, file_of
 
 LIMIT = 10  # GitHub shows no more of one level for a step
 
@@ -19,8 +18,7 @@ def write(report: Report) -> None:
 def _by_file(report: Report, statuses: tuple[Status, ...]) -> dict[str, list[tuple[Check, str]]]:
     found: dict[str, list[tuple[Check, str]]] = {}
     for result in report.results:
-        name = (result.members or [result.model])[0]
-        path = posixpath.normpath(posixpath.join(report.folder, name))
+        path = file_of(report, result)
         for check in result.checks:
             if check.status in statuses:
                 where = f" in the total {result.model}" if result.members else ""

@@ -44,7 +44,8 @@ def _of_event(clone: Clone, event: Event) -> Base | None:
     if event.name == "merge_group":
         group = event.merge_group
         return Base(group.base_sha, group.base_ref.removeprefix("refs/heads/"))
-    if event.name not in ("push", "workflow_dispatch"):
+    # After a branch is deleted, the checkout is of the default branch.
+    if event.name not in ("push", "workflow_dispatch") or event.deleted:
         return None
     if event.before.strip("0") and not (event.ref or "").startswith("refs/tags/"):
         return Base(event.before)

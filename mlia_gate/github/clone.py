@@ -1,16 +1,18 @@
 """Git in a workflow's checkout, which is shallow and may hold no credentials."""
 
-import base64
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mlia_gate.errors import GateError
 from mlia_gate.github.event import server_url
 from mlia_gate.system import git
+from mlia_gate.system.files import read_bytes, write_atomically
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc")
+_ALTERNATES = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
+_HELPER = '!answer() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; answer'
 
 
 class Clone:
@@ -48,16 +50,32 @@ class Clone:
                 return found[ref]
         raise GateError(f"`origin` has no branch or tag `{name}`.")
 
+    def has(self, commit: str) -> bool:
+        """Asked in any other way, a partial clone would fetch it with its whole history."""
+        return bool(self.ask("rev-list", "--missing=allow-any", "--no-walk", commit, "--"))
+
     def fetch(self, commit: str) -> None:
-        """Bring one commit. No ref moves, and no history that is here gets cut off."""
-        if not self.commit(commit):
-            depth = ["--depth=1"] if self.is_shallow() else []
-            self.run(*_FETCH, "--no-write-fetch-head", *depth, "--", "origin", commit)
+        """Bring one commit into the store. The clone keeps its objects, refs and depth."""
+        if self.has(commit):
+            return
+        paths = self.run(
+            "rev-parse", "--path-format=absolute", "--git-path", "objects", "--git-path", "shallow"
+        )
+        objects, shallow = os.fsdecode(paths).splitlines()
+        before = read_bytes(shallow) if os.path.exists(shallow) else None
+        places = {"GIT_OBJECT_DIRECTORY": store(), _ALTERNATES: objects}
+        try:
+            command = (*_FETCH, "--no-write-fetch-head", "--depth=1", "--", "origin", commit)
+            git.run(self.folder, *command, env=places)
+        finally:
+            if before is not None:
+                write_atomically(shallow, before)
+            elif os.path.exists(shallow):
+                os.remove(shallow)
 
     def merge_base(self, one: str, other: str) -> str:
-        """Where two commits part. A shallow clone cannot tell, so their history is read apart."""
-        if not self.is_shallow():
-            self.fetch(other)
+        """Where two commits part. If the clone cannot tell, their history is read apart."""
+        if not self.is_shallow() and self.has(other):
             found = self.ask("merge-base", "--", one, other)
         else:
             url = os.fsdecode(self.run("remote", "get-url", "origin")).strip()
@@ -74,19 +92,47 @@ class Clone:
 
     @contextlib.contextmanager
     def logged_in(self) -> Iterator[None]:
-        """Have git send the token to GitHub's server alone. It is in no file or command line."""
-        token, server = os.environ.get("GITHUB_TOKEN", "").strip(), f"{server_url()}/"
-        # GitHub refuses a request with two such headers, and actions/checkout may have left one.
-        header = self.ask("config", "--get-urlmatch", "http.extraheader", server)
-        before = dict(os.environ)
+        """Have git give the token to GitHub's server alone. It is in no file or command line.
+
+        It goes through a credential helper, since Git LFS would add a header of ours to its own.
+        """
+        token, server = os.environ.get("GITHUB_TOKEN", "").strip(), server_url()
+        # GitHub refuses a request with two logins, and actions/checkout may have left one.
+        header = self.ask("config", "--get-urlmatch", "http.extraheader", f"{server}/")
+        settings = [
+            (f"credential.{server}.helper", ""),  # so that no other helper stores it
+            (f"credential.{server}.helper", _HELPER),
+            (f"lfs.{server}/.access", "basic"),  # or Git LFS writes this into the clone
+        ]
+        variables: dict[str, str] = {}
         if token and not header.lower().startswith("authorization:"):
-            login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-            index = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-            os.environ["GIT_CONFIG_COUNT"] = str(index + 1)
-            os.environ[f"GIT_CONFIG_KEY_{index}"] = f"http.{server}.extraheader"
-            os.environ[f"GIT_CONFIG_VALUE_{index}"] = f"AUTHORIZATION: basic {login}"
-        try:
+            for index, (key, value) in enumerate(
+                settings, int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+            ):
+                variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+                variables["GIT_CONFIG_COUNT"] = str(index + 1)
+        with with_variables(variables):
             yield
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
+
+
+def store() -> str:
+    """A folder of git objects outside the workspace, for the commits that the Action fetches."""
+    temporary = os.environ.get("RUNNER_TEMP") or tempfile.gettempdir()
+    os.makedirs(folder := os.path.join(temporary, "mlia-gate-objects"), exist_ok=True)
+    return folder
+
+
+def reading_the_store() -> contextlib.AbstractContextManager[None]:
+    folders = filter(None, (os.environ.get(_ALTERNATES), store()))
+    return with_variables({_ALTERNATES: os.pathsep.join(folders)})
+
+
+@contextlib.contextmanager
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

@@ -46,6 +46,7 @@ class Event(Struct, frozen=True):
     number: int = 0
     ref: str | None = None
     before: str = ""
+    deleted: bool = False
     repository: Repository = Repository()
     pull_request: PullRequest | None = None
     merge_group: MergeGroup = MergeGroup()

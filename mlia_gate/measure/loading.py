@@ -20,8 +20,8 @@ from mlia_gate.system.contents import File, Snapshot
 
 INSTALL_TENSORFLOW = (
     "Keras files and SavedModels need TensorFlow. Run `pip install '.[tensorflow]'` in a clone of "
-    "mlia-gate, or `pip install 'mlia-gate[tensorflow] @ git+URL'`; in the Action, set "
-    "`extras: tensorflow`; in pre-commit, use the hook `mlia-gate-tensorflow`."
+    "mlia-gate, or `pip install 'mlia-gate[tensorflow] @ git+URL'`; in pre-commit, "
+    "use the hook `mlia-gate-tensorflow`."
 )
 _TEXT_PER_BYTE = 8  # in a C array
 _UNCONVERTED = Unknown("inapplicable", "`converts-to-tflite` failed")

@@ -9,7 +9,7 @@ from mlia_gate.rules.subject import Subject
 
 _INSTALL = (
     "Run `pip install '.[run]'` in a clone of mlia-gate, or "
-    "`pip install 'mlia-gate[run] @ git+URL'`; in the Action, set `extras: run`; in pre-commit, "
+    "`pip install 'mlia-gate[run] @ git+URL'`; in pre-commit, "
     "use the hook `mlia-gate-run`."
 )
 _COMPILED = Unknown("hidden", "a compiled model cannot be run on the host")

@@ -11,7 +11,7 @@ from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
 from mlia_gate.formats.table import Format
 from mlia_gate.policy.keys import Limits, Waiver
-from mlia_gate.rules.rule import Limit
+from mlia_gate.rules.rule import RUNS, Limit, Need
 from mlia_gate.system.contents import File
 
 if TYPE_CHECKING:
@@ -84,6 +84,22 @@ class Plan(Struct, frozen=True):
         targets = (each for place in places for each in (place.target, place.old_target))
         boards = (target.board for target in targets if target and target.board)
         return sorted({board.release for board in boards if not installed.is_own_vela(board)})
+
+    @property
+    def needs(self) -> set[Need | None]:
+        places = (place for model in self.models for place in (model.general, *model.places))
+        return {limit.rule.needs for place in places for limit in place.limits}
+
+    @property
+    def extras(self) -> list[str]:
+        """What the Action has to install for it, by the names of the files in `requirements/`."""
+        versions = (each for model in self.models for each in (model.head, model.base))
+        wanted = {
+            "tosa" if self.tosa_engine == "converter" else "tosa-checker": "tosa" in self.needs,
+            "tensorflow": any(isinstance(v, Version) and v.format.converted for v in versions),
+            "run": bool(self.needs & set(RUNS)) or any(model.samples for model in self.models),
+        }
+        return sorted(name for name in wanted if wanted[name])
 
     @property
     def base_name(self) -> str:

@@ -1,5 +1,6 @@
 """Wording that all the formats share."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,6 +40,11 @@ def for_log(line: str) -> str:
 
 def title(result: Result) -> str:
     return f"{result.model} on {result.target}" if result.target else result.model
+
+
+def file_of(report: Report, result: Result) -> str:
+    """From the repository's root. A total goes by its first model."""
+    return posixpath.normpath(posixpath.join(report.folder, (result.members or [result.model])[0]))
 
 
 def headline(report: Report) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # A field of Subject that an engine fills. Without one, a rule goes by the graph alone.
 Need = Literal["placement", "figures", "tosa", "score", "comparison", "delegated"]
+RUNS: tuple[Need, ...] = ("score", "comparison", "delegated")  # these run the model
 NPU: tuple[Kind, ...] = ("ethos-u",)
 MICRO: tuple[Kind, ...] = ("ethos-u", "cortex-m")
 _DIALECTS = {"tflite": "a TFLite model", "executorch": "an ExecuTorch program"}

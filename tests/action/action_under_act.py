@@ -14,7 +14,7 @@ from builder import classifier
 from conftest import ROOT, Project
 from github_standin import BASIC, REPOSITORY, TOKEN, Team, github  # noqa: F401
 from junitparser import JUnitXml
-from test_action_files import OURS, STEPS, yaml_blocks
+from test_action_files import OURS, STEPS, documented_workflows, yaml_blocks
 
 AFTERWARDS = {
     "if": "always()",
@@ -26,7 +26,7 @@ AFTERWARDS = {
         echo "$OUTPUTS" > "$STANDIN_STORE/outputs.json"
         cp "$JUNIT" "$STANDIN_STORE/junit.xml"
         git status --porcelain > "$STANDIN_STORE/status"
-        echo "$PATH" > "$STANDIN_STORE/path"
+        echo "$PATH $LD_LIBRARY_PATH" > "$STANDIN_STORE/path"
     """,
 }
 # Bash reads this before each step.
@@ -92,7 +92,7 @@ class Act:
 
 def documented(job):
     """The first workflow in the docs that has this job. YAML 1.1 reads `on` as True."""
-    workflow = next(w for w in map(yaml.safe_load, yaml_blocks("github.md")) if job in w["jobs"])
+    workflow = next(w for w in map(yaml.safe_load, documented_workflows()) if job in w["jobs"])
     workflow["on"] = workflow.pop(True)
     return workflow
 
@@ -133,6 +133,8 @@ def test_a_regression_is_blocked_and_its_revert_turns_the_comment_green(
     assert TOKEN not in (act.store / "environment").read_text()
     saved = sorted(path.name.partition("-")[0] for path in (act.store / "cache").iterdir())
     assert saved == ["facts", "mlia"]
+    assert "/../lib" in (act.store / "environment").read_text()
+    assert "/../lib" not in (act.store / "path").read_text()
 
     # With no wheels left, only the cached install can work.
     wheels, old_wheels = os.environ["WHEELS"].split()
@@ -156,7 +158,8 @@ def test_a_regression_is_blocked_and_its_revert_turns_the_comment_green(
         f'[profiles.{name}]\naccelerator = "ethos-u55-64"\nvela-version = "{release}"\n'
         for name, release in (("doorbell", "4.2.0"), ("camera", "4.5.0"))
     )
-    project.policy('min-npu-ratio = "95%"', "models/*.tflite", ["doorbell", "camera"], boards)
+    rules = 'min-npu-ratio = "95%"\ntosa-compatible = true'  # and an engine that it had not needed
+    project.policy(rules, "models/*.tflite", ["doorbell", "camera"], boards)
     for stride, failed in ((2, "2"), (4, "4")):
         models(stride, "base_int8.tflite")
         team.open_pull_request()

@@ -18,7 +18,8 @@ def test_the_action_under_act(shared, tmp_path):
     wheels = tmp_path / "wheels"
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
     subprocess.run([*pip, "-d", wheels, "-r", ROOT / "requirements/base.txt"], check=True)
-    old = tmp_path / "old"  # what the pinned releases need
+    old = tmp_path / "old"  # what only a later policy needs
+    subprocess.run([*pip, "--no-deps", "-d", old, "-r", ROOT / "requirements/tosa.txt"], check=True)
     for release in ("4.2.0", "4.5.0"):
         subprocess.run([*pip, "-d", old, f"ethos-u-vela=={release}", "numpy<2.2"], check=True)
     inner = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]

@@ -38,6 +38,14 @@ def yaml_blocks(page):
     return re.findall(r"^```yaml\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
 
 
+def documented_workflows():
+    """The page prints one whole workflow, and for two others only what differs."""
+    first, steps, comment, jobs = yaml_blocks("github.md")
+    reader = first.replace("  pull-requests: write\n", "")
+    fork = reader[: reader.index(f"      - uses: {OURS}")] + steps
+    return [first, fork, comment, reader[: reader.index("jobs:")] + jobs]
+
+
 def succeeds(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -45,8 +53,7 @@ def succeeds(*command, **options):
 
 @pytest.fixture
 def workflows(project):
-    texts = [*yaml_blocks("github.md"), (ROOT / ".github/workflows/ci.yml").read_text()]
-    assert len(texts) == 6
+    texts = [*documented_workflows(), (ROOT / ".github/workflows/ci.yml").read_text()]
     return [
         project.write(f".github/workflows/{index}.yml", text.replace("COMMIT", "1" * 40))
         for index, text in enumerate(texts)
@@ -133,7 +140,7 @@ def pins(name):
 def test_the_pins_satisfy_pyproject(extra):
     """If this fails, run requirements/lock.sh."""
     wanted = PROJECT["dependencies"] + PROJECT["optional-dependencies"].get(extra, [])
-    locked = pins("base") + (pins(extra) if extra else [])
+    locked = pins("base") + pins("tosa") + (pins(extra) if extra else [])
     machines = [("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "arm64"), ("win32", "AMD64")]
     for (system, machine), minor in product(machines, (11, 12, 13)):
         place = {"sys_platform": system, "platform_machine": machine}
@@ -151,14 +158,27 @@ def test_the_installer_takes_the_pythons_that_pyproject_does():
     assert tuple((3, minor) for minor in range(30) if f"3.{minor}" in allowed) == install.PYTHONS
 
 
-def test_the_install_has_the_templates_and_a_key_that_follows_the_extras(monkeypatch, capsys):
+def test_the_install_has_the_templates_and_takes_only_known_extras(monkeypatch, capsys):
     assert Path("mlia_gate/templates/report.md.j2") in install.package_files()
-    keys = []
-    for extras in ("", "tensorflow, tosa-checker", "tosa-checker\ntensorflow"):
-        monkeypatch.setenv("MLIA_INPUT_EXTRAS", extras)
-        keys.append(install.digest())
-    assert keys[0] != keys[1] == keys[2]
-    monkeypatch.setenv("MLIA_INPUT_EXTRAS", "../keras")
+    assert "tosa" not in install.BASE.read_text()
+    for extras in ("tensorflow, tosa-checker", "tosa-checker\ntensorflow tensorflow"):
+        monkeypatch.setenv("MLIA_EXTRAS", extras)
+        assert [path.stem for path in install.extras()] == ["tensorflow", "tosa-checker"]
+    monkeypatch.setenv("MLIA_EXTRAS", "../keras")
     with pytest.raises(SystemExit):
-        install.digest()
-    assert "Choose from: tensorflow, tosa-checker" in capsys.readouterr().out
+        install.extras()
+    assert "Choose from: run, tensorflow, tosa" in capsys.readouterr().out
+
+
+def test_any_extras_can_be_installed_together():
+    found = {
+        (pin.name, str(pin.marker), str(pin.specifier))
+        for path in install.BASE.parent.glob("*.txt")
+        for pin in pins(path.stem)
+    }
+    assert len({each[:2] for each in found}) == len(found)
+
+
+def test_the_gitlab_recipe_keeps_other_jobs_in_the_merge_requests_pipeline():
+    rules = yaml.safe_load(*yaml_blocks("gitlab.md"))["workflow"]["rules"]
+    assert rules[0] == {"if": '$CI_PIPELINE_SOURCE == "merge_request_event"'}

@@ -198,6 +198,7 @@ def test_events_with_no_base_skip_its_rules(team, regressed):
         ("workflow_dispatch", {"ref": "refs/heads/main"}),
         ("push", {"ref": "refs/heads/main", "before": "0" * 40}),
         ("push", {"ref": "refs/tags/v1", "before": "0" * 40}),
+        ("push", {"ref": "refs/heads/old", "before": team.base, "deleted": True}),
         ("schedule", {}),
     ]:
         team.server.trigger(name, **payload)
@@ -227,9 +228,50 @@ def test_credentials_that_checkout_left_are_not_sent_twice(team, regressed):
     assert regressed.run(what_if="false").outputs["verdict"] == "fail"
 
 
-def test_pull_request_target_is_refused(team, runner):
-    team.server.trigger("pull_request_target", **pull_request(base=team.base))
-    assert runner.checkout("main").run(base="none").is_error("pull_request_target")
+@pytest.mark.parametrize("event", ["pull_request_target", "workflow_run"])
+def test_an_event_that_checks_out_the_default_branch_is_refused(team, runner, event):
+    team.server.trigger(event, **pull_request(base=team.base))
+    assert runner.checkout("main").run(base="none").is_error(event)
+
+
+def test_with_no_report_nothing_is_posted_and_nothing_passes(team, runner):
+    team.open_pull_request()
+    assert runner.run(reports="none/**/*.json").is_error("none/")
+    assert not team.server.exchanges
+
+
+@pytest.mark.parametrize("options", [(), ("--depth=1",), ("--depth=1", "--filter=blob:none")])
+def test_fetching_the_base_leaves_the_clone_as_it_was(team, regressed, options):
+    def state():
+        shallow = clone.path / ".git/shallow"
+        return shallow.exists() and shallow.read_text(), clone.git("rev-list", "--all", "HEAD")
+
+    advance_main(team)
+    tip = advance_main(team)
+    clone = regressed.checkout("retrain", options).clone
+    before = state()
+    assert regressed.run(base=tip, what_if="false").outputs["verdict"] == "fail"
+    listing = ("cat-file", "--batch-all-objects", "--batch-check")
+    assert state() == before and tip not in clone.git(*listing)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GIT_OBJECT_DIRECTORY", str(regressed.folder / "mlia-gate-objects"))
+        assert clone.git(*listing).count(" commit ") == 1
+
+
+def test_a_workspace_that_another_user_owns(regressed, monkeypatch):
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(regressed.folder / "elsewhere"))
+    assert regressed.run().outputs["verdict"] == "error"
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(regressed.clone.path))
+    assert regressed.run(what_if="false").outputs["verdict"] == "fail"
+
+
+def test_the_policy_decides_which_engines_are_installed(team, project, runner):
+    team.open_pull_request()
+    assert runner.checkout().run().fetched["extras"] == ""
+    runner.clone.write("models/net.keras", "not read until it is checked")
+    runner.clone.policy("tosa-compatible = true\ntflm-matches-litert = true", "models/*")
+    assert runner.step("fetch", {"inputs.github-token": TOKEN})["extras"] == "run tensorflow tosa"
 
 
 def test_a_missing_checkout_is_named(runner):
@@ -250,8 +292,15 @@ def in_lfs(team, project, runner):
     return runner
 
 
-def test_the_models_and_nothing_else_come_from_lfs(team, in_lfs):
+@pytest.mark.parametrize("own_host", [False, True])
+def test_the_models_and_nothing_else_come_from_lfs(team, in_lfs, own_host):
+    team.server.gives_header = own_host
+    in_lfs.clone.git("config", "lfs.fetchexclude", "*")
+    in_lfs.clone.write(".git/info/exclude", ".lfsconfig")
+    in_lfs.clone.write(".lfsconfig", "[lfs]\nfetchexclude = *\nfetchinclude = none")
+    config = (in_lfs.clone.path / ".git/config").read_text()
     run = in_lfs.run(what_if="false")
+    assert (in_lfs.clone.path / ".git/config").read_text() == config
     assert run.outputs["verdict"] == "fail" and "conv2" in run.summary
     assert sorted(team.server.downloads) == sorted([GOOD, BAD])
     assert "::error file=models/kws%2C [v2].tflite," in run.log

@@ -202,7 +202,14 @@ def test_a_signal_leaves_no_process_and_no_stale_report(project, tmp_path, victi
     project.write("r.json", '{"verdict": "pass"}')
     project.policy('max-flash = "1 GiB"')
     (tmp_path / "tmp").mkdir()
-    gate = start(project, "--json", "r.json", env=os.environ | {"TMPDIR": str(tmp_path / "tmp")})
+    gate = start(
+        project,
+        "--json",
+        "r.json",
+        env=os.environ | {"TMPDIR": str(tmp_path / "tmp")},
+        # A shell has a job in the background ignore this signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     children = Path(f"/proc/{gate.pid}/task/{gate.pid}/children")
     worker = int(wait_for(children.read_text))
     wait_for(lambda: "regor" in Path(f"/proc/{worker}/maps").read_text())

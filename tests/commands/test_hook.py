@@ -188,6 +188,9 @@ def test_the_hook_installs_from_this_repository_and_blocks_a_commit(project, sha
     project.write("m.tflite", (shared / "cases/head_regressed_int8.tflite").read_bytes())
     passed, output = commit(project)
     assert (passed, "CONV_2D net/down (new)" in output) == (False, True), output
+    (environment,) = (project.path.parent / "pre-commit").glob("repo*/py_env-*")
+    size = sum(path.lstat().st_size for path in environment.rglob("*"))
+    assert size < 240 << 20, "pre-commit.ci allows 250 MiB"
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,15 @@ def test_junit_fits_the_jenkins_schema(mixed, shared):
     assert xsd.validate(etree.fromstring(mixed.run("check", "--junit", "-").stdout.encode()))
 
 
+@pytest.mark.parametrize("host", ["GITLAB_CI", "GITHUB_ACTIONS"])
+def test_junit_gives_each_case_the_file_and_time_that_hosts_read(mixed, host):
+    from lxml import etree
+
+    root = etree.fromstring(mixed.run("check", "--junit", "-", env={host: "true"}).stdout.encode())
+    found = {(case.get("file"), case.get("time")) for case in root.iter("testcase")}
+    assert found == {(f"{name}.tflite", "0") for name in ("good", "slow", "torn")}
+
+
 def test_markdown_leads_with_the_verdict_and_folds_the_rest(mixed):
     text = mixed.run("check", "--markdown", "-").stdout
     shown, _, folded = text.partition("<details>")

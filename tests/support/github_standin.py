@@ -47,6 +47,8 @@ class Fault:
 
 
 class GitHub(ThreadingHTTPServer):
+    gives_header = False
+
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -162,7 +164,9 @@ class Handler(BaseHTTPRequestHandler):
             for item in batch["objects"]:
                 if item["oid"] in server.lfs:
                     link = f"{server.url}/{REPOSITORY}.git/info/lfs/objects/{item['oid']}"
-                    item["actions"] = {"download": {"href": link}}
+                    # A server that stores the objects itself tells the client how to log in.
+                    header = {"Authorization": f"Basic {BASIC}"} if server.gives_header else {}
+                    item["actions"] = {"download": {"href": link, "header": header}}
                 else:
                     item["error"] = {"code": 404, "message": "Object does not exist on the server"}
             reply = json.dumps({"objects": batch["objects"]}).encode()
