@@ -4,9 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
+# uv ignores the upper bound on Python that later releases of backports.strenum have, and pip does not.
 lock() {
   uv pip compile ../pyproject.toml --universal --python-version 3.11 --only-binary :all: \
-    --generate-hashes --no-header --no-annotate --quiet "$@"
+    --constraints <(echo "backports-strenum<1.3") --generate-hashes --no-header --no-annotate --quiet "$@"
 }
 
 # Any of the files may be installed together, so all keep within one solution.
