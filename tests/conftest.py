@@ -10,6 +10,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["browsers"]
+
 ROOT = Path(__file__).parent.parent
 
 

@@ -134,6 +134,11 @@ def _hot_spots(rows: Sequence[Layer], total: int) -> Iterator[str]:
         (row for row in rows if row.cycles and total), key=lambda row: -(row.cycles or 0)
     )
     if not timed:
+        if (
+            peak := max(rows, key=lambda row: row.sram_bytes or 0, default=None)
+        ) and peak.sram_bytes:
+            name = f"#{peak.index} {peak.type} {short_name(peak.name)}"
+            yield f"The planned memory peaks at `{name}` ({show_size(peak.sram_bytes)})."
         return
 
     def share(row: Layer) -> float:

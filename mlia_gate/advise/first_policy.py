@@ -1,92 +1,101 @@
-"""Write a policy that the repository's models pass today, with a little headroom."""
+"""Write the policy that a repository's models and firmware call for, and that they pass today."""
 
-import math
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby
 
 from msgspec.structs import replace
 
 from mlia_gate import checking
-from mlia_gate.data.figures import ARENA, FLASH, SRAM
+from mlia_gate.advise import allowances, toolchain
+from mlia_gate.advise.draft import Block, Draft, comment, literal
+from mlia_gate.advise.survey import VENDORED, Survey
 from mlia_gate.data.options import Options
-from mlia_gate.data.results import Result
-from mlia_gate.data.targets import BOARDS, DEFAULT, memory_kind
+from mlia_gate.data.results import Report, Result
 from mlia_gate.data.units import quoted, some
 from mlia_gate.errors import GateError
 from mlia_gate.formats import table
 from mlia_gate.plan import absent, find
+from mlia_gate.plan.make import make
+from mlia_gate.plan.plan import Model
 from mlia_gate.policy import load, settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns
-from mlia_gate.rules.table import KEYLESS, RULES
+from mlia_gate.rules.subject import known
+from mlia_gate.rules.table import RULES
 from mlia_gate.system import git
 from mlia_gate.system.files import repository_root
 
-_HEADROOM = 1.05
-_RULES: dict[str, bool | str] = {
-    "min-npu-ratio": "95%", "no-new-cpu-ops": True, "no-flex-ops": True, "tosa-compatible": True,
-    "fully-quantized": True, "tflm-kernels": True, "cortex-a-compatible": True,
-    "max-sram-growth": "10%", "max-flash-growth": "10%",
+_RULES = {
+    "min-npu-ratio": '"95%"', "no-new-cpu-ops": "true", "no-flex-ops": "true",
+    "tosa-compatible": "true", "fully-quantized": "true", "tflm-kernels": "true",
+    "cortex-a-compatible": "true",
 }  # fmt: skip
-_BUDGETS = SRAM, ARENA, FLASH
-# A rule against the base cannot be tried yet. It needs the figure that this one needs.
-_STANDS_IN = {
-    "no-new-cpu-ops": "max-flash",
-    "max-sram-growth": "max-sram",
-    "max-flash-growth": "max-flash",
-}
-_VENDORED = re.compile(
-    r"(?i)(.*/)?(third[_-]?party|vendor|external|node_modules|managed_components)(?=/)"
-)
-_Measured = dict[str, list[Result]]
+_MUST_HOLD = ("readable", "converts-to-tflite", "compiled-for-target")
 
 
-def write(folder: str, options: Options) -> tuple[str, list[str]]:
-    """Return the policy's text, and the choices in it that its reader should know of."""
+def write(folder: str, options: Options) -> tuple[str, list[str], list[str]]:
+    """Return the policy's text, what was found, and what its reader should look into."""
     policy = replace(load.built_in(folder), models=Patterns.parse(["**/*"], folder))
-    found = find.listing(policy)
-    models = [policy.name(path) for path in found.models if table.by_name(path) is not table.UNREAD]
+    own, left_out = _models(policy)
+    given, options = options.targets, replace(options, targets=(), figures=False)
+    trial = _trial(policy, own, given)
+    plan, first = make(trial, options), checking.check(trial, options)
+    for result in first.results:
+        for check in result.checks:
+            if check.rule in _MUST_HOLD and check.status in ("fail", "error"):
+                left_out[result.model] = check.message
+    families = [
+        kept for each in plan.families if (kept := [m for m in each if m.name not in left_out])
+    ]
+    names = [[model.name for model in family] for family in families]
+    patterns = dict.fromkeys(_pattern(name) for name in sorted(own) if name not in left_out)
+    for path in absent.under(Patterns.parse(patterns, folder), policy)[0] if families else ():
+        left_out[policy.name(path)] = "it is not checked out"
+    doubts = [f"Left out `{name}`: {why}" for name, why in left_out.items()]
+    if not families:
+        raise GateError(f"no model here can be checked. {doubts[-1]}")
+
+    draft, survey = Draft(folder, policy.root), Survey(policy)
+    draft.top = [
+        "# The limits that each model must meet. `mlia-gate rules` lists all the rules.",
+        "models = [",
+    ]
+    draft.top += [f"    {quoted(pattern)}," for pattern in patterns]
+    draft.top += [f"    {quoted('!' + name)},  # {comment(why)}" for name, why in left_out.items()]
+    draft.top.append("]")
+    compiled = {
+        r.model: r
+        for r in first.results
+        if r.model not in left_out and _passes(r, "compiled-for-target")
+    }
+    found = [
+        *toolchain.targets(draft, survey, compiled, names, given),
+        *toolchain.release(draft, survey, compiled, names),
+    ]
+    _add_rules(draft, arrays=any(model.declaration for family in families for model in family))
+    for family, members in zip(families, names, strict=True):
+        draft.blocks.append(block := Block(members))
+        found += _add_contract(draft, block, family, first, compiled)
+        found += _add_firmware(block, family, survey, families)
+    doubts += _allow_for_today(draft, options)
+    return draft.text(), found, doubts
+
+
+def _models(policy: Policy) -> tuple[set[str], dict[str, str]]:
+    """The team's own, and why each other is left out."""
+    found = find.listing(policy).models
+    models = [policy.name(path) for path in found if table.by_name(path) is not table.UNREAD]
     if not models:
         raise GateError(
             "there is no model here: no .tflite, .pte, .keras or .h5 file, SavedModel or C array. "
             "Run `mlia-gate init` at the root of the repository that holds them."
         )
-    own = {model for model in models if not _VENDORED.match(model)} or set(models)
-    left_out = {
-        m[0]: "others' code"
-        for model in models
-        if model not in own and (m := _VENDORED.match(model))
-    }
+    own = {model for model in models if not VENDORED.match(model)} or set(models)
+    others = filter(None, (VENDORED.match(model) for model in models if model not in own))
+    left_out = {match[0]: "others' code" for match in others}
     left_out |= dict.fromkeys(_ignored(policy, own), "git ignores it, so a fresh clone lacks it")
-    own -= left_out.keys()
-    policy = _trial_policy(policy, own, options.targets or [DEFAULT])
-    measured = _measured(policy, options)
-    notes = []
-    if not options.targets:
-        results = (result for each in measured.values() for result in each)
-        compiled = {r.target or "" for r in results if _message([r], "pass", "compiled-for-target")}
-        (target,) = compiled if len(compiled) == 1 else (DEFAULT,)
-        notes.append(f"The target {target} is a guess. `init --target NAME` chooses another.")
-        policy = _trial_policy(policy, own, [target])
-        measured = _measured(policy, options)
-    for model in list(measured):
-        names = (rule.name for rule in KEYLESS if rule.name != "up-to-date")
-        if why := _message(measured[model], "fail error", *names):
-            left_out[model] = why
-            del measured[model]
-    written = Patterns.parse(map(_pattern, measured), folder)
-    for path in absent.under(written, policy)[0] if measured else ():
-        left_out[policy.name(path)] = "it is not checked out"
-    notes += [f"Left out `{name}`: {why}" for name, why in left_out.items()]
-    if not measured:
-        raise GateError(f"no model here can be checked. {notes[-1]}")
-    if resolvers := _resolvers(policy):
-        notes.append(
-            f"To check the kernels that {some(resolvers, 3)} registers, turn on `op-resolver`."
-        )
-    return "\n".join(_lines(policy, measured, left_out, resolvers)).rstrip() + "\n", notes
+    return own - left_out.keys(), left_out
 
 
 def _ignored(policy: Policy, models: set[str]) -> list[str]:
@@ -97,77 +106,15 @@ def _ignored(policy: Policy, models: set[str]) -> list[str]:
     return [name for name in here if name not in kept] if kept & models else []
 
 
-def _trial_policy(policy: Policy, models: Collection[str], targets: Sequence[str]) -> Policy:
-    """A compiled model that suits none of the targets is measured on its own NPU."""
-    rules = {name: RULES[name].kind.parse(value) for name, value in _RULES.items()}
-    rules |= {figure.budget: 1 << 50 for figure in _BUDGETS}
+def _trial(policy: Policy, models: Collection[str], given: Sequence[str]) -> Policy:
+    """It shows each model's ports, and the NPU of each that is compiled."""
     listed = Patterns(tuple(Pattern(name, False, name) for name in sorted(models)))
-    policy = replace(
-        policy, models=listed, targets=tuple(load.targets(policy, targets)), rules=rules, only={}
-    )
-    idle = [rule.name for rule in settings.idle_rules(policy)]
-    return replace(policy, rules={name: value for name, value in rules.items() if name not in idle})
+    targets = tuple(load.targets(policy, given)) or policy.targets
+    return replace(policy, models=listed, targets=targets, rules={"inputs": (), "outputs": ()})
 
 
-def _measured(policy: Policy, options: Options) -> _Measured:
-    results = checking.check(policy, replace(options, targets=())).results
-    return {name: list(group) for name, group in groupby(results, lambda result: result.model)}
-
-
-def _message(results: Sequence[Result], statuses: str, *rules: str) -> str:
-    checks = (check for result in results for check in result.checks if check.rule in rules)
-    return next((check.message for check in checks if check.status in statuses.split()), "")
-
-
-def _resolvers(policy: Policy) -> list[str]:
-    if policy.root is None:
-        return []
-    search = ("grep", "-lzE", "--untracked", r"MutableOpResolver *<", "--", "*.cc", "*.cpp")
-    found = git.names(git.run(policy.folder, *search, accept=(0, 1)))
-    return [name for name in found if not _VENDORED.match(name) and name.isprintable()]
-
-
-def _lines(
-    policy: Policy, measured: _Measured, left_out: dict[str, str], resolvers: list[str]
-) -> Iterator[str]:
-    targets = [target.name for target in policy.targets]
-    yield "# The limits that each model must meet. `mlia-gate rules` lists all the rules."
-    yield "models = ["
-    yield from (f"    {quoted(pattern)}," for pattern in dict.fromkeys(map(_pattern, measured)))
-    yield from (f"    {quoted('!' + name)},  # {_comment(why)}" for name, why in left_out.items())
-    yield "]"
-    yield f"targets = [{', '.join(map(quoted, targets))}]  # `mlia-gate targets` lists the others"
-    yield "\n[rules]"
-    for name, value in _RULES.items():
-        if name in policy.rules:
-            yield f"# Holds when {RULES[name].summary}."
-            yield f"{name} = {quoted(value) if isinstance(value, str) else 'true'}"
-    if resolvers:
-        yield f"# Holds when {RULES['op-resolver'].summary}."
-        yield f"# op-resolver = {quoted(resolvers[0])}"
-    yield "\n# What the largest model needs today, and 5% more. Put in the board's own."
-    for figure in _BUDGETS:
-        name, sizes = figure.budget, (figure.of(r.metrics) for rs in measured.values() for r in rs)
-        if name in policy.rules and (size := max(filter(None, sizes), default=0)):
-            yield f'{name} = "{math.ceil(size * _HEADROOM / 1024)} KiB"  # today {size:,} B'
-    exceptions = [
-        line for name, results in measured.items() for line in _overrides(name, results, targets)
-    ]
-    if exceptions:
-        yield from ("\n# Where a model falls short today.", *exceptions)
-    boards = {_target(result): result for results in measured.values() for result in results[1:]}
-    for name, result in boards.items():
-        if name != result.target:
-            yield f"\n[profiles.{name}]  # the memory mode that a program was exported for"
-            yield f'accelerator = "{result.target}"\nmemory-mode = "{result.memory_mode}"'
-
-
-def _target(result: Result) -> str:
-    """A program that was exported for another of Vela's memory modes needs a profile."""
-    board, kind = BOARDS.get(result.target or ""), memory_kind(result.memory_mode or "")
-    if board and kind and kind != memory_kind(board.memory_mode):
-        return f"{result.target}-{kind.lower().replace('_', '-')}"
-    return result.target or ""
+def _passes(result: Result, rule: str) -> bool:
+    return any(check.rule == rule and check.status == "pass" for check in result.checks)
 
 
 def _pattern(model: str) -> str:
@@ -176,43 +123,75 @@ def _pattern(model: str) -> str:
     if table.by_name(model) not in (*table.BINARIES, table.KERAS) or (
         deeper and re.search(r"[][*?{]", top)
     ):
-        return _literal(model)
+        return literal(model)
     files = f"*{posixpath.splitext(model)[1].lower()}"
-    return _literal(f"{top}/**/{files}" if deeper else files)
+    return literal(f"{top}/**/{files}" if deeper else files)
 
 
-def _literal(name: str) -> str:
-    return f"./{name}" if name.startswith("!") else name
+def _add_rules(draft: Draft, arrays: bool) -> None:
+    draft.rules = ["no-flex-ops = true"]  # so that it loads
+    targets = (None, *settings.all_targets(draft.policy()))
+    draft.rules = []
+    for name, value in (_RULES | ({"aligned-const-array": "true"} if arrays else {})).items():
+        if any(map(RULES[name].applies_to, targets)):
+            draft.rules += [f"# Holds when {RULES[name].summary}.", f"{name} = {value}"]
 
 
-def _comment(message: str) -> str:
-    """Its first sentence, on one line."""
-    return "".join(c if c.isprintable() else " " for c in message.partition(". ")[0])[:200]
+def _add_contract(
+    draft: Draft, block: Block, family: Sequence[Model], first: Report, compiled: Collection[str]
+) -> Iterator[str]:
+    general = {r.model: r for r in first.results if r.target is None and r.model in block.models}
+    for side in ("inputs", "outputs"):
+        lines = {
+            check.code
+            for result in general.values()
+            for check in result.checks
+            if check.rule == side
+        }
+        if len(lines) == 1 and (code := lines.pop()):
+            block.lines[f"rules.{side}"] = code[0].partition(" = ")[2]
+    for model in family:
+        if model.name in compiled:
+            draft.share(model.name, "rules.compiled", "true")
+        sources = known(model.sources) or ()
+        by_name = table.stems(sources[0])[0] in table.stems(model.name) if sources else True
+        if len(sources) == 1 and not by_name and _passes(general[model.name], "up-to-date"):
+            draft.share(model.name, "source", quoted(sources[0]))
+            yield f"`{model.name}` holds the bytes of `{sources[0]}`."
 
 
-def _overrides(model: str, results: Sequence[Result], targets: Sequence[str]) -> Iterator[str]:
-    general, *placed = results
-    shared = list(_exceptions(general))
-    if (own := list(map(_target, placed))) and not set(own) <= set(targets):
-        shared.insert(0, f"targets = [{', '.join(map(quoted, own))}]  # it was compiled for this")
-    blocks = [shared + list(_exceptions(placed[0]))] if len(placed) == 1 else [shared]
-    for result in placed if len(placed) > 1 else ():
-        if lines := list(_exceptions(result)):
-            blocks.append([f"on = [{quoted(result.target or '')}]", *lines])
-    for block in filter(None, blocks):
-        yield from ("[[overrides]]", f"models = [{quoted(_literal(model))}]", *block, "")
+def _add_firmware(
+    block: Block, family: Sequence[Model], survey: Survey, families: Sequence[Sequence[Model]]
+) -> Iterator[str]:
+    def reference(file: str, name: str) -> str:
+        return f"{{ from = {quoted(file)}, name = {quoted(name)} }}"
+
+    manifest = next(filter(None, map(survey.manifest, block.models)), None)
+    if manifest:
+        block.lines["rules.max-arena"] = reference(*manifest)
+        yield f"`{manifest[0]}` gives the arena of {some(block.models)}."
+    files, is_plain = survey.firmware_of(family, families)
+    if not files or all(table.by_name(name) is table.EXECUTORCH for name in block.models):
+        return
+    file, start = files[0], "" if is_plain else "# "
+    doubt = "" if is_plain else "  # if that file runs this model"
+    block.lines[f"{start}rules.op-resolver"] = f"{{ from = {quoted(file.file)} }}{doubt}"
+    if file.arenas and not manifest:
+        start = start if len(file.arenas) == 1 else "# "
+        block.lines[f"{start}rules.max-arena"] = reference(file.file, file.arenas[0])
+    if is_plain:
+        yield f"`{file.file}` runs {some(block.models)}."
 
 
-def _exceptions(result: Result) -> Iterator[str]:
-    ratio = result.metrics.npu_ratio
-    for check in result.checks:
-        why = _message([result], "fail error", _STANDS_IN.get(check.rule, check.rule))
-        if why and check.rule == "min-npu-ratio" and ratio and ratio >= 0.03:
-            yield f'rules.min-npu-ratio = "{math.floor(ratio * 100) - 2}%"  # today {ratio:.1%}'
-        elif why and check.rule == "up-to-date":
-            yield f"source = false  # today: {_comment(why)}"
-        elif why:
-            yield f"rules.{check.rule} = false  # today: {_comment(why)}"
-    if ratio is None and result.metrics.cpu_operators is not None:
-        kinds = ", ".join(map(quoted, sorted({op.type for op in result.cpu_ops})))
-        yield f"rules.allowed-cpu-ops = [{kinds}]"
+def _allow_for_today(draft: Draft, options: Options) -> list[str]:
+    """A second round finds what no waiver covers."""
+    waived: list[str] = []
+    for waive in (True, False):
+        results = checking.check(draft.policy(), replace(options, figures=True)).results
+        for block in [each for each in draft.blocks if not each.on]:
+            own = [result for result in results if result.model in block.models]
+            waived += allowances.excuse(draft, block, own, waive)
+            if waive:
+                place = draft.blocks.index(block) + 1
+                draft.blocks[place:place] = allowances.budgets(block, own)
+    return waived

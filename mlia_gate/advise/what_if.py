@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mlia_gate.advise.changes import RETRAIN, Change, candidates
-from mlia_gate.data.figures import ACCURACY, NPU_RATIO, OUTPUT_ERROR
+from mlia_gate.data.figures import ACCURACY, CYCLES, NPU_RATIO, OUTPUT_ERROR
 from mlia_gate.data.results import Check, Metrics, Result, Trial
 from mlia_gate.errors import Unknown
 from mlia_gate.measure import running
@@ -75,12 +75,16 @@ def _note(change: Change, after: Subject) -> str:
     return "It was run on the samples as it is. Retraining with this wins some accuracy back."
 
 
-def trial(change: Change, after: Subject | Unknown, fixes: Sequence[Limit] = ()) -> Trial:
+def trial(
+    change: Change,
+    after: Subject | Unknown,
+    fixes: Sequence[Limit] = (),
+    broken: Sequence[Limit] = (),
+) -> Trial:
     if isinstance(after, Unknown):
         return Trial(change.label, None, note=after.reason)
-    return Trial(
-        change.label, after.metrics, tuple(each.rule.name for each in fixes), _note(change, after)
-    )
+    fixed, breaks = (tuple(each.rule.name for each in side) for side in (fixes, broken))
+    return Trial(change.label, after.metrics, fixed, _note(change, after), breaks)
 
 
 def for_failures(
@@ -130,7 +134,7 @@ def _advised(
             continue
         fixes = [limit for limit in _fair(change, failed) if limit.holds(after)]
         broken = [limit for limit in _fair(change, passed) if not limit.holds(after)]
-        trials.append(trial(change, after, fixes))
+        trials.append(trial(change, after, fixes, broken))
         for place in ((limit.rule.name, change.family) for limit in fixes):
             if place not in best or len(broken) < best[place][0]:
                 line = _sentence(change, fixes, result.metrics, after.metrics, broken)
@@ -165,7 +169,7 @@ def _sentence(
 
     def shown(limits: list[Limit]) -> str:
         figures = dict.fromkeys(limit.rule.figure or NPU_RATIO for limit in limits)
-        return ", ".join(f"{each.label} {each.show(each.of(after) or 0)}" for each in figures)
+        return ", ".join(f"{each.label} {each.shown(after)}" for each in figures)
 
     how, figures = f"with {change.label}", shown(fixes)
     if change.family == "npu":
@@ -174,10 +178,10 @@ def _sentence(
         key, value = change.label.replace('"', "").split(" = ")
         how = f"with `{change.label}` in a profile (`vela --{key} {value}`)"
         if before.npu_cycles and after.npu_cycles:
-            share = after.npu_cycles / before.npu_cycles - 1
-            figures += (
-                f", at {after.npu_cycles:,} cycles against {before.npu_cycles:,} ({share:+.1%})"
-            )
+            figures += f", at {after.npu_cycles:,} cycles{CYCLES.caveat(after)}"
+            figures += f" against {before.npu_cycles:,}"
+            if not CYCLES.caveat(after):
+                figures += f" ({after.npu_cycles / before.npu_cycles - 1:+.1%})"
     for figure in (ACCURACY, OUTPUT_ERROR) if change.edit else ():
         if (now := figure.of(after)) is not None:
             was = "" if (old := figure.of(before)) is None else f" against {figure.show(old)}"

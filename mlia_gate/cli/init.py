@@ -18,7 +18,7 @@ from mlia_gate.report import terminal
 from mlia_gate.system.files import relative, repository_root, write_atomically
 
 _NEXT_STEPS = """
-Wrote mlia-gate.toml. Read it, and put in your board's budgets.
+Wrote mlia-gate.toml. Read it: each budget is what the model needs today.
 
 Save this as .github/workflows/mlia-gate.yml, and mark the job as required:
 
@@ -52,7 +52,7 @@ repos:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    help_text = "repeat it for several; ethos-u55-256 by default"
+    help_text = "repeat it for several; by default, what the repository compiles for"
     parser.add_argument("--target", action="append", default=[], metavar="NAME", help=help_text)
     output.add_work_arguments(parser)
 
@@ -69,10 +69,10 @@ def run(args: argparse.Namespace) -> int:
         options = Options(
             targets=args.target, cache=not args.no_cache, jobs=args.jobs, progress=progress
         )
-        text, notes = first_policy.write(folder, options)
+        text, found, doubts = first_policy.write(folder, options)
         write_atomically(path, text.encode())
         report = checking.check(load.named(path), replace(options, targets=()))
-    report = replace(report, warnings=(*report.warnings, *notes))
+    report = replace(report, notes=tuple(found), warnings=(*report.warnings, *doubts))
     sys.stdout.write(terminal.render(report))
     print(_next_steps(folder, tensorflow="tensorflow" in report.engines))
     return report.exit_code

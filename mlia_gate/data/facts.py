@@ -47,6 +47,7 @@ class Memory(Struct, frozen=True):
     # An ExecuTorch program has a second pool, for the NPU's scratch and the kernels' workspace.
     scratch: int | None = None
     temp_pool: int | None = None
+    in_use: tuple[tuple[int, int, int], ...] = ()  # with no NPU, the planned bytes at each operator
 
 
 class Performance(Struct, frozen=True):

@@ -14,6 +14,7 @@ class Figure(Struct, frozen=True):
     show: Callable[[float], str]
     budget: str = ""  # the rule that caps it
     npu_only: bool = False  # Vela counts work on the CPU as free
+    more_is_better: bool = False
 
     def of(self, metrics: Metrics | None) -> float | None:
         value: float | None = getattr(metrics, self.field, None)
@@ -24,9 +25,23 @@ class Figure(Struct, frozen=True):
         busy = metrics is not None and metrics.cpu_operators and metrics.npu_mac_ratio != 1
         return " + CPU" if self.npu_only and busy else ""
 
+    def shown(self, metrics: Metrics | None) -> str:
+        value = self.of(metrics)
+        return "unknown" if value is None else self.show(value) + self.caveat(metrics)
 
-NPU_RATIO = Figure("npu_ratio", "NPU", show_ratio)
-NPU_MAC_RATIO = Figure("npu_mac_ratio", "NPU MACs", show_ratio)
+    def gain(self, before: Metrics | None, after: Metrics | None) -> float | None:
+        """Above 0 if it got better. None if the two cannot be compared."""
+        old, new = self.of(before), self.of(after)
+        if old is None or new is None or self.caveat(before) or self.caveat(after):
+            return None
+        return new - old if self.more_is_better else old - new
+
+    def amount(self, difference: float) -> str:
+        return self.show(abs(difference)).replace("%", " points")
+
+
+NPU_RATIO = Figure("npu_ratio", "NPU", show_ratio, more_is_better=True)
+NPU_MAC_RATIO = Figure("npu_mac_ratio", "NPU MACs", show_ratio, more_is_better=True)
 CPU_OPERATORS = Figure("cpu_operators", "CPU operators", show_count)
 SEGMENTS = Figure("npu_segments", "Segments", show_count)
 MACS = Figure("macs", "MACs", show_count)
@@ -37,9 +52,9 @@ FLASH = Figure("flash_bytes", "Flash", show_size, "max-flash")
 WEIGHTS = Figure("weights_bytes", "Weights in flash", show_size)
 CYCLES = Figure("npu_cycles", "NPU cycles", show_count, npu_only=True)
 TIME = Figure("npu_latency_ms", "NPU time", show_time, "max-npu-latency", npu_only=True)
-ACCURACY = Figure("accuracy", "Accuracy", show_ratio)
+ACCURACY = Figure("accuracy", "Accuracy", show_ratio, more_is_better=True)
 OUTPUT_ERROR = Figure("output_error", "Output error", "{:.2%}".format)
-XNNPACK_RATIO = Figure("xnnpack_ratio", "XNNPACK", show_ratio)
+XNNPACK_RATIO = Figure("xnnpack_ratio", "XNNPACK", show_ratio, more_is_better=True)
 
 ON_HOST = (XNNPACK_RATIO, ACCURACY, OUTPUT_ERROR)
 SHOWN = (
@@ -51,8 +66,10 @@ SHOWN = (
     ARENA,
     TEMP_POOL,
     FLASH,
+    MACS,
     CYCLES,
     TIME,
     *ON_HOST,
 )
 BUDGETS = {figure.budget: figure for figure in SHOWN if figure.budget}
+TRIED = (NPU_RATIO, SRAM, ARENA, FLASH, WEIGHTS, CYCLES, TIME, ACCURACY, OUTPUT_ERROR)

@@ -84,6 +84,7 @@ class Check(Struct, frozen=True):
     advice: tuple[str, ...] = ()
     code: tuple[str, ...] = ()  # lines to paste
     blocking: bool = True  # False for a limit under [warnings]
+    figure: str | None = None  # the field of Metrics that it is about
     origin: Origin | None = None  # of a limit that was read from the firmware
 
 
@@ -121,6 +122,7 @@ class Trial(Struct, frozen=True):
     metrics: Metrics | None  # None where it could not be measured
     fixes: tuple[str, ...] = ()  # the failed rules that would then hold
     note: str = ""
+    breaks: tuple[str, ...] = ()  # the rules that hold today, and would then fail
 
 
 class Result(Struct, frozen=True):

@@ -110,6 +110,8 @@ def show_limit(size: float) -> str:
 
 
 def show_time(milliseconds: float) -> str:
+    if abs(milliseconds) < 0.9995:
+        return f"{milliseconds * 1000:.3g} µs"
     return f"{milliseconds:,.0f} ms" if abs(milliseconds) >= 100 else f"{milliseconds:.3g} ms"
 
 
@@ -136,10 +138,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def short_name(name: str) -> str:
+def short_name(name: str, most: int = 80) -> str:
     """The layer in a tensor's name, which lists each step that the converter fused into it."""
     first, *rest = name.split(";")
     if rest:
         folder = first.rpartition("/")[0]
         first = folder if folder and all(step.startswith(folder + "/") for step in rest) else first
-    return first if len(first) <= 80 else f"…{first[-79:]}"
+    return (
+        first if len(first) <= most else f"{first[: most - most // 3 - 1]}…{first[-(most // 3) :]}"
+    )

@@ -38,4 +38,6 @@ def memory(
     if deployed.external_weights:
         return Memory(deployed.size, planned, None, sram, arena_in_sram)
     by_build = {build: pair[1] for build, pair in sizes.items()}
-    return Memory(deployed.size, planned, needed, sram, arena_in_sram, by_build)
+    worst = max(by_build, key=by_build.__getitem__)
+    in_use = () if deployed.from_vela else arena.in_use(deployed, worst)
+    return Memory(deployed.size, planned, needed, sram, arena_in_sram, by_build, in_use=in_use)

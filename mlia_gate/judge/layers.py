@@ -24,7 +24,12 @@ def of(subject: Subject) -> tuple[Layer, ...]:
     if placement := known(subject.placement):
         for placed in placement.cpu_ops:
             rows[placed.subgraph, placed.index]["runs_on"] = "cpu"
-    if (build := known(subject.figures)) and build.performance:
+    build = known(subject.figures)
+    for step, (number, index, size) in enumerate(
+        build.memory.in_use if build and build.memory else ()
+    ):
+        rows[number, index].update(sram_bytes=size, step=step)
+    if build and build.performance:
         for step, cost in enumerate(build.performance.layers):
             rows[cost.subgraph, cost.index].update(
                 cycles=cost.cycles,

@@ -113,11 +113,12 @@ def _with_figure(check: Check, subject: Subject, limit: Limit) -> Check:
     if figure is None:
         return check
     value, before = figure.of(subject.metrics), figure.of(base.metrics if base else None)
+    check = replace(check, figure=figure.field)
     if limit.rule.base:
         return replace(check, value=value)
     message = check.message
     if before is not None and before != value:
-        message += f"; was {figure.show(before)} on {subject.base_name}"
+        message += f"; was {figure.shown(base.metrics if base else None)} on {subject.base_name}"
     if limit.origin:
         message += f"; the limit is {limit.origin}"
     return replace(check, message=message, value=value, limit=limit.value, origin=limit.origin)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from mlia_gate.data.results import Check, Metrics, Result
 from mlia_gate.data.units import show_bytes, show_time
 from mlia_gate.errors import GateError, Unknown
@@ -26,8 +28,9 @@ def judge(totals: Sequence[Total], measured: Sequence[Measured]) -> Iterator[Res
         figures: dict[str, float | None] = {}
         checks = []
         for limit in total.limits:
-            checks.append(check := _check(total, limit, members, batch))
             assert limit.rule.figure
+            check = _check(total, limit, members, batch)
+            checks.append(replace(check, figure=limit.rule.figure.field))
             figures[limit.rule.figure.field] = check.value
         yield Result(
             total.name,

@@ -4,14 +4,10 @@ from collections.abc import Iterator
 
 from mlia_gate.data.figures import (
     ARENA,
-    CYCLES,
     FLASH,
-    NPU_RATIO,
-    ON_HOST,
     SRAM,
     TEMP_POOL,
     TIME,
-    WEIGHTS,
     Figure,
 )
 from mlia_gate.data.results import Check, Layer, Metrics, Report, Result, Trial
@@ -24,9 +20,7 @@ from mlia_gate.data.units import (
     show_shape,
     show_size,
 )
-from mlia_gate.report import tables, text
-
-_TRIAL_FIGURES = (NPU_RATIO, SRAM, FLASH, WEIGHTS, CYCLES, TIME)
+from mlia_gate.report import numbers, tables, text
 
 
 def render(report: Report, colour: bool, tosa: bool = False) -> str:
@@ -71,8 +65,9 @@ def _totals(result: Result) -> Iterator[str]:
         )
     if m.npu_cycles and m.npu_latency_ms:
         yield (
-            f"Time   {m.npu_latency_ms:.4g} ms, {m.npu_cycles:,} cycles, "
-            f"{1000 / m.npu_latency_ms:,.2f} inferences a second (Vela's estimate, NPU only)"
+            f"Time   {TIME.shown(m)}, {m.npu_cycles:,} cycles, "
+            f"{'at most ' if TIME.caveat(m) else ''}{1000 / m.npu_latency_ms:,.2f} "
+            "inferences a second (Vela's estimate)"
         )
     for figure in (SRAM, ARENA, TEMP_POOL, FLASH):
         if (size := figure.of(m)) is not None:
@@ -97,14 +92,13 @@ def _trials(result: Result) -> list[str]:
         return []
 
     def cell(metrics: Metrics | None, figure: Figure) -> str:
-        value, before = figure.of(metrics), figure.of(result.metrics)
-        if value is None:
-            return "?"
-        share = value / before - 1 if before and figure not in (NPU_RATIO, *ON_HOST) else 0
-        return figure.show(value) + (f" ({share:+.0%})" if abs(share) >= 0.005 else "")
+        share = numbers.share_moved(figure, result.metrics, metrics)
+        return (
+            "?" if figure.of(metrics) is None else figure.shown(metrics) + (share and f" ({share})")
+        )
 
     trials = (Trial("as it is", result.metrics), *result.what_if)
-    shown = [*_TRIAL_FIGURES, *(each for each in ON_HOST if each.of(result.metrics) is not None)]
+    shown = numbers.tried_figures(result)
     notes = list(dict.fromkeys(trial.note for trial in trials if trial.note))
     rows = [
         (
@@ -126,11 +120,10 @@ def _operators(result: Result) -> list[str]:
             ", ".join(map(show_shape, side[:2])) + ", …" * (len(side) > 2)
             for side in (layer.inputs, layer.outputs)
         )
-        name = short_name(layer.name)
         return (
             f"{layer.subgraph}.{layer.index}" if layer.subgraph else str(layer.index),
             layer.type,
-            name if len(name) <= 32 else f"…{name[-31:]}",
+            short_name(layer.name, 40),
             " → ".join(shapes).strip(),
             (layer.runs_on or "").upper(),
             "?" if layer.macs is None else show_count(layer.macs) if layer.macs else "",

@@ -9,9 +9,9 @@ import jinja2
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from mlia_gate.data import units
+from mlia_gate.data import figures, units
 from mlia_gate.data.results import URGENCY, Check, Layer, Op, Report, Result
-from mlia_gate.report import html_charts, html_network, text
+from mlia_gate.report import html_charts, html_network, numbers, text
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
 
@@ -20,7 +20,7 @@ def render(report: Report) -> str:
     environment = _environment()
     style = environment.get_template("html/page.css").render()
     script = environment.get_template("html/page.js").render()
-    results = sorted(report.results, key=lambda result: URGENCY.index(result.status))
+    results = text.in_order(report, report.results)
     judged = report.judged
     if not judged:
         bare = [replace(result, checks=()) for result in results]
@@ -29,6 +29,7 @@ def render(report: Report) -> str:
         report=report,
         judged=judged,
         results=results,
+        changed=text.changed_models(report),
         drawn=_drawn(results),
         style=Markup(style),
         script=Markup(script),
@@ -50,6 +51,8 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         units=units,
         text=text,
+        numbers=numbers,
+        SHOWN=figures.SHOWN,
         charts=html_charts,
         network=html_network.network,
         URGENCY=URGENCY,

@@ -64,14 +64,19 @@ def sram_chart(result: Result) -> Chart | None:
     scheduled.sort(key=lambda layer: layer.step or 0)
     peak = max((layer.sram_bytes or 0 for layer in scheduled), default=0)
     needed = max(peak, result.metrics.sram_needed_bytes or 0)
-    near = [limit for limit in sram_budgets(result) if limit <= _FARTHEST_BUDGET * needed]
+    near = [limit for limit, _ in sram_budgets(result) if limit <= _FARTHEST_BUDGET * needed]
     return _chart(scheduled, lambda layer: layer.sram_bytes, max([needed, *near]), 1024)
 
 
-def sram_budgets(result: Result) -> list[float]:
-    """A rule and a warning may each set one."""
-    limits = {check.limit for check in result.checks if check.rule == "max-sram"}
-    return sorted(limit for limit in limits if limit is not None)
+def sram_budgets(result: Result) -> list[tuple[float, bool]]:
+    """Each with whether it blocks, those first. With no NPU, the arena's counts too."""
+    rules = ("max-sram",) if result.metrics.npu_segments else ("max-sram", "max-arena")
+    limits = {
+        (each.limit, each.blocking)
+        for each in result.checks
+        if each.rule in rules and each.limit is not None
+    }
+    return sorted(limits, key=lambda each: (not each[1], each[0]))
 
 
 def cpu_spans(layers: Sequence[Layer]) -> tuple[Span, ...]:
@@ -111,7 +116,8 @@ def _chart(
             height = max(percent(value, ticks[0]), 0.6 if value > 0 else 0)
             bars.append(Bar(layer, value, x, round(width, 2), height))
     per_bar, few = len(groups[0]), len(groups) <= _MOST_LABELS
-    return Chart(tuple(bars), cpu_spans(layers), ticks, layers[0], layers[-1], per_bar, few)
+    unknown = () if all(figure(layer) is not None for layer in layers) else cpu_spans(layers)
+    return Chart(tuple(bars), unknown, ticks, layers[0], layers[-1], per_bar, few)
 
 
 def _ticks(most: float, base: int) -> tuple[float, ...]:

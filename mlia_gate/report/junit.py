@@ -5,7 +5,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from mlia_gate.data.results import Check, Report, Result
-from mlia_gate.report import text
+from mlia_gate.report import numbers, text
 
 _TAGS = {"fail": "failure", "error": "error", "skipped": "skipped", "waived": "skipped"}
 _GENERAL = "mlia-gate"
@@ -49,7 +49,7 @@ def _case(result: Result, check: Check, suite: str) -> Element:
     message = text.plain(check.message).strip() or check.status
     lines = [message, *text.check_lines(check, most=200), *result.notes]
     lines += text.releases([result])
-    if check.status != "pass" and (moved := text.movements(result)):
+    if check.status != "pass" and (moved := numbers.movements(result)):
         lines.append(f"Changed: {moved}")
     body = "\n".join(map(text.plain, lines))
     if tag := _TAGS.get(check.status):

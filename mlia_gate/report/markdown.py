@@ -9,24 +9,13 @@ import jinja2
 import msgspec
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from mlia_gate.data.results import URGENCY, Report, Result
+from mlia_gate.data.results import Report, Result
 from mlia_gate.errors import GateError, Unknown
-from mlia_gate.report import escape, picture, text
+from mlia_gate.report import escape, numbers, picture, text
 from mlia_gate.system import workers
 from mlia_gate.system.files import read_named, repository_root, text_of
 
 ICONS = {"pass": "✅", "fail": "❌", "error": "🛑", "warn": "⚠️", "waived": "🔕", "skipped": "⏭️"}
-_COLUMNS = (
-    "NPU",
-    "SRAM",
-    "Arena",
-    "Temp pool",
-    "Flash",
-    "NPU time",
-    "XNNPACK",
-    "Accuracy",
-    "Output error",
-)
 
 
 class Detail(NamedTuple):
@@ -96,15 +85,11 @@ def _less_and_less(results: int) -> Iterator[Detail]:
 def _context(report: Report, detail: Detail) -> dict[str, object]:
     models = [list(group) for _, group in groupby(report.results, lambda result: result.model)]
     shown = [result for results in models for result in text.worth_showing(results)]
-    # Among those that pass, what changed comes first.
-    shown.sort(key=lambda result: (URGENCY.index(result.status), not text.movements(result)))
+    shown = text.in_order(report, shown)
     problems = [result for result in shown if result.status != "pass"]
-    quiet = shown[len(problems) :]
-    listed = problems[: detail.problems] + quiet[: detail.quiet_rows]
-    figures = [{row[0]: row[1:] for row in text.figure_rows(result)} for result in listed]
-    columns = [label for label in _COLUMNS if any(label in each for each in figures)]
-    if all(each.get("Arena") == each.get("SRAM") for each in figures):
-        columns = [label for label in columns if label != "Arena"]
+    quiet = [result for result in shown if result.status == "pass"]
+    listed = text.in_order(report, problems[: detail.problems] + quiet[: detail.quiet_rows])
+    rows = numbers.gated(report, listed)
     targets = {result.target for result in listed if result.target}
     return {
         "report": report,
@@ -112,19 +97,20 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
         "icons": {status: escape.Safe(icon) for status, icon in ICONS.items()},
         "headline": text.headline(report),
         "changes": text.change_lines(report.changes) if report.changes else [],
-        "columns": columns,
+        "columns": numbers.columns(rows),
         "only_target": targets.pop() if len(targets) == 1 else None,
-        "rows": list(zip(listed, figures, strict=True)),
-        "problems": problems[: detail.problems],
+        "rows": rows,
+        "problems": text.told_once(problems[: detail.problems]),
         "problems_left_out": len(problems[detail.problems :]),
         "passes_left_out": len(quiet[detail.quiet_rows :]),
         "releases": text.releases(report.results),
         "model_notes": _model_notes(report.results),
-        "notable_checks": text.notable_checks,
+        "moved": numbers.moved,
+        "headroom": numbers.headroom,
         "op_groups": text.op_groups,
         "op_label": text.op_label,
         "tally": text.tally,
-        "figure_rows": text.figure_rows,
+        "figure_rows": numbers.figure_rows,
         "mermaid": picture.mermaid,
     }
 

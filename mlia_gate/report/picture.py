@@ -54,11 +54,11 @@ def _label(stage: list[Layer], new: set[int | None]) -> str:
     else:
         lines = ["CPU (new)" if any(layer.index in new for layer in stage) else "CPU"]
         kinds = tally(Op(0, 0, _word(layer.type), "") for layer in stage).split(", ")
-        alone = [_word(first.type), _word(short_name(first.name))]
+        alone = [_word(first.type), _word(short_name(first.name, 28))]
         lines += alone if len(stage) == 1 else kinds[:3] + ["…"] * (len(kinds) > 3)
     return "<br>".join(filter(None, lines))
 
 
 def _word(text: str) -> str:
     """Only characters that mean nothing to Mermaid, or to the Markdown in its labels."""
-    return re.sub(r"[^A-Za-z0-9_/]+|__+", " ", text).strip(" _")[-28:]
+    return re.sub(r"[^A-Za-z0-9_/]+|__+", " ", text).strip(" _")[:40]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from mlia_gate.data import figures
-from mlia_gate.data.results import Report, Result, Status
+from mlia_gate.data.results import Check, Report, Result, Status
 from mlia_gate.data.units import show_ratio
-from mlia_gate.report import text
+from mlia_gate.report import numbers, text
 
 _COLOURS = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "waived": 33, "skipped": 2}
 _Line = tuple[str, Status | None]
@@ -25,10 +25,12 @@ def _lines(report: Report) -> Iterator[_Line]:
     if changes := report.changes:
         yield from ((f"▲ The policy was loosened: {line}", "warn") for line in changes.loosened)
         yield from ((line, None) for line in text.change_lines(changes))
-    for _, group in groupby(report.results, lambda result: result.model):
+    changed = text.changed_models(report)
+    ordered = sorted(report.results, key=lambda result: result.model not in changed)
+    for _, group in groupby(ordered, lambda result: result.model):
         results = list(group)
-        for result in text.worth_showing(results):
-            yield from _result(result)
+        for told in text.told_once(text.worth_showing(results)):
+            yield from _result(*told)
         yield from ((f"    {note}", "skipped") for result in results for note in result.notes)
     yield from ((line, "skipped") for line in text.releases(report.results))
     yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
@@ -41,15 +43,16 @@ def _lines(report: Report) -> Iterator[_Line]:
     yield text.headline(report), report.verdict
 
 
-def _result(result: Result) -> Iterator[_Line]:
+def _result(result: Result, targets: list[str], checks: list[Check]) -> Iterator[_Line]:
     status = result.status
     summary = _summary(result) if status in ("pass", "warn", "waived") else ""
-    yield f"{text.MARKS[status]} {text.title(result)}{summary and '   '}{summary}", status
-    for check in text.notable_checks(result):
+    title = ", ".join((text.title(result), *targets[1:]))
+    yield f"{text.MARKS[status]} {title}{summary and '   '}{summary}", status
+    for check in checks:
         kind = "" if check.status == "fail" else f" ({check.status})"
         yield f"    {check.rule}{kind}  {check.message}", None
         yield from ((f"      {line}", None) for line in text.check_lines(check))
-    if status != "pass" and (moved := text.movements(result)):
+    if status != "pass" and (moved := numbers.movements(result)):
         yield f"    Changed: {moved}", None
 
 
@@ -57,11 +60,11 @@ def _summary(result: Result) -> str:
     """The NPU ratio, the headroom of each budget, and what moved."""
     ratio = result.metrics.npu_ratio
     parts = [] if ratio is None else [f"NPU {show_ratio(ratio)}"]
-    parts += text.headrooms(result)
+    parts += numbers.headrooms(result)
     known = ((figure, figure.of(result.metrics)) for figure in figures.ON_HOST)
     parts += [
         f"{figure.label} {figure.show(value)}" for figure, value in known if value is not None
     ]
-    if result.status == "pass" and (moved := text.movements(result)):
+    if result.status == "pass" and (moved := numbers.movements(result)):
         parts.append(f"changed: {moved}")
     return ", ".join(parts)

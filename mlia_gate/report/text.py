@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from mlia_gate.data import figures
-from mlia_gate.data.figures import Figure
 from mlia_gate.data.results import (
     NOTABLE,
+    URGENCY,
     Changes,
     Check,
     Op,
@@ -143,7 +143,7 @@ def notable_checks(result: Result) -> Iterator[Check]:
     seen: set[object] = set()
     for status in NOTABLE:
         for check in result.checks:
-            if check.status == status and check.rule not in seen:
+            if check.status == status and not (status == "warn" and check.rule in seen):
                 ops = tuple(op for op in check.ops if op not in seen)
                 advice = tuple(line for line in check.advice if check.code or line not in seen)
                 message = "the same" if check.message in seen else check.message
@@ -151,27 +151,38 @@ def notable_checks(result: Result) -> Iterator[Check]:
                 seen.update((check.rule, check.message, *ops, *advice))
 
 
-def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
-    """Label, before, after and change for each figure that is known on either side.
+def told_once(results: Sequence[Result]) -> list[tuple[Result, list[str], list[Check]]]:
+    """Each result with its targets and its notable checks.
 
-    Before and change are empty without a base, and the change is empty where there is none.
+    One that says the same as an earlier one of its model joins that, or else points to it.
     """
-    rows = []
-    for figure in figures.SHOWN:
-        sides = result.base_metrics, result.metrics
-        before, after = map(figure.of, sides)
-        if after is None and before is None:
+    told: list[tuple[Result, list[str], list[Check]]] = []
+    first: dict[tuple[str, object], tuple[Result, list[str]]] = {}
+    for result in results:
+        checks, targets = list(notable_checks(result)), [result.target] if result.target else []
+        if checks and targets and (same := first.get((result.model, tuple(checks)))):
+            same[1].extend(targets)
             continue
-        old, new = (
-            "unknown" if value is None else figure.show(value) + figure.caveat(metrics)
-            for value, metrics in zip((before, after), sides, strict=True)
-        )
-        change = ""
-        if after is not None and before is not None and not any(map(figure.caveat, sides)):
-            amount = figure.show(abs(after - before)).replace("%", " points")
-            change = "" if after == before else ("+" if after > before else "−") + amount
-        rows.append((figure.label, old if result.base_metrics else "", new, change))
-    return rows
+        for whole in (tuple(checks), *checks) if targets else ():
+            first.setdefault((result.model, whole), (result, targets))
+        for place, check in enumerate(checks):
+            earlier, _ = first.get((result.model, check), (result, None))
+            if earlier is not result:
+                message = f"the same as on {earlier.target}"
+                checks[place] = replace(check, message=message, ops=(), advice=(), code=())
+        told.append((result, targets, checks))
+    return told
+
+
+def changed_models(report: Report) -> set[str]:
+    changes = report.changes or Changes("")
+    return {*changes.modified, *changes.added, *(rename.new for rename in changes.renamed)}
+
+
+def in_order(report: Report, results: Iterable[Result]) -> list[Result]:
+    """The changed models first, and then the worst."""
+    changed = changed_models(report)
+    return sorted(results, key=lambda each: (each.model not in changed, URGENCY.index(each.status)))
 
 
 def change_lines(changes: Changes) -> list[str]:
@@ -185,35 +196,6 @@ def change_lines(changes: Changes) -> list[str]:
     return [*changes.vela, *lines] + [
         f"{label}: {some(models)}" for label, models in sides if models
     ]
-
-
-def movements(result: Result) -> str:
-    """The figures that differ from the base, in one line."""
-    rows = (row for row in figure_rows(result) if row[3] and row[0] != "NPU cycles")
-    return ", ".join(f"{label} {old} → {new} ({change})" for label, old, new, change in rows)
-
-
-def headrooms(result: Result) -> list[str]:
-    """Each budget that holds, with what is left of it."""
-    found: dict[Figure, str] = {}
-    for check in result.checks:
-        figure = figures.BUDGETS.get(check.rule)
-        if (
-            figure
-            and check.status == "pass"
-            and check.value is not None
-            and check.limit is not None
-        ):
-            left = figure.show(check.limit - check.value)
-            where = (
-                f" of `{check.origin.name}`, {check.origin.file}:{check.origin.line}"
-                if check.origin
-                else ""
-            )
-            found.setdefault(figure, f"{figure.show(check.value)} ({left} left{where})")
-    if found.get(figures.ARENA) == found.get(figures.SRAM):
-        found.pop(figures.ARENA, None)
-    return [f"{figure.label} {text}" for figure, text in found.items()]
 
 
 def could_be_tuned(result: Result) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from mlia_gate.data import figures
 from mlia_gate.data.graph import Port
 from mlia_gate.data.units import (
@@ -103,7 +105,7 @@ def max_npu_ratio_drop(subject: Subject, limit: float) -> Finding:
 @rule("max-sram-growth", "the SRAM grew by at most this share or size",
       SIZE_GROWTH, '"5%"', MICRO, "figures", figures.SRAM, base=True)  # fmt: skip
 def max_sram_growth(subject: Subject, limit: Growth) -> Finding:
-    return _growth(subject, limit, budgets.sram, budgets.blame_memory)
+    return _growth(subject, limit, budgets.sram, budgets.blame_sram)
 
 
 @rule("max-arena-growth", "the arena grew by at most this share or size",
@@ -140,7 +142,8 @@ def max_npu_latency_growth(subject: Subject, limit: Growth) -> Finding:
     if not base.build.segments:
         reason = f"nothing ran on the NPU on {name}, so it has no time to compare"
         raise Unknown("inapplicable", reason)
-    return finding
+    caveat = figures.TIME.caveat(subject.metrics) and " (each + CPU)"
+    return replace(finding, message=finding.message + caveat)
 
 
 def _growth(

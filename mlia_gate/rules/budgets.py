@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from mlia_gate.data import figures
 from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.results import Op
 from mlia_gate.data.targets import KERNELS
 from mlia_gate.data.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
 from mlia_gate.errors import ModelError, Unknown
@@ -55,7 +56,7 @@ def _planned(subject: Subject, size: int | None) -> int:
 @rule("max-sram", "all the SRAM that the model needs fits",
       BUDGET, '"512 KiB"', MICRO, "figures", figures.SRAM)  # fmt: skip
 def max_sram(subject: Subject, limit: int) -> Finding:
-    return fits(subject, sram(subject), limit, blame_memory)
+    return fits(subject, sram(subject), limit, blame_sram)
 
 
 @rule("max-arena", "the tensor arena that the firmware must allocate fits",
@@ -83,7 +84,7 @@ def max_npu_latency(subject: Subject, limit: float) -> Finding:
     time = latency(subject)
     if not subject.build.segments:
         return blaming(subject, False, "nothing runs on the NPU, so Vela has no estimate")
-    figure = f"{show_time(time)}, limit {limit:g} ms"
+    figure = f"{figures.TIME.shown(subject.metrics)}, limit {TIME.show(limit)}"
     if busy := busy_cpu_ops(subject):
         left_out = f"leaves out the work of {plural(len(busy), 'operator')} on the CPU"
         return blaming(subject, False, f"{figure}, but that {left_out}", busy)
@@ -99,29 +100,58 @@ def fits(subject: Subject, size: int, limit: int, blame: Blame) -> Finding:
 
 def blame_weights(subject: Subject, message: str) -> Finding:
     graph = subject.graph
+    if graph.compiled:
+        return fails(message, (), "Give its source fewer weights, and compile that again.")
     sizes = {op.key: _bytes(graph, op, constant=True) for op in graph.operators()}
+    if 2 * sum(sizes.values()) < flash(subject) <= graph.size:
+        remedy = "Most of the file is names and tables. Use fewer layers, or strip the names."
+        return fails(message, (), remedy)
     remedy = "Give the layers with the most weights fewer filters or units."
     return _largest(graph, message, sizes, "Has the most weights", remedy)
 
 
+def blame_sram(subject: Subject, message: str) -> Finding:
+    """Where the SRAM is only a cache, Vela chooses how much of it to fill."""
+    speed = subject.build.performance
+    if subject.memory.arena_in_sram:
+        return blame_memory(subject, message)
+    remedy = "It is the NPU's cache. Lower `arena-cache-size` in the profile and in your build."
+    sizes = {(layer.subgraph, layer.index): layer.sram for layer in speed.layers} if speed else {}
+    return fails(message, _peak(subject.graph, sizes, "Takes the most SRAM"), remedy)
+
+
 def blame_memory(subject: Subject, message: str) -> Finding:
-    """Vela knows what its own layers take. For one on the CPU, it is the layer's tensors."""
-    speed, graph = subject.build.performance, subject.graph
-    sizes = {op.key: _bytes(graph, op, constant=False) for op in subject.cpu_operators()}
-    for layer in speed.layers if speed else ():
-        op = graph.subgraphs[layer.subgraph].operators[layer.index]
-        sizes[op.key] = layer.sram if subject.memory.arena_in_sram else _bytes(graph, op, False)
-    remedy = "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
-    needs = subject.memory.by_build
-    worst = max(needs, key=needs.__getitem__, default=None)
+    memory, graph, advice = subject.memory, subject.graph, []
+    needs = memory.by_build
     smaller = {
         build: f"needs {size:,} B" for build, size in needs.items() if size < max(needs.values())
     }
-    if not (worst and smaller):
-        return _largest(graph, message, sizes, "Takes the most memory", remedy)
-    message += f", in a build with {KERNELS[worst]}"
-    others = remedies.for_other_builds(smaller)
-    return _largest(graph, message, sizes, "Takes the most memory", others, remedy)
+    if smaller:
+        message += f", in a build with {KERNELS[max(needs, key=needs.__getitem__)]}"
+        advice.append(remedies.for_other_builds(smaller))
+    tensors = (memory.arena or 0) + (memory.scratch or 0)
+    if (records := (memory.arena_needed or 0) - (memory.arena or 0)) > tensors:
+        remedy = (
+            f"{show_size(records)} of it is the runtime's records, tables and state, and not "
+            "feature maps. They shrink with fewer operators, fewer channels and less state."
+        )
+        return fails(message, (), *advice, remedy)
+    if graph.compiled:
+        remedy = "Compile its source again with `--optimise Size`, or give that a smaller input."
+        return fails(message, (), *advice, remedy)
+    remedy = "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
+    return _largest(graph, message, _in_use(subject), "Takes the most memory", *advice, remedy)
+
+
+def _in_use(subject: Subject) -> dict[tuple[int, int], int]:
+    """The arena while each operator runs, or where no plan says that, its own tensors."""
+    speed, graph = subject.build.performance, subject.graph
+    sizes = {op.key: _bytes(graph, op, constant=False) for op in graph.operators()}
+    sizes |= {(subgraph, index): size for subgraph, index, size in subject.memory.in_use}
+    if speed and subject.memory.arena_in_sram:
+        on_cpu = {op.key: sizes[op.key] for op in subject.cpu_operators()}
+        return on_cpu | {(layer.subgraph, layer.index): layer.sram for layer in speed.layers}
+    return sizes
 
 
 def blame_time(subject: Subject, message: str) -> Finding:
@@ -139,16 +169,17 @@ def _bytes(graph: Graph, op: Operator, constant: bool) -> int:
     return sum(tensor.size for tensor in tensors if tensor.constant == constant)
 
 
-def _largest(
-    graph: Graph, message: str, sizes: dict[tuple[int, int], int], what: str, *advice: str
-) -> Finding:
-    if graph.compiled:
-        remedy = "Fix its source, and compile that again with the options of the target's profile."
-        return fails(message, (), remedy)
-    ops = [
+def _peak(graph: Graph, sizes: dict[tuple[int, int], int], what: str) -> list[Op]:
+    return [
         pointed_at(graph.subgraphs[subgraph].operators[index], f"{what}, {show_size(size)}")
         for (subgraph, index), size in sorted(sizes.items(), key=lambda item: -item[1])[:1]
     ]
+
+
+def _largest(
+    graph: Graph, message: str, sizes: dict[tuple[int, int], int], what: str, *advice: str
+) -> Finding:
+    ops = _peak(graph, sizes, what)
     floats = wording.of(graph).for_floats(graph)
     if floats == wording.of(graph).island:  # it is quantized already
         return fails(message, ops, *advice)

@@ -161,8 +161,12 @@ def _wrong_length(subject: Subject) -> Finding | None:
 
 
 def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> Finding:
+    import re
     import shlex
 
+    command = shlex.join(["vela", f"./{source}", *board.arguments(board.ini_name)])
+    if board.ini is not None:  # Vela would look for `folder/name.ini` among its own files
+        command = re.sub(r" ('?)--config=", r' --config="$PWD"/\1', command, count=1)
     namesakes = any(
         len({t.name for t in each.tensors}) < len(each.tensors) for each in graph.subgraphs
     )
@@ -172,7 +176,7 @@ def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> 
         _UNREPEATABLE if namesakes and graph.vela_release else "",
         f"If you compile with other options, put them in the target's profile. {_NOT_ITS_SOURCE} "
         f"Otherwise run Vela {board.release} again, from the policy's folder:",
-        code=[shlex.join(["vela", f"./{source}", *board.arguments(board.ini_name)])],
+        code=[command],
     )
 
 

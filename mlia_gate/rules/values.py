@@ -114,6 +114,10 @@ def _percent(ratio: float) -> str:
     return f"{ratio * 100:.10g}%"
 
 
+def _time(milliseconds: float) -> str:
+    return f"{milliseconds * 1000:g} µs" if 0 < milliseconds < 1 else f"{milliseconds:g} ms"
+
+
 def _list(parse: Callable[[object], object]) -> Kind:
     return Kind(
         parse,
@@ -194,9 +198,9 @@ MAX_RATIO = Kind(_change, _RATIO, _percent, operator.gt)
 COUNT = Kind(units.parse_count, _QUANTITY, units.show_count, operator.gt)
 NUMBER = Kind(units.parse_number, _QUANTITY, "{:g}".format, operator.gt)
 SIZE = Kind(units.parse_size, _QUANTITY, units.show_limit, operator.gt)
-TIME = Kind(units.parse_time, _QUANTITY | {"type": "string"}, "{:g} ms".format, operator.gt)
+TIME = Kind(units.parse_time, _QUANTITY | {"type": "string"}, _time, operator.gt)
 SIZE_GROWTH = _growth(units.parse_size, units.show_limit)
-TIME_GROWTH = _growth(units.parse_time, "{:g} ms".format)
+TIME_GROWTH = _growth(units.parse_time, _time)
 COUNT_GROWTH = _growth(units.parse_count, units.show_count)
 BUDGET = _or_reference(SIZE, "from", "name")
 RESOLVER = _or_reference(Kind(lambda value: Reference(path(value)), PATH.schema), "from")

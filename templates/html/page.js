@@ -22,6 +22,8 @@ function sortBy(header) {
   });
   body.replaceChildren();
   for (const [, row] of rows) body.append(row);
+  const order = header.closest("section")?.querySelector(".order");
+  if (order) order.textContent = `by ${header.textContent}, ${down ? "highest" : "lowest"} first`;
   clip(body.closest(".clipped"));
 }
 
@@ -48,6 +50,8 @@ function showOperator(shape) {
   result.querySelector(".picked")?.classList.remove("picked");
   row.classList.remove("extra");
   row.classList.add("picked");
+  row.tabIndex = -1;
+  row.focus({ preventScroll: true });
   row.scrollIntoView({ block: "center" });
 }
 
@@ -64,6 +68,52 @@ document.addEventListener("click", ({ target }) => {
   if (shape) showOperator(shape);
   if (link) openLinked(link.hash);
 });
+document.addEventListener("keydown", (event) => {
+  const bar = event.target.closest(".bar");
+  if (!bar) return;
+  const bars = [...bar.parentElement.querySelectorAll(".bar")];
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (step) bars[bars.indexOf(bar) + step]?.focus();
+  else if (event.key === "Enter" || event.key === " ") showOperator(bar);
+  else return;
+  event.preventDefault();
+});
+
+// The history keeps which results are open and which one is at the top, for a reload or Back.
+const results = [...document.querySelectorAll(".result")];
+
+function remember() {
+  const top = results.findLast((result) => result.getBoundingClientRect().top <= 40);
+  const open = results.filter((result) => result.open).map((result) => result.id);
+  const offset = top ? top.getBoundingClientRect().top : -scrollY;
+  history.replaceState({ open, top: top?.id, offset }, "");
+}
+
+function recall() {
+  document.querySelectorAll(".clipped").forEach(clip); // the browser has filled the boxes in again
+  if (!history.state) return openLinked(location.hash);
+  const { open, top, offset } = history.state;
+  for (const result of results) result.open = open.includes(result.id);
+  const place = document.getElementById(top)?.getBoundingClientRect().top ?? -scrollY;
+  scrollBy(0, place - offset);
+}
+
+// On a narrow screen each row is a card, whose cells carry their headings.
+for (const table of document.querySelectorAll("table")) {
+  const labels = Array.from(table.tHead.rows[0].cells, (cell) => cell.textContent);
+  for (const cell of table.querySelectorAll("td:not(.text, .left, .target)")) {
+    cell.dataset.label = labels[cell.cellIndex];
+  }
+}
+
 document.addEventListener("input", ({ target }) => clip(target.closest(".clipped")));
 document.documentElement.classList.add("scripted");
 openLinked(location.hash);
+addEventListener("pageshow", () =>
+  setTimeout(() => {
+    recall();
+    addEventListener("scrollend", remember);
+    document.addEventListener("toggle", remember, true);
+  }),
+);
+addEventListener("popstate", () => setTimeout(recall));

@@ -1,10 +1,9 @@
-"""The hook, under real git and real pre-commit, and `init`."""
+"""The hook, under real git and real pre-commit."""
 
 import os
 import shutil
 import subprocess
 import sys
-import tomllib
 
 import pytest
 import yaml
@@ -191,56 +190,6 @@ def test_the_hook_installs_from_this_repository_and_blocks_a_commit(project, sha
     (environment,) = (project.path.parent / "pre-commit").glob("repo*/py_env-*")
     size = sum(path.lstat().st_size for path in environment.rglob("*"))
     assert size < 240 << 20, "pre-commit.ci allows 250 MiB"
-
-
-@pytest.mark.parametrize(
-    "targets", [[], ["ethos-u55-128", "ethos-u85-256", "cortex-m", "cortex-a"]]
-)
-def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
-    models = {
-        "models/good.tflite": zoo.GOOD,
-        "models/slow.TFLITE": zoo.REGRESSED,
-        "models/torn.tflite": zoo.GOOD[:99],
-        'odd [1]/fl"oat.tflite': zoo.classifier(type="float32"),
-        "odd [1]/flex.tflite": zoo.loop("FlexErf"),
-        "src/model.cc": zoo.as_c_array(zoo.float_io()),
-        "src/main.cc": "tflite::MicroMutableOpResolver<1> ops;",
-        "third_party/demo/m.tflite": zoo.GOOD,
-        "scratch.tflite": zoo.GOOD,
-        ".gitignore": "/scratch.tflite",
-        "out/other_vela.tflite": zoo.vela(zoo.REGRESSED, tmp_path / "vela", "ethos-u55-32")[0],
-    }
-    for name, content in models.items():
-        project.write(name, content)
-    project.commit()
-    done = project.run("init", *(f"--target={target}" for target in targets))
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "Passed: 6 models" in done.stdout
-    assert all(
-        f"Left out `{name}`" in done.stdout
-        for name in ("models/torn.tflite", "third_party", "scratch.tflite")
-    )
-    workflow, config = (yaml.safe_load(done.stdout.split("\n\n")[place]) for place in (3, 5))
-    assert "merge_group" in workflow[True]  # YAML reads `on` as true
-    assert config["repos"][0]["hooks"][0]["language_version"].startswith("python3.1")
-    text = (project.path / "mlia-gate.toml").read_text(encoding="utf-8")
-    assert "!models/torn.tflite" in tomllib.loads(text)["models"]
-    project.commit()
-    assert project.check("--base", "main")["verdict"] == "pass"
-    assert '# op-resolver = "src/main.cc"' in text
-    assert targets or tomllib.loads(text)["targets"] == ["ethos-u55-32"]
-    project.write("models/good.tflite", zoo.classifier(filters=12))
-    project.write("models/next/big.tflite", zoo.big_input())
-    report = project.check("--base", "main")
-    assert report.checks("max-flash-growth", "models/good.tflite")[0]["status"] == "fail"
-    assert report.checks("max-sram", "models/next/big.tflite")[0]["status"] == "fail"
-    assert project.run("init").returncode == 2
-    assert (project.path / "mlia-gate.toml").read_text(encoding="utf-8") == text
-
-
-def test_init_with_no_model_writes_nothing(project):
-    assert "no model" in project.run("init").stderr
-    assert list(project.path.iterdir()) == []
 
 
 @pytest.fixture

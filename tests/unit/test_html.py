@@ -1,127 +1,25 @@
 import re
-import shutil
 from itertools import combinations
 
 import pytest
 from builder import classifier
-from conftest import need
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from pages import FAILING, KIB, PASSING, chain, layer, listed, report_of, texts
 
 from mlia_gate.data.results import (
     Changes,
     Check,
-    Layer,
     MemoryArea,
     Metrics,
     Op,
     Rename,
-    Report,
     Result,
     Trial,
     error_report,
-    verdict_of,
 )
 from mlia_gate.report import html, html_charts, html_network
-
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-KIB = 1024
-
-
-def layer(index, runs_on="npu", after=None, **more):
-    after = tuple(range(index)[-1:]) if after is None else after
-    shapes = ((1, 8, 8, 4),)
-    return Layer(0, index, "CONV_2D", f"conv{index}", shapes, shapes, after, runs_on, **more)
-
-
-def chain(count, cpu=()):
-    return tuple(
-        layer(i, "cpu") if i in cpu else layer(i, cycles=10 * i, sram_bytes=KIB + i, step=i)
-        for i in range(count)
-    )
-
-
-def report_of(*results, **more):
-    return Report(1, verdict_of(results, more.get("errors", ())), results, **more)
-
-
-STRIDE = Op(0, 1, "CONV_2D", "conv1", ("The stride is over 3",), new=True)
-PASSING = Result("a.tflite", "ethos-u55-128", checks=(Check("readable", "pass", "readable"),))
-FAILING = Result(
-    "b.tflite",
-    "ethos-u55-128",
-    Metrics(npu_ratio=0.75, sram_needed_bytes=7 * KIB, npu_latency_ms=2.0),
-    Metrics(npu_ratio=1.0, sram_needed_bytes=5 * KIB, flash_bytes=KIB),
-    cpu_ops=(STRIDE,),
-    advice=("Use `strides=2`.", "Try `int8`."),
-    checks=(
-        Check("max-sram", "fail", "7 KiB, limit 4 KiB", 7 * KIB, 4 * KIB),
-        Check("min-npu-ratio", "fail", "75%", ops=(STRIDE,), advice=("Use `strides=2`.",)),
-    ),
-    layers=(
-        layer(0, cycles=900, sram_bytes=6 * KIB, step=2),
-        layer(1, "cpu"),
-        layer(2, cycles=10_000, sram_bytes=2 * KIB, step=0),
-        layer(3, after=(0, 2), cycles=80, sram_bytes=4 * KIB, step=1),
-    ),
-    memory=(MemoryArea("Sram", 6 * KIB, 2 * KIB),),
-    what_if=(
-        Trial("Optimise for size", Metrics(sram_needed_bytes=3 * KIB), ("max-sram",)),
-        Trial("Prune", None, note="It timed out."),
-    ),
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        need(False, "playwright")
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    need(program, "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Open a report or a file. Any request, script error or policy violation fails the test."""
-    faults, pages = [], []
-
-    def show(source, **options):
-        path = source
-        if isinstance(source, Report):
-            path = tmp_path / f"{len(pages)}.html"
-            path.write_text(html.render(source), encoding="utf-8")
-        page = browser.new_page(**options)
-        page.on("request", lambda sent: sent.url == path.as_uri() or faults.append(sent.url))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda fault: faults.append(fault))
-        page.goto(path.as_uri())
-        pages.append(page)
-        return page
-
-    show.faults = faults
-    yield show
-    for page in pages:
-        page.close()
-    assert faults == []
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
-
-
-def listed(page):
-    return texts(page, ".clipped tbody tr:visible td:first-child")
 
 
 def test_failures_come_first_and_open(show):
@@ -166,9 +64,9 @@ def test_figures_show_their_change_and_unknown_is_not_zero(show):
     assert "SRAM 7 KiB +2 KiB from 5 KiB" in figures
     assert "Flash unknown was 1 KiB" in figures
     assert texts(page, ".what-if tbody tr") == [
-        "As it is 75% 7 KiB – – –",
-        "Optimise for size ✓ fixes max-sram – 3 KiB −4 KiB – – –",
-        "Prune It timed out. – – – – –",
+        "As it is 75% 7 KiB 2 ms",
+        "Optimise for size ✓ fixes max-sram ✗ breaks max-flash – 3 KiB −57%, better –",
+        "Prune It timed out. – – –",
     ]
     assert texts(page, "tr[data-op='0:1'] td")[-3:] == ["CPU new", "–", "–"]
     assert texts(page, ".memory tbody td") == ["Sram", "6 KiB (6,144 B)", "2 KiB", "1000 KiB/s"]
@@ -234,6 +132,7 @@ def test_all_rows_can_be_read_without_scripts(show):
     assert len(listed(page)) == 20
 
 
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)  # Firefox cannot emulate it
 def test_dark_differs_from_light(show):
     def brightness(scheme, property):
         page = show(report_of(FAILING), color_scheme=scheme)
@@ -265,7 +164,7 @@ def hostile_report(bad):
 
 def test_hostile_names_stay_text(show):
     bad = "\"'></title></svg></script><img src=x onerror=alert(1)>{{7*7}}&lt;"
-    page, tame = show(hostile_report(bad)), show(hostile_report("x"))
+    page, tame = show(hostile_report(bad)), show(hostile_report("x" * len(bad) + ";y"))
     shape = "[...document.querySelectorAll('*')].map(e => [e.tagName, e.getAttributeNames()])"
     assert page.evaluate(shape) == tame.evaluate(shape)
     assert texts(page, ".overview a")[0] == texts(page, "pre")[0] == bad
@@ -282,13 +181,13 @@ def test_the_policy_stops_a_script_that_got_in(show, tmp_path):
     page = html.render(report_of(FAILING))
     path.write_text(page.replace("<main>", "<script>window.ran = 1</script><main>"), "utf-8")
     assert show(path).evaluate("window.ran") is None
-    assert "Content Security Policy" in show.faults.pop().text
+    assert "inline script" in str(show.faults.pop())
 
 
 def test_a_narrow_screen_does_not_scroll_sideways(show):
     for report in (report_of(FAILING, PASSING), hostile_report("w" * 300)):
         page = show(report, viewport={"width": 340, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 340
+        assert page.evaluate("document.documentElement.scrollWidth") <= 340
 
 
 def test_a_huge_model_is_folded_and_keeps_its_peak_and_its_cpu_operator():

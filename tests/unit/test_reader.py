@@ -172,7 +172,7 @@ def test_an_omitted_input_is_no_conversion():
         (b"\n<!DOCTYPE html>", "web page"),
         (b"\x08\x07\x12\x07pytorch", "ONNX"),
         (b"PK\3\4....", "archive"),
-        (b"hello world", "TFL3"),
+        (b"hello world", "identifiers"),
     ],
 )
 def test_other_files_are_named_for_what_they_are(data, words):
@@ -237,8 +237,8 @@ def test_each_form_of_a_model_is_found_and_read(form):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("int x[] = {1, 2, 3};", "no TFLite model"),
-        (f"/* {ARRAY} */", "no TFLite model"),
+        ("int x[] = {1, 2, 3};", "no model in this file"),
+        (f"/* {ARRAY} */", "no model in this file"),
         (ARRAY + zoo.as_c_array(SMALL, "other"), "2 models"),
         (ARRAY[:-40], "cut short"),
         (ARRAY.replace("\n};", ", 256};"), "`256`"),

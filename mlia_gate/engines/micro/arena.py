@@ -5,8 +5,9 @@ turn to prepare each kernel, to work out the plan, and to hold the planned tenso
 three can set the size. Sizes are those of a 32-bit core.
 """
 
+from collections import Counter
 from collections.abc import Iterable
-from itertools import chain, repeat
+from itertools import accumulate, chain, repeat
 
 from mlia_gate.data.graph import Graph, Tensor
 from mlia_gate.data.targets import Kernels
@@ -35,10 +36,7 @@ def sizes(graph: Graph, build: Kernels) -> tuple[int, int]:
     The plan is Vela's if the file has one, else TFLite Micro's own, kernel scratch included.
     """
     tensors, resources = _tensors(graph), _resources(graph)
-    prints = {
-        op.key: footprint(graph, op, build, known=bool(kernels.method(op)))
-        for op in graph.operators()
-    }
+    prints = _footprints(graph, build)
     kept = _ALLOCATOR
     if resources:
         kept = _take(kept, (_RESOURCE_TABLE, _RESOURCE * len(resources)))
@@ -71,6 +69,24 @@ def sizes(graph: Graph, build: Kernels) -> tuple[int, int]:
     plan = velas_plan(graph) if graph.plan else extent
     least = aligned(max(preparing, planning, kept + max(extent, plan)))
     return min(plan, _MOST), min(least + MARGIN, _MOST)
+
+
+def in_use(graph: Graph, build: Kernels) -> tuple[tuple[int, int, int], ...]:
+    """Each operator's subgraph and index, and the planned bytes that are held while it runs."""
+    changes = Counter[int]()
+    for size, first, last, _ in _buffers(graph, _footprints(graph, build)):
+        changes[first] += size
+        changes[last + 1] -= size
+    held = list(accumulate(changes[step] for step in range(max(changes, default=0) + 1)))
+    runs = Lifetimes(graph).runs
+    steps = ((op.key, runs[op.subgraph][op.index][0]) for op in graph.operators())
+    return tuple((*key, min(held[step], _MOST)) for key, step in steps if 0 < step < len(held))
+
+
+def _footprints(graph: Graph, build: Kernels) -> _Footprints:
+    return {
+        op.key: footprint(graph, op, build, bool(kernels.method(op))) for op in graph.operators()
+    }
 
 
 def _take(total: int, blocks: Iterable[int]) -> int:

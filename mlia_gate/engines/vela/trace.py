@@ -45,7 +45,7 @@ def trace(
             return found
         if lacking:
             under = f" under Vela {board.release}" if board.release else ""
-            return (f"{_NO_SUCH_OPERATOR}: the Ethos-{board.family} has no such operator{under}",)
+            return (f"{_NO_SUCH_OPERATOR}: this NPU has no such operator{under}",)
         return ("Vela left it on the CPU and named no constraint",)
 
     return {key: Placed(*op.key, reasons(op)) for key, op in _originals(source, compiled).items()}

@@ -1,0 +1,88 @@
+"""Write into a first policy what each model needs today, and name what it falls short of."""
+
+import datetime
+import math
+from collections.abc import Iterator, Sequence
+
+from mlia_gate.advise.draft import Block, Draft, comment, listed
+from mlia_gate.data.figures import ARENA, FLASH, SRAM, TIME, Figure
+from mlia_gate.data.results import Check, Result
+from mlia_gate.data.units import quoted
+
+_HEADROOM = 1.05
+_GRACE = datetime.timedelta(days=90)
+# These fail on the board, so they stay in every report until they are fixed.
+_FAULTS = ("tflm-kernels", "op-resolver", "max-arena", "up-to-date", "aligned-const-array")
+
+
+def budgets(block: Block, results: Sequence[Result]) -> Iterator[Block]:
+    """On several targets, each gets its own."""
+    targets = dict.fromkeys(result.target for result in results if result.target)
+    for target in targets:
+        own = block if len(targets) == 1 else Block(block.models, on=target)
+        here = [result for result in results if result.target == target]
+        for figure in (ARENA, SRAM, FLASH, TIME):
+            key, sizes = f"rules.{figure.budget}", [figure.of(result.metrics) for result in here]
+            if key not in block.lines and all(sizes) and not any(_is_idle(figure, r) for r in here):
+                own.lines[key] = _budget(figure, max(filter(None, sizes)))
+        if own is not block:
+            yield own
+
+
+def _is_idle(figure: Figure, result: Result) -> bool:
+    """SRAM that holds the arena says the same as that, and a time without the CPU says little."""
+    metrics = result.metrics
+    holds_the_arena = (metrics.sram_needed_bytes or 0) >= (metrics.arena_needed_bytes or 1) and (
+        metrics.sram_bytes is None or metrics.sram_needed_bytes != metrics.sram_bytes
+    )
+    return holds_the_arena if figure is SRAM else bool(figure.caveat(metrics))
+
+
+def _budget(figure: Figure, value: float) -> str:
+    if figure is TIME:
+        return f'"{math.ceil(value * _HEADROOM * 1000)} us"'
+    if value < 16384:
+        return f"{math.ceil(value * _HEADROOM / 16) * 16}  # today {value:,} B"
+    return f'"{math.ceil(value * _HEADROOM / 1024)} KiB"  # today {value:,} B'
+
+
+def excuse(draft: Draft, block: Block, results: Sequence[Result], waive: bool) -> Iterator[str]:
+    """Let these results pass, in plain sight. It yields each fault that it waived."""
+    several = len({result.target for result in results if result.target}) > 1
+    for result in results:
+        on = result.target or "" if several else ""
+        for check in (each for each in result.checks if each.status in ("fail", "error")):
+            why, key = comment(check.message), f"rules.{check.rule}"
+            ratio = result.metrics.npu_ratio
+            if check.status == "error" and "{ from" in block.lines.get(key, ""):
+                block.lines[f"# {key}"] = f"{block.lines.pop(key)}  # today: {why}"
+            elif check.status == "error" and f"# {key}" in block.lines:
+                continue
+            elif waive and check.status == "fail" and check.rule in _FAULTS:
+                draft.waivers += _waiver(result.model, check, on)
+                yield f"`{result.model}` fails `{check.rule}`, which is waived for now: {why}."
+            elif check.rule == "up-to-date":
+                draft.share(result.model, "source", f"false  # today: {why}")
+            elif waive and check.rule == "min-npu-ratio" and result.metrics.cpu_operators:
+                # Naming what is on the CPU guards it better than a lower ratio would.
+                kinds = listed(sorted({op.type for op in result.cpu_ops}))
+                today = "the file hides it" if ratio is None else f"today {ratio:.1%}"
+                draft.share(result.model, key, f"false  # {today}", on)
+                draft.share(result.model, "rules.allowed-cpu-ops", kinds, on)
+            else:
+                draft.share(result.model, key, f"false  # today: {why}", on)
+                if check.rule == "min-npu-ratio":
+                    draft.share(result.model, "rules.no-new-cpu-ops", "false", on)
+
+
+def _waiver(model: str, check: Check, on: str) -> list[str]:
+    return [
+        "[[waivers]]",
+        f"model = {quoted(model)}",
+        f'rule = "{check.rule}"',
+        *([f"on = {listed([on])}"] if on else []),
+        *([f"up-to = {check.value}"] if check.value else []),
+        f'reason = "It was so before the gate"  # {comment(check.message)}',
+        f"expires = {datetime.date.today() + _GRACE}",
+        "",
+    ]

@@ -1,0 +1,149 @@
+"""Write into a first policy the targets, boards and releases of Vela that a team has."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from mlia_gate.advise.draft import Draft, comment, listed
+from mlia_gate.advise.survey import Survey
+from mlia_gate.data.results import Result
+from mlia_gate.data.targets import BOARDS, DEFAULT, memory_kind
+from mlia_gate.data.units import quoted, some
+from mlia_gate.engines import installed
+from mlia_gate.engines.vela import config, releases
+from mlia_gate.errors import GateError
+from mlia_gate.policy import profiles
+
+Compiled = Mapping[str, Result]  # each compiled model, on the NPU that it is for
+Families = Sequence[Sequence[str]]
+_CHOOSE = "# Choose your board's sections, and name this profile in `targets`."
+
+
+def targets(
+    draft: Draft, survey: Survey, compiled: Compiled, families: Families, given: Sequence[str]
+) -> Iterator[str]:
+    """It yields what was found."""
+    npus = Counter(result.target or "" for result in compiled.values())
+    usual = (
+        list(given)
+        or [name for name, _ in npus.most_common(1)]
+        or survey.accelerators()
+        or [DEFAULT]
+    )
+    if not given and npus:
+        yield f"The compiled models are for {some(list(npus))}."
+    elif not given and survey.accelerators():
+        files = sorted(set(survey.options["accelerator-config"].values()))
+        yield f"{some(files, 3)} compiles for {some(usual)}."
+    elif not given:
+        yield f"The target {DEFAULT} is a guess. `init --target NAME` chooses another."
+    boards = {}
+    by_vela = (result.target or "" for result in compiled.values() if not result.memory_mode)
+    for npu in dict.fromkeys((*usual, *by_vela)):
+        if npu in BOARDS and (found := _board(draft, survey, npu)):
+            boards[npu] = f"{npu}-board"
+            yield found
+    names = [boards.get(name, name) for name in usual]
+    draft.top.append(f"targets = {listed(names)}  # `mlia-gate targets` lists the others")
+    for family in families:
+        made = [compiled[name] for name in family if name in compiled]
+        own = list(dict.fromkeys(_target(draft, result, boards) for result in made))
+        for name in family if not set(own) <= set(names) else ():
+            draft.share(name, "targets", f"{listed(own)}  # as it was compiled")
+
+
+def _board(draft: Draft, survey: Survey, npu: str) -> str:
+    """Add a profile for a Vela configuration that suits this NPU. Return what was found."""
+    for ini, text in survey.inis.items():
+        (system, systems), (mode, modes) = (
+            survey.section(ini, kind) for kind in ("System_Config", "Memory_Mode")
+        )
+        lines = [
+            f"[profiles.{npu}-board]",
+            f"accelerator = {quoted(npu)}",
+            f"vela-config = {quoted(ini)}",
+        ]
+        if survey.only("optimise") == "Size":
+            lines.append('optimise = "Size"')
+        if not (system and mode):
+            choices = (("system-config", system, systems), ("memory-mode", mode, modes))
+            for key, chosen, names in (each for each in choices if each[2]):
+                lines.append(f"{key} = {quoted(chosen or names[0])}  # of {', '.join(names)}")
+            if not any(quoted(ini) in line for line in draft.profiles):
+                draft.profiles += [_CHOOSE, *(f"# {line}" for line in lines), ""]
+            continue
+        try:
+            config.resolve(replace(BOARDS[npu], system_config=system, memory_mode=mode, ini=text))
+        except GateError as error:
+            draft.profiles += [f"# `{ini}` was left out: {comment(str(error))}", ""]
+            continue
+        draft.profiles += [
+            *lines,
+            f"system-config = {quoted(system)}",
+            f"memory-mode = {quoted(mode)}",
+            "",
+        ]
+        return f"`{ini}` describes the board with {npu}: {system} with {mode}."
+    return ""
+
+
+def _target(draft: Draft, result: Result, boards: Mapping[str, str]) -> str:
+    """A program that was exported for another of Vela's memory modes needs a profile."""
+    npu, kind = result.target or "", memory_kind(result.memory_mode or "")
+    if not kind:
+        return boards.get(npu, npu)
+    if kind == memory_kind(BOARDS[npu].memory_mode):
+        return npu
+    name = f"{npu}-{kind.lower().replace('_', '-')}"
+    if f"[profiles.{name}]" not in draft.profiles:
+        draft.profiles += [
+            f"[profiles.{name}]",
+            f'accelerator = "{npu}"',
+            f'memory-mode = "{result.memory_mode}"',
+            "",
+        ]
+    return name
+
+
+def release(draft: Draft, survey: Survey, compiled: Compiled, families: Families) -> Iterator[str]:
+    made = {name: _usable(result.compiled_by) for name, result in compiled.items()}
+    common = Counter(filter(None, made.values()))
+    pinned = [each for each in survey.pins if each in common] or list(survey.pins)
+    usual = pinned[0] if len(pinned) == 1 else next((each for each, _ in common.most_common(1)), "")
+    if not usual and survey.pins:
+        yield f"{some(sorted(set(survey.pins.values())))} pin several releases of Vela. Choose one."
+        draft.top += [f'# vela-version = "{each}"  # {file}' for each, file in survey.pins.items()]
+    elif usual:
+        where = (
+            f"`{survey.pins[usual]}` pins" if usual in survey.pins else "The compiled models name"
+        )
+        yield f"{where} Vela {usual}."
+        try:
+            if len(compiled) < sum(map(len, families)) and usual != installed.version(
+                installed.VELA
+            ):
+                releases.ensure(usual)
+        except GateError as error:
+            yield f"It is not pinned yet, as {error}"
+            draft.top.append(f'# vela-version = "{usual}"  # {comment(str(error))}')
+            return
+        source = survey.pins.get(usual, "the compiled models")
+        draft.top.append(f'vela-version = "{usual}"  # from {source}')
+    for family in families if usual else ():
+        own = {made[name] for name in family if name in compiled and compiled[name].compiled_by}
+        for name in family if own - {usual} else ():
+            other = made.get(name, min(own - {usual}))
+            value = (
+                f'"{other}"  # as it was compiled'
+                if other
+                else "false  # it was compiled before 3.9"
+            )
+            draft.share(name, "vela-version", value)
+
+
+def _usable(release: str | None) -> str:
+    try:
+        return profiles.release(release)
+    except GateError:
+        return ""

@@ -1,0 +1,94 @@
+"""The page in a reader's hands: on a phone, by keyboard, after a reload."""
+
+import pytest
+from builder import classifier
+from msgspec.structs import replace
+from pages import FAILING, KIB, PASSING, chain, listed, report_of, texts
+
+from mlia_gate.data.results import Changes, Check, Metrics, Trial
+
+
+def test_a_trial_on_another_clock_is_compared_by_time_and_sorts(show):
+    slow = Trial("Smaller NPU", Metrics(npu_cycles=850, npu_latency_ms=1.7))
+    fast = Trial("Larger NPU", Metrics(npu_cycles=500, npu_latency_ms=0.5))
+    now = Metrics(npu_cycles=1000, npu_latency_ms=1.0)
+    page = show(report_of(replace(FAILING, metrics=now, what_if=(fast, slow))))
+    page.click(".what-if th:has-text('time')")
+    first, _, last = texts(page, ".what-if tbody tr")
+    assert "1.7 ms +70%" in first and "500 µs −50%" in last
+
+
+def test_a_time_that_leaves_out_the_cpu_is_no_gain(show):
+    before, after = Metrics(npu_latency_ms=0.214), Metrics(npu_latency_ms=0.0191, cpu_operators=1)
+    fallen = replace(FAILING, metrics=after, base_metrics=before)
+    page = show(report_of(fallen, replace(PASSING, metrics=before)))
+    assert "19.1 µs + CPU" in texts(page, ".overview tbody tr")[0]
+    assert page.locator(".better.delta").count() == 0
+    for _ in range(2):
+        page.click(".overview th:has-text('time')")
+    assert texts(page, ".overview tbody a") == ["a.tflite", "b.tflite"]
+
+
+def test_the_changed_model_is_first_and_linked(show):
+    old = [replace(FAILING, model=f"{n}.tflite", base_metrics=None) for n in range(9)]
+    changes = Changes("main", modified=("b.tflite",))
+    page = show(report_of(*old, FAILING, changes=changes))
+    assert texts(page, ".overview tbody a")[0] == "b.tflite"
+    assert page.get_attribute(".messages a", "href") == "#result-1"
+    assert "+2 KiB, worse" in texts(page, ".overview .worse")
+
+
+def test_on_a_phone_every_figure_is_on_the_screen_with_its_heading(show):
+    page = show(report_of(FAILING, PASSING), viewport={"width": 390, "height": 800})
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    assert max(page.locator("td:visible").evaluate_all(edges)) <= 390
+    assert page.locator(".overview td[data-label=SRAM]").first.is_visible()
+
+
+def test_a_long_name_is_found_by_its_start_and_opens(show):
+    name = "backbone/block_7/expand/Conv2D;" + "backbone/neighbour/BatchNorm;" * 9
+    layers = (replace(chain(1)[0], name=name), *chain(30)[1:])
+    page = show(report_of(replace(PASSING, layers=layers)))
+    page.fill("[type=search]", "backbone/block_7")
+    assert listed(page) == ["#0"]
+    page.click(".name summary")
+    assert page.inner_text(".name code") == name
+
+
+def test_a_reload_keeps_the_place_and_the_filter_stays_true(show):
+    page = show(report_of(*(replace(PASSING, model=f"{n}", layers=chain(30)) for n in range(9))))
+    page.click(".overview a[href='#result-8']")
+    page.fill("#result-8 [type=search]", "conv29")
+    page.wait_for_timeout(500)
+    page.reload()
+    page.wait_for_timeout(500)
+    assert -1500 < page.locator("#result-8[open]").bounding_box()["y"] < 720
+    rows = texts(page, "#result-8 .clipped tbody tr:visible")
+    assert len(rows) == (1 if page.input_value("#result-8 [type=search]") else 12)
+    page.click("#result-8 .clipped th:has-text('SRAM')")
+    assert texts(page, "#result-8 .order") == ["by SRAM, highest first"]
+
+
+def test_bars_and_tables_work_by_keyboard(show):
+    page = show(report_of(FAILING))
+    page.locator(".sram .bar").first.focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    assert page.get_attribute("tr.picked", "data-op") == "0:3"
+    assert page.locator("[tabindex='0'] > table").count() == page.locator("table").count()
+
+
+def test_a_warning_line_differs_from_a_blocking_one(show):
+    soft = Check("max-sram", "warn", "", 7 * KIB, 3 * KIB, blocking=False)
+    page = show(report_of(replace(FAILING, checks=(*FAILING.checks, soft))))
+    style = "line => getComputedStyle(line).stroke"
+    lines = (page.locator(f".plot .{kind}").first.evaluate(style) for kind in ("budget", "caution"))
+    assert len(set(lines)) == 2
+
+
+@pytest.mark.parametrize("command", [["check"], ["explain", "model.tflite"]])
+def test_a_passing_cortex_m_result_has_its_memory_by_layer(project, show, command):
+    project.write("model.tflite", classifier())
+    project.policy('max-arena = "1 MiB"', targets=["cortex-m"])
+    assert project.run(*command, "--html", "page.html").returncode == 0
+    assert show(project.path / "page.html").locator(".sram .bar").count() == 5
