@@ -14,6 +14,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from timing import Argv, Timing, Work, side_by_side
@@ -23,6 +24,7 @@ U55 = "ethos-u55-128"
 TARGETS = [U55, "ethos-u65-256", "ethos-u85-256"]
 THREE_RULES = 'min-npu-ratio = "90%"\nno-flex-ops = true\ntosa-compatible = true\n'
 REPORTS = ["--junit", "junit.xml", "--markdown", "comment.md"]
+PINNED = "4.2.0"
 ANY_VERDICT = (0, 1, 2)
 
 
@@ -60,7 +62,7 @@ class Bench:
         self.peers = environment(work / "peers", "mlia", "mlia-ethos-u", "ethos-u-vela")
         self.own = environment(work / "gate", ROOT)
         self.full = environment(work / "tensorflow", f"{ROOT}[tensorflow]", "pre-commit")
-        self.models, self.scratch = work / "models", scratch
+        self.work, self.models, self.scratch = work, work / "models", scratch
         if not (self.models / "done").exists():
             call(self.full / "python", ROOT / "benchmarks/inputs.py", self.models)
         self.small = corpus / "mlperf-tiny/kws_ref_model.tflite"
@@ -77,14 +79,15 @@ class Bench:
         output = tempfile.mkdtemp(dir=self.scratch)
         return [self.peers / "mlia", "check", model, "-t", target, "--output-dir", output, *flags]
 
-    def goals(self) -> Iterator[tuple[str, Work, str, Work, float]]:
-        """The work, the peer, and how many times faster the gate should be."""
+    def pairs(self) -> Iterator[tuple[str, Work, str, Work]]:
+        """Some work, and the peer that it is compared with."""
         one, large, repository = self.one, self.models / "ResNet50.tflite", self.repository
         quick, both = ["--compatibility"], ["--compatibility", "--performance"]
-        for name, model, flags, options, goal in [
-            ("Small model, three rules", self.small, quick, [], 4),
-            ("Small model, all figures", self.small, both, REPORTS, 3),
-            ("ResNet50, three rules", large, quick, [], 2),
+        for name, model, flags, options in [
+            ("Small model, three rules", self.small, quick, []),
+            ("Small model, all figures", self.small, both, REPORTS),
+            ("MobileNetV2, three rules", self.models / "MobileNetV2.tflite", quick, []),
+            ("ResNet50, three rules", large, quick, []),
         ]:
             peer = Work([self.mlia(model, U55, *flags)], one)
             yield (
@@ -92,13 +95,12 @@ class Bench:
                 self.gate("check", model, *options),
                 f"`mlia check {' '.join(flags)}`",
                 peer,
-                goal,
             )
         vela = Work([[self.peers / "vela", large, "--accelerator-config", U55]], one)
-        yield "ResNet50, three rules", self.gate("check", large), "`vela`", vela, 7
+        yield "ResNet50, three rules", self.gate("check", large), "`vela`", vela
         bare = Work([[self.peers / "python", ROOT / "benchmarks/bare_compile.py", large]], one)
         figures = self.gate("check", large, *REPORTS)
-        yield "ResNet50, all figures", figures, "a bare `regor.compile`", bare, 1 / 1.15
+        yield "ResNet50, all figures", figures, "a bare `regor.compile`", bare
         corpus = sorted(repository.glob("corpus/**/*.tflite"))
         each = [self.mlia(model, target, *both) for model in corpus for target in TARGETS]
         yield (
@@ -106,15 +108,50 @@ class Bench:
             self.gate("check", *REPORTS, folder=repository, codes=ANY_VERDICT),
             "MLIA with both flags, two at a time",
             Work(each, one, codes=range(-64, 256)),  # it stops at some of these models
-            8,
         )
         idle = Work([[self.own / "python", "-c", "pass"]], one)
         again = self.gate("check", folder=repository, cached=True, codes=ANY_VERDICT)
-        yield "The same, cached, terminal output", again, "`python -c pass`", idle, 1 / 10
+        yield "The same, cached, terminal output", again, "`python -c pass`", idle
+        yield (
+            "The small model, cached",
+            self.gate("check", self.small, cached=True),
+            "`python -c pass`",
+            idle,
+        )
         hook = self.gate("hook", "README.md", folder=repository, cached=True)
-        yield "The hook on a file that concerns no model", hook, "`python -c pass`", idle, 1 / 7
+        yield "The hook on a file that concerns no model", hook, "`python -c pass`", idle
         many, few = (self.gate("check", self.models / f"many/{p}.tflite") for p in ("*", "0[0-4]?"))
-        yield "500 different models", many, "50 of them", few, 1 / 11
+        yield "500 different models", many, "50 of them", few
+        yield from self._scale(corpus)
+
+    def _scale(self, corpus: list[Path]) -> Iterator[tuple[str, Work, str, Work]]:
+        plain = self.gate("check", folder=self.repository, cached=True, codes=ANY_VERDICT)
+        based = replace(plain, commands=[[*plain.commands[0], "--base", "HEAD"]])
+        yield "The corpus, cached, `--base` with no change", based, "no `--base`", plain
+
+        rule = "rules.max-cpu-ops = 99"
+        overrides = (f'[[overrides]]\nmodels = ["**/{n:03}.tflite"]\n{rule}\n' for n in range(200))
+        works = []
+        for name, more in (("overridden", "".join(overrides)), ("plain", "")):
+            folder = policy(self.scratch / name, "many/*.tflite", [U55], THREE_RULES + more)
+            shutil.copytree(self.models / "many", folder / "many")
+            works.append(self.gate("check", folder=folder, cached=True))
+        yield "500 models with 200 overrides, cached", works[0], "no overrides", works[1]
+
+        os.environ["MLIA_GATE_VELA_DIR"] = str(self.work / "releases")
+        theirs = environment(self.work / "pinned", f"ethos-u-vela=={PINNED}", "numpy<2.2")
+        rules = f'max-flash = "1 GiB"\n[[overrides]]\nvela-version = "{PINNED}"'
+        folder = policy(self.scratch / "pinned", "../repository/corpus/**/*.tflite", [U55], rules)
+        options = f"--accelerator-config {U55} --config Arm/vela.ini --memory-mode Shared_Sram"
+        options += " --system-config Ethos_U55_High_End_Embedded"
+        loop = f'for model; do {theirs}/vela "$model" {options}; done; true'
+        sources = [model for model in corpus if b"ethos-u" not in model.read_bytes()]
+        yield (
+            f"The corpus with Vela {PINNED} pinned",
+            self.gate("check", folder=folder, codes=ANY_VERDICT),
+            "its `vela`, one model at a time",
+            Work([["sh", "-c", loop, "sh", *sources]], folder),
+        )
 
     def breadth(self) -> Iterator[tuple[str, Work]]:
         """Work that has no peer. Each is timed with an empty cache and with a full one."""
@@ -259,17 +296,12 @@ def main() -> None:
                     flush=True,
                 )
             return
-        print("| Work | Gate | Peer | Its time | Ratio | Goal |\n|---|--:|---|--:|--:|--:|")
-        for name, work, peer, other, goal in (row for row in bench.goals() if args.only in row[0]):
+        print("| Work | Gate | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|")
+        for name, work, peer, other in (row for row in bench.pairs() if args.only in row[0]):
             ours, theirs = side_by_side([work, other], args.seconds)
             gain = theirs.seconds / ours.seconds
-            ratio = f"{gain:.1f}× faster" if goal > 1 else f"{1 / gain:.2f}× its time"
-            aim = f"{goal:g}×" if goal > 1 else f"≤ {1 / goal:g}×"
-            missed = "" if gain >= goal else ", missed"
-            print(
-                f"| {name} | {shown(ours)} | {peer} | {shown(theirs)} | {ratio} | {aim}{missed} |",
-                flush=True,
-            )
+            ratio = f"{gain:.1f}× faster" if gain > 1 else f"{1 / gain:.2f}× its time"
+            print(f"| {name} | {shown(ours)} | {peer} | {shown(theirs)} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

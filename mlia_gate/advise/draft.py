@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mlia_gate.data.units import quoted
 from mlia_gate.policy import load
@@ -34,8 +35,12 @@ class Draft(Struct):
 
     def text(self) -> str:
         groups: dict[tuple[tuple[str, ...], str, bool], dict[str, str]] = defaultdict(dict)
+        blocks = [replace(block, lines=dict(block.lines)) for block in self.blocks]
+        own = {frozenset(block.models): block for block in blocks if not block.on}
         for ((key, value), on), models in self.shared.items():
-            groups[tuple(models), on, value.startswith("false")][key] = value
+            block = None if on or key.startswith("rules.max-") else own.get(frozenset(models))
+            lines = block.lines if block else groups[tuple(models), on, value.startswith("false")]
+            lines[key] = value
         early, late = (
             [
                 Block(list(of), lines, on)
@@ -46,7 +51,7 @@ class Draft(Struct):
         )
         parts = [self.top, ["[rules]", *self.rules], self.profiles]
         parts += _overrides(early, "# What these models share.")
-        parts += _overrides(self.blocks, "# What each model is today. Budgets have 5% to spare.")
+        parts += _overrides(blocks, "# What each model is today. Budgets have 5% to spare.")
         # What is turned off comes last, since a later override wins.
         parts += _overrides(late, "# What cannot be asked of these models today, and why.")
         return (

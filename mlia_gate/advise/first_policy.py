@@ -71,7 +71,7 @@ def write(folder: str, options: Options) -> tuple[str, list[str], list[str]]:
     }
     found = [
         *toolchain.targets(draft, survey, compiled, names, given),
-        *toolchain.release(draft, survey, compiled, names),
+        *toolchain.release(draft, survey, compiled, names, options.progress),
     ]
     _add_rules(draft, arrays=any(model.declaration for family in families for model in family))
     for family, members in zip(families, names, strict=True):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from mlia_gate.advise.draft import Draft, comment, listed
 from mlia_gate.advise.survey import Survey
+from mlia_gate.data.options import Progress
 from mlia_gate.data.results import Result
 from mlia_gate.data.targets import BOARDS, DEFAULT, memory_kind
 from mlia_gate.data.units import quoted, some
@@ -106,7 +107,9 @@ def _target(draft: Draft, result: Result, boards: Mapping[str, str]) -> str:
     return name
 
 
-def release(draft: Draft, survey: Survey, compiled: Compiled, families: Families) -> Iterator[str]:
+def release(
+    draft: Draft, survey: Survey, compiled: Compiled, families: Families, progress: Progress | None
+) -> Iterator[str]:
     made = {name: _usable(result.compiled_by) for name, result in compiled.items()}
     common = Counter(filter(None, made.values()))
     pinned = [each for each in survey.pins if each in common] or list(survey.pins)
@@ -123,7 +126,7 @@ def release(draft: Draft, survey: Survey, compiled: Compiled, families: Families
             if len(compiled) < sum(map(len, families)) and usual != installed.version(
                 installed.VELA
             ):
-                releases.ensure(usual)
+                releases.ensure(usual, progress)
         except GateError as error:
             yield f"It is not pinned yet, as {error}"
             draft.top.append(f'# vela-version = "{usual}"  # {comment(str(error))}')

@@ -2,6 +2,7 @@
 
 import argparse
 
+from mlia_gate.cli import output
 from mlia_gate.engines import installed
 from mlia_gate.engines.vela import releases
 from mlia_gate.policy import load, profiles, settings
@@ -17,7 +18,8 @@ def run(args: argparse.Namespace) -> int:
     wanted = wanted or settings.releases(load.find(args.policy, have_models=False))
     for release in wanted:
         if release != installed.version(installed.VELA):
-            releases.ensure(release)
+            with output.progress_line() as progress:
+                releases.ensure(release, progress)
         print(f"Vela {release} is ready.")
     if not wanted:
         print("The policy has no `vela-version`, so there is nothing to install.")

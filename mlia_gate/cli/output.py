@@ -133,18 +133,18 @@ def show(stream: TextIO, text: str) -> None:
 
 @contextlib.contextmanager
 def progress_line() -> Iterator[Progress | None]:
-    """On a terminal, count the jobs once the work has taken a second."""
+    """On a terminal, say what goes on once the work has taken a second."""
     started, width = time.monotonic(), 0
 
-    def count(done: int, total: int) -> None:
+    def tell(what: str) -> None:
         nonlocal width
         if (seconds := time.monotonic() - started) > 1:
-            line = f"Measuring: {done} of {total} done, {seconds:.0f} s"
+            line = f"{what}, {seconds:.0f} s".ljust(width)
             width = len(line)
             show(sys.stderr, f"\r{line}")
 
     try:
-        yield count if sys.stderr.isatty() else None
+        yield tell if sys.stderr.isatty() else None
     finally:
         if width:
             show(sys.stderr, f"\r{' ' * width}\r")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-Progress = Callable[[int, int], None]  # jobs done, and jobs known so far
+Progress = Callable[[str], None]  # is told what goes on, a few times a second
 
 
 class Commit(Struct, frozen=True):

@@ -4,6 +4,7 @@ import hashlib
 import os
 
 from mlia_gate.github.inputs import Inputs
+from mlia_gate.system import cache
 
 MAX_BYTES = 256 * 2**20
 
@@ -18,14 +19,7 @@ def trim(folder: str) -> str:
 
     A cache entry on GitHub never changes, so new facts need a new key, and old ones need none.
     """
-    entries = list(os.scandir(folder)) if os.path.isdir(folder) else []
-    kept, size = [], 0
-    for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
-        size += entry.stat().st_size
-        if size > MAX_BYTES:
-            os.remove(entry)
-        else:
-            kept.append(entry.name)
+    kept = cache.trim(folder, MAX_BYTES) if os.path.isdir(folder) else []
     return _digest(sorted(kept)) if kept else ""
 
 

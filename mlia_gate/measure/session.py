@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from mlia_gate.data.options import Options
+from mlia_gate.data.options import Options, Progress
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.measure.requests import Request
 from mlia_gate.plan.plan import Limits
@@ -26,11 +26,12 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self.runs_trials = options.what_if
         self._progress = options.progress
         self._done = self._total = 0
-        self._install = functools.cache(_install)
+        self._install = functools.cache(functools.partial(_install, progress=options.progress))
         self.what_if_seconds = limits.what_if_time / 1000  # that are left
 
     def __exit__(self, *_: object) -> None:
         self.scratch.__exit__()
+        self.cache.tidy()
 
     def knows(self, request: Request) -> bool:
         return self.cache.has(self._key(request))
@@ -83,15 +84,15 @@ class Session(contextlib.AbstractContextManager["Session"]):
 
     def _tick(self) -> None:
         if self._progress:
-            self._progress(self._done, self._total)
+            self._progress(f"Measuring: {self._done} of {self._total} done")
 
 
-def _install(release: str) -> Unknown | None:
+def _install(release: str, progress: Progress | None) -> Unknown | None:
     if release:
         from mlia_gate.engines.vela import releases
 
         try:
-            releases.ensure(release)
+            releases.ensure(release, progress)
         except GateError as error:
             return Unknown.of(error)
     return None

@@ -88,5 +88,6 @@ def _idle(override: Override, targets: set[Target]) -> str:
 def _dead_patterns(policy: Policy, names: list[str]) -> Iterator[str]:
     for number, override in enumerate(policy.overrides, 1):
         for pattern in override.models.finding if override.models else ():
-            if not any(map(pattern.matches, names)):
+            needle = pattern.needle
+            if not any(pattern.matches(name) for name in names if needle in name.casefold()):
                 yield f"`{pattern.text}` in overrides[{number}] of the policy matches no model."

@@ -1,6 +1,7 @@
 """The tables of a policy file, key by key. Anything that is not here is an error."""
 
 import datetime
+import functools
 import os
 import posixpath
 from typing import Annotated, Any, ClassVar, get_args
@@ -128,9 +129,6 @@ class Override(Struct, frozen=True):
         if self.source and not self.models:
             raise BadKey("source", "this needs `models`, to say which files were made from it.")
 
-    def covers(self, model: str) -> bool:
-        return self.models is None or self.models.matches(model)
-
     def reaches(self, target: Target | None) -> bool:
         return self.on is None or (target is not None and target.name in self.on)
 
@@ -181,7 +179,7 @@ class Total(Struct, frozen=True, kw_only=True):
             raise GateError("a total has no one `{folder}` or `{stem}`. Write the path out.")
 
 
-class Policy(Struct, frozen=True):
+class Policy(Struct, frozen=True, dict=True):
     folder: str  # absolute; the policy's paths start here
     root: str | None  # of the repository
     path: str | None = None  # None for the built-in policy
@@ -209,6 +207,21 @@ class Policy(Struct, frozen=True):
     def __post_init__(self) -> None:
         if len({total.name for total in self.totals}) < len(self.totals):
             raise BadKey("totals", "two totals have the same name.")
+
+    def covering(self, model: str) -> list[Override]:
+        """The overrides for a model, in order."""
+        folded = model.casefold()
+        likely = {number for needle, number in self._needles if needle in folded}
+        overrides = (self.overrides[number] for number in sorted(likely))
+        return [each for each in overrides if each.models is None or each.models.matches(model)]
+
+    @functools.cached_property
+    def _needles(self) -> list[tuple[str, int]]:
+        return [
+            (needle, number)
+            for number, each in enumerate(self.overrides)
+            for needle in ([p.needle for p in each.models.finding] if each.models else [""])
+        ]
 
     def locate(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.folder, name))

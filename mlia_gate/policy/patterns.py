@@ -32,6 +32,12 @@ class Pattern(Struct, frozen=True):
         extension = None if self.literal else re.search(r"\.\w+$", self.text)
         return (extension[0].lower(), table.SAVED_MODEL_FILE) if extension else table.ENDINGS
 
+    @property
+    def needle(self) -> str:
+        """What each name that it matches holds, once casefolded. A quick first test."""
+        pieces = re.split(r"[*?]", re.split(r"[\[{]", self.text)[0])
+        return max((piece.strip("./") for piece in pieces), key=len).casefold()
+
     def matches(self, name: str) -> bool:
         if self.literal:  # a folder stands for what is in it
             return _holds(self.text, name)

@@ -50,7 +50,7 @@ class Settings(Struct, frozen=True):
 
 def settings_of(policy: Policy, model: str) -> Settings:
     own = Override(None, None, policy.targets, policy.rules, policy.warnings, policy.convert)
-    overrides = (own, *(override for override in policy.overrides if override.covers(model)))
+    overrides = (own, *policy.covering(model))
     targets, samples, calibration, source = policy.targets, policy.samples, None, None
     quantization: Quantization = "int8"
     for override in overrides:

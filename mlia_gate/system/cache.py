@@ -3,12 +3,16 @@
 import contextlib
 import hashlib
 import os
+import re
+import time
 
 import msgspec
 
 from mlia_gate.system.files import files_of, read_bytes, write_atomically
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_MOST_BYTES = 1 << 30
+_SWEPT = "swept"  # an empty file, whose time is that of the last sweep
 
 
 def _code_digest() -> str:
@@ -33,6 +37,7 @@ class Cache:
     def __init__(self, enabled: bool = True) -> None:
         self._folder = folder() if enabled else ""
         self._code = _code_digest() if enabled else ""
+        self._written = 0
 
     def key(self, *parts: object) -> str:
         """A Snapshot among the parts counts by its digest."""
@@ -46,15 +51,47 @@ class Cache:
         if not self._folder:
             return None
         try:
-            entry = read_bytes(os.path.join(self._folder, key))
+            entry = read_bytes(path := os.path.join(self._folder, key))
         except OSError:
             return None
+        with contextlib.suppress(OSError):
+            os.utime(path)  # its time is that of its last use
         return entry[32:] if entry[:32] == _seal(key, entry[32:]) else None
 
     def put(self, key: str, value: bytes) -> None:
         if self._folder:
             with contextlib.suppress(OSError):
                 write_atomically(os.path.join(self._folder, key), _seal(key, value) + value)
+                self._written += len(value)
+
+    def tidy(self, most: int = _MOST_BYTES) -> None:
+        """Keep to a size. Only a run that wrote looks, once an hour or after writing much."""
+        stamp = os.path.join(self._folder, _SWEPT)
+        with contextlib.suppress(OSError):
+            if self._written and (self._written > most // 20 or not _is_recent(stamp)):
+                write_atomically(stamp, b"")
+                trim(self._folder, most)
+
+
+def _is_recent(path: str) -> bool:
+    return os.path.exists(path) and abs(time.time() - os.path.getmtime(path)) < 3600
+
+
+def trim(place: str, most: int) -> list[str]:
+    """Drop the facts that were used longest ago, and nothing else. Return the keys of the rest."""
+    facts, kept = [], []
+    for entry in os.scandir(place):
+        if re.fullmatch("[0-9a-f]{64}", entry.name):
+            with contextlib.suppress(OSError):  # another run may be doing the same
+                facts.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.name))
+    for _, size, key in sorted(facts, reverse=True):
+        most -= size
+        if most >= 0:
+            kept.append(key)
+        else:
+            with contextlib.suppress(OSError):
+                os.remove(os.path.join(place, key))
+    return kept
 
 
 def _seal(key: str, value: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -82,6 +83,16 @@ class File(Struct, frozen=True):
         if size < lfs.POINTER_SIZE:
             lfs.refuse_pointer(read_bytes(path), os.path.basename(path))
         return path
+
+
+def download(files: Iterable[File], most: int) -> None:
+    """Have Git LFS bring the old versions among these together, ahead of their reading."""
+    by_root: dict[str, dict[str, lfs.Pointer]] = {}
+    for old in (file.old for file in files if file.old):
+        if old.pointer and old.size <= most:
+            by_root.setdefault(old.root, {})[old.path] = old.pointer
+    for root, pointers in by_root.items():
+        lfs.download(root, pointers)
 
 
 def _limit(size: int, most: int) -> None:

@@ -18,6 +18,7 @@ def run(
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     accept: tuple[int, ...] = (0,),
+    quiet: bool = False,  # drop its output
 ) -> bytes:
     import subprocess
 
@@ -28,7 +29,8 @@ def run(
             ["git", *args],
             cwd=folder,
             input=stdin,
-            capture_output=True,
+            stdout=subprocess.DEVNULL if quiet else subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env=environment,
             timeout=900,
         )
@@ -39,7 +41,7 @@ def run(
     if done.returncode not in accept:
         message = " ".join(done.stderr.decode(errors="replace").split())
         raise GateError("git: " + re.sub(r"://[^/ ]*@", "://", message)[:500])  # no credentials
-    return done.stdout
+    return done.stdout or b""
 
 
 def names(output: bytes) -> list[str]:

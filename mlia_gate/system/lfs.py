@@ -1,19 +1,31 @@
 """Git LFS, which leaves a small pointer in place of a file that it has not fetched."""
 
+import contextlib
+import functools
+import hashlib
 import os
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import git
+from mlia_gate.system.files import read_bytes, relative
 
 POINTER_SIZE = 1024  # a pointer is shorter than this
 _START = b"version https://git-lfs."
+# They get a file whatever the clone is set to leave out.
+_LFS = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=", "lfs")
+_SMUDGE = {"GIT_LFS_SKIP_SMUDGE": "0"}
 
 
 class Pointer(NamedTuple):
     sha256: str
     size: int
+
+    def text(self) -> bytes:
+        """As Git LFS writes it, where no extension changes the file."""
+        return _START + f"github.com/spec/v1\noid sha256:{self.sha256}\nsize {self.size}\n".encode()
 
 
 def is_pointer(head: bytes) -> bool:
@@ -34,9 +46,49 @@ def refuse_pointer(head: bytes, name: str) -> None:
 
 
 def fetch(root: str, path: str, pointer: bytes) -> bytes:
-    """Return the file that a pointer stands for, whatever the clone is set to leave out."""
-    command = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=", "lfs", "smudge", "--")
+    """Return the file that a pointer stands for."""
     name = os.path.relpath(path, root)
-    data = git.run(root, *command, name, stdin=pointer, env={"GIT_LFS_SKIP_SMUDGE": "0"})
+    data = git.run(root, *_LFS, "smudge", "--", name, stdin=pointer, env=_SMUDGE)
     refuse_pointer(data, name)
     return data
+
+
+def stored(root: str, pointer: Pointer) -> bytes | None:
+    """The file, if the clone has it whole. This starts no process for each file."""
+    with contextlib.suppress(GateError, OSError):
+        data = read_bytes(_place(root, pointer))
+        if hashlib.sha256(data).hexdigest() == pointer.sha256:
+            return data
+    return None
+
+
+def download(root: str, pointers: Mapping[str, Pointer]) -> None:
+    """Bring these files into the clone with one process. `fetch` reports what is still missing."""
+    with contextlib.suppress(GateError):
+        requests = [
+            _packets(b"command=smudge\n", b"pathname=%s\n" % os.fsencode(relative(path, root)))
+            + _packets(pointer.text())
+            for path, pointer in pointers.items()
+            if not os.path.exists(_place(root, pointer))
+        ]
+        if requests:
+            hello = _packets(b"git-filter-client\n", b"version=2\n")
+            hello += _packets(b"capability=clean\n", b"capability=smudge\n")
+            stdin = hello + b"".join(requests)
+            git.run(root, *_LFS, "filter-process", stdin=stdin, env=_SMUDGE, quiet=True)
+
+
+def _packets(*lines: bytes) -> bytes:
+    """One message of git's protocol for long-running filters."""
+    return b"".join(b"%04x%s" % (len(line) + 4, line) for line in lines) + b"0000"
+
+
+def _place(root: str, pointer: Pointer) -> str:
+    return os.path.join(_store(root), pointer.sha256[:2], pointer.sha256[2:4], pointer.sha256)
+
+
+@functools.cache
+def _store(root: str) -> str:
+    folder = git.run(root, "config", "--default=lfs", "--path", "lfs.storage")
+    common = git.run(root, "rev-parse", "--git-common-dir")
+    return os.path.join(root, *(os.fsdecode(each[:-1]) for each in (common, folder)), "objects")

@@ -30,6 +30,9 @@ class Entry(Struct, frozen=True):
         return self.pointer.size if self.pointer else self.stored_size
 
     def read(self) -> bytes:
+        plain = self.pointer and len(self.pointer.text()) == self.stored_size
+        if self.pointer and plain and (data := lfs.stored(self.root, self.pointer)):
+            return data
         data = git.run(self.root, "cat-file", "blob", self.oid)
         try:
             return lfs.fetch(self.root, self.path, data) if self.pointer else data

@@ -444,8 +444,8 @@ def test_the_facts_folder_loses_its_oldest_entries(tmp_path, monkeypatch):
     assert facts_cache.trim(str(folder)) == ""
     folder.mkdir()
     digests = set()
-    for age, name in enumerate("abc"):
+    for age, name in enumerate(letter * 64 for letter in "abc"):
         (folder / name).write_bytes(bytes(10))
         os.utime(folder / name, (age, age))
         digests.add(facts_cache.trim(str(folder)))
-    assert sorted(os.listdir(folder)) == ["b", "c"] and len(digests) == 3
+    assert sorted(os.listdir(folder)) == ["b" * 64, "c" * 64] and len(digests) == 3

@@ -1,6 +1,7 @@
 """Comparing with a base, loosened policies, and waivers."""
 
 import datetime
+import os
 import shutil
 
 import pytest
@@ -160,6 +161,40 @@ def test_the_base_is_fetched_from_git_lfs(project, tmp_path):
     assert project.check("--base", "HEAD")["verdict"] == "pass"  # unchanged, so nothing to fetch
     check = project.check("--base", "HEAD~").check("no-new-cpu-ops")
     assert (check["status"], "git lfs fetch" in check["message"]) == ("error", True)
+
+
+@pytest.mark.parametrize("in_the_clone", [True, False])
+def test_git_is_not_run_once_for_each_model_in_lfs(tmp_path, in_the_clone):
+    need(shutil.which("git-lfs"), "git-lfs")
+
+    def processes(count):
+        project, remote = Project(tmp_path / f"{count}"), tmp_path / f"{count}.git"
+        project.commit()
+        project.git("lfs", "install", "--local")
+        project.git("lfs", "track", "*.tflite")
+        project.policy("no-new-cpu-ops = true", models="**/*.tflite")
+        for number in range(count):
+            project.write(f"old/m{number}.tflite", zoo.classifier(2, seed=number))
+        project.commit()
+        project.git("init", "--bare", remote)
+        project.git("remote", "add", "origin", remote.as_uri())
+        project.git("push", "origin", "main")
+        if not in_the_clone:
+            shutil.rmtree(project.path / ".git/lfs/objects")
+        shutil.rmtree(project.path / "old")
+        for number in range(count):
+            project.write(f"new/m{number}.tflite", zoo.classifier(4, seed=number))
+        project.commit()
+        calls = tmp_path / f"{count}.log"
+        script = f'#!/bin/sh\necho "$@" >> {calls}\nexec {shutil.which("git")} "$@"'
+        (spy := project.write("bin/git", script)).chmod(0o755)
+        report = project.check(
+            "--base", "HEAD~", env={"PATH": f"{spy.parent}:{os.environ['PATH']}"}
+        )
+        assert [check["status"] for check in report.checks("no-new-cpu-ops")] == ["fail"] * count
+        return len(calls.read_text().splitlines())
+
+    assert processes(2) == processes(6)
 
 
 def test_what_a_change_loosens_is_said_up_front(project):

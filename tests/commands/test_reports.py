@@ -352,7 +352,7 @@ def test_slow_work_is_counted_on_a_terminal_and_the_line_is_then_cleared(monkeyp
     monkeypatch.setattr(output.time, "monotonic", lambda: next(clock, 2))
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with output.progress_line() as progress:
-        progress(0, 9)
-        progress(3, 9)
+        progress("Measuring: 0 of 9 done")
+        progress("Measuring: 3 of 9 done")
     line = "Measuring: 3 of 9 done, 2 s"
     assert capsys.readouterr().err == f"\r{line}\r{' ' * len(line)}\r"

@@ -1,5 +1,6 @@
 """Install a release of Vela, in a folder of its own that no other Python has on its path."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import os
@@ -11,6 +12,7 @@ import sysconfig
 import tempfile
 import time
 
+from mlia_gate.data.options import Progress
 from mlia_gate.engines import installed
 from mlia_gate.errors import GateError, ModelError
 from mlia_gate.system import cache, git
@@ -36,7 +38,7 @@ def folder(release: str) -> str:
     return os.path.join(os.path.abspath(top), name)
 
 
-def ensure(release: str) -> None:
+def ensure(release: str, progress: Progress | None = None) -> None:
     """A folder gets its name only when it is whole, so a killed or a second run does no harm."""
     place = folder(release)
     if os.path.isdir(place):
@@ -51,7 +53,7 @@ def ensure(release: str) -> None:
                 shutil.rmtree(entry, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix="partial-", dir=top) as partial:
             _mark(partial)
-            _install(release, packages := os.path.join(partial, "packages"))
+            _install(release, packages := os.path.join(partial, "packages"), progress)
             _mark(packages)
             os.rename(packages, place)
     except OSError as error:
@@ -101,25 +103,32 @@ def _came_by_uv() -> bool:
     return (installer or "").strip() == "uv"
 
 
-def _install(release: str, place: str) -> None:
+def _install(release: str, place: str, progress: Progress | None) -> None:
     major = int(release.partition(".")[0])
     if major == 3 and sys.version_info >= (3, 13):
         raise GateError(f"Vela {release} needs numpy 1. Run the gate with Python 3.11 or 3.12.")
     wanted = [f"{installed.VELA}=={release}", *_DEPENDENCIES.get(major, [])]
-    try:
-        done = subprocess.run(
-            [*_installer(), "--target", place, "--only-binary", "numpy", *wanted],
-            cwd=os.path.abspath(os.sep),  # where no project's settings apply
-            env=os.environ | _FOR_PIP,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=_PATIENCE,
-        )
-    except subprocess.TimeoutExpired:
-        raise GateError(f"installing Vela {release} took over half an hour. Try again.") from None
-    if done.returncode:
-        raise _explained(release, done.stdout.decode(errors="replace"))
+    deadline = time.monotonic() + _PATIENCE
+    with subprocess.Popen(
+        [*_installer(), "--target", place, "--only-binary", "numpy", *wanted],
+        cwd=os.path.abspath(os.sep),  # where no project's settings apply
+        env=os.environ | _FOR_PIP,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as installer:
+        try:
+            while time.monotonic() < deadline:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    log, _ = installer.communicate(timeout=0.2)
+                    if installer.returncode:
+                        raise _explained(release, log.decode(errors="replace"))
+                    return
+                if progress:
+                    progress(f"Installing Vela {release}")
+        finally:
+            installer.kill()
+    raise GateError(f"installing Vela {release} took over half an hour. Try again.")
 
 
 def _explained(release: str, log: str) -> GateError:
