@@ -8,8 +8,9 @@ from mlia_gate.data.units import some
 from mlia_gate.errors import READ_ERRORS, GateError, ModelError
 from mlia_gate.formats import table
 from mlia_gate.formats.c import array, taken
+from mlia_gate.system import git
 from mlia_gate.system.contents import File
-from mlia_gate.system.files import is_inside, relative
+from mlia_gate.system.files import is_inside, relative, repository_root
 
 _SNIFFED = 64 << 20  # a larger file is taken to hold a model
 Lookup = Callable[[str], File | None]  # by its path, on the disk or in the base
@@ -23,11 +24,12 @@ def carriers(file: File, lookup: Lookup, top: str) -> list[File]:
         return [file]
     found = [file] if array.holds_model(source) else []
     for name in taken.names(source):
-        named = next(filter(None, map(lookup, _places(name, file.path, top))), None)
-        if named is None and re.search(r"(?i)\.(tflite|b?pte)", name):
-            raise ModelError(f"it takes in `{name}`, which is neither beside it nor above it.")
-        if named and named not in found and _is_model(named):
-            found.append(named)
+        named = list(filter(None, map(lookup, _places(name, file.path, top))))[:1]
+        if not named and repository_root(top) == top:  # the build may have an include folder for it
+            named = list(filter(None, map(lookup, git.ending_in(top, [name]))))
+        if not named and re.search(r"(?i)\.(tflite|b?pte)", name):
+            raise ModelError(f"it takes in `{name}`, which was not found.")
+        found += [each for each in named if each not in found and _is_model(each)]
     return found
 
 

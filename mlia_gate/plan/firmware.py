@@ -3,6 +3,7 @@
 import functools
 import os
 import posixpath
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from mlia_gate.rules import values
 from mlia_gate.rules.references import Reference
 from mlia_gate.rules.resolver import Registrations
 from mlia_gate.rules.rule import Limit
+from mlia_gate.system import git
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import confine, read_named, text_of
@@ -86,7 +88,22 @@ class Firmware:
         path, include = self._policy.locate(where.path), self._includer(where.include_dirs)
         defines = None if where.defines is None else [*_language(path), *where.defines]
         unit = cpp.preprocess(self._text(where.path), path, defines, include)
+        self._refuse_unseen(unit)
         return unit, Constants(unit)
+
+    def _refuse_unseen(self, unit: cpp.Unit) -> None:
+        """A macro is not undefined if a header that was passed over is there to define it."""
+        lost = {name for name in unit.passed_over if not _is_the_runtimes(name)}
+        for path in git.ending_in(self._policy.root, lost) if unit.macros.assumed else ():
+            if self._is_ours(path) and os.path.isfile(path):
+                self._read.add(path)
+                text = text_of(File(path, None).read(_LARGEST))
+                defined = re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)", text)
+                if decisive := sorted(unit.macros.assumed.intersection(defined)):
+                    raise GateError(
+                        f"`{self._shown(path)}` defines {some(decisive)}, and an `#include` of "
+                        "that name was not found. Add its folder to `include-dirs`."
+                    )
 
     def _parsed(self, where: Reference) -> tuple[cpp.Unit, Constants]:
         found: tuple[cpp.Unit, Constants] | Unknown = self._unit(replace(where, name=""))

@@ -63,6 +63,16 @@ def unignored(folder: str, paths: Iterable[str]) -> list[str]:
     return names(run(folder, "--literal-pathspecs", "ls-files", *options, *paths))
 
 
+def ending_in(root: str | None, includes: Iterable[str]) -> list[str]:
+    """The absolute path of each file that some include folder would find by one of these names."""
+    tails = (re.sub(r"^(.*/)?\.\./|^\.?/", "", name.replace("\\", "/")) for name in includes)
+    specs = [":(glob)**/" + re.sub(r"[][*?]", r"\\\g<0>", t) for t in tails if t.isprintable()]
+    if not (root and specs):
+        return []
+    listed = run(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *specs)
+    return [os.path.normpath(os.path.join(root, name)) for name in names(listed)]
+
+
 def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]:
     """Yield each path under these that git tracks and the checkout lacks.
 

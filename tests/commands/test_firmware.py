@@ -61,6 +61,28 @@ def test_includes_are_followed_inside_the_repository_only(project, tmp_path):
     assert "outside the repository" in project.check().check("max-arena")["message"]
 
 
+def test_a_default_does_not_stand_in_for_a_header_that_was_not_found(project):
+    project.write("m.tflite", zoo.GOOD), project.write("inc/board.h", "#define N 64")
+    project.write("sdk/rtos.h", "#define TICKS 1000")
+    default = '#include "rtos.h"\n#include "board.h"\n#ifndef N\n#define N 999999\n#endif\n'
+    project.write("src/main.cc", default + arena("N"))
+    project.policy(ARENA.replace(" }", ", defines = [] }"))
+    project.commit()
+    check = project.check().check("max-arena")
+    assert (check["status"], "`inc/board.h` defines `N`" in check["message"]) == ("error", True)
+    project.policy(ARENA.replace(" }", ', defines = [], include-dirs = ["inc"] }'))
+    assert project.check().check("max-arena")["limit"] == 64
+
+
+def test_a_model_behind_an_include_folder_is_found(project):
+    project.write("src/good.cc", zoo.as_c_array(zoo.GOOD))
+    project.write("src/other.cc", 'const unsigned char g[] = {\n#include "gen/bytes.inc"\n};')
+    project.write("out/gen/bytes.inc", ", ".join(map(hex, zoo.REGRESSED)))
+    project.policy("max-cpu-ops = 0", "src/*.cc")
+    project.commit()
+    assert project.check(*BASE).check("max-cpu-ops", "src/other.cc")["status"] == "fail"
+
+
 def test_the_limit_is_the_heads_also_by_the_bases_policy(project):
     project.write("m.tflite", zoo.GOOD), project.write("src/main.cc", arena(99999))
     project.policy(ARENA)

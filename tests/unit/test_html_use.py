@@ -1,6 +1,7 @@
 """The page in a reader's hands: on a phone, by keyboard, after a reload."""
 
 import pytest
+import zoo
 from builder import classifier
 from msgspec.structs import replace
 from pages import FAILING, KIB, PASSING, chain, listed, report_of, texts
@@ -92,3 +93,21 @@ def test_a_passing_cortex_m_result_has_its_memory_by_layer(project, show, comman
     project.policy('max-arena = "1 MiB"', targets=["cortex-m"])
     assert project.run(*command, "--html", "page.html").returncode == 0
     assert show(project.path / "page.html").locator(".sram .bar").count() == 5
+
+
+def test_after_back_the_filter_and_the_rows_agree(show):
+    page = show(report_of(replace(PASSING, layers=chain(30))))
+    page.fill("[type=search]", "conv29")
+    page.goto("about:blank")
+    page.evaluate("history.back()")
+    page.wait_for_selector("[type=search]")
+    page.wait_for_timeout(500)
+    assert len(listed(page)) == (1 if page.input_value("[type=search]") else 12)
+
+
+def test_with_dedicated_sram_the_failure_and_the_chart_name_one_layer(project, show):
+    project.write("model.tflite", zoo.wide())
+    project.policy('max-sram = "1 KiB"', targets=["ethos-u65-256"])
+    (op,) = project.check("--html", "page.html").check("max-sram")["ops"]
+    peak = show(project.path / "page.html").inner_text(".sram").partition("Peak")[2]
+    assert f"#{op['index']} " in peak

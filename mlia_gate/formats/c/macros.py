@@ -29,6 +29,9 @@ class Macros:
     def __init__(self, closed: bool) -> None:
         """`closed` says that the build defines no macro of its own."""
         self.known: dict[str, Macro | None] = {}  # None is known not to be defined
+        self.assumed: set[str] = (
+            set()
+        )  # to be undefined, only since nothing was seen to define them
         self._doubtful: set[str] = set()
         self._closed, self._budget = closed, _BUDGET
 
@@ -39,7 +42,10 @@ class Macros:
     def has(self, name: str) -> bool | None:
         if name in self.known:
             return self.known[name] is not None
-        return False if self._closed and name not in self._doubtful else None
+        if not self._closed or name in self._doubtful:
+            return None
+        self.assumed.add(name)
+        return False
 
     def expand(self, tokens: list[str], active: tuple[str, ...] = ()) -> list[str]:
         result = []
