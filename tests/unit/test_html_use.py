@@ -95,6 +95,7 @@ def test_a_passing_cortex_m_result_has_its_memory_by_layer(project, show, comman
     assert show(project.path / "page.html").locator(".sram .bar").count() == 5
 
 
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)  # Firefox's driver loses the page
 def test_after_back_the_filter_and_the_rows_agree(show):
     page = show(report_of(replace(PASSING, layers=chain(30))))
     page.fill("[type=search]", "conv29")
