@@ -10,7 +10,7 @@ from mlia_gate.data.results import Check, Result
 from mlia_gate.data.units import quoted
 
 _HEADROOM = 1.05
-_GRACE = datetime.timedelta(days=90)
+_GRACE = datetime.timedelta(days=30)
 # These fail on the board, so they stay in every report until they are fixed.
 _FAULTS = ("tflm-kernels", "op-resolver", "max-arena", "up-to-date", "aligned-const-array")
 
@@ -21,12 +21,17 @@ def budgets(block: Block, results: Sequence[Result]) -> Iterator[Block]:
     for target in targets:
         own = block if len(targets) == 1 else Block(block.models, on=target)
         here = [result for result in results if result.target == target]
+        smaller = {each.model: Block([each.model], on=own.on) for each in here}
         for figure in (ARENA, SRAM, FLASH, TIME):
             key, sizes = f"rules.{figure.budget}", [figure.of(result.metrics) for result in here]
             if key not in block.lines and all(sizes) and not any(_is_idle(figure, r) for r in here):
-                own.lines[key] = _budget(figure, max(filter(None, sizes)))
+                own.lines[key] = _budget(figure, most := max(filter(None, sizes)))
+                for result, size in zip(here, sizes, strict=True):
+                    if size and size * _HEADROOM < most:  # it was made with other options
+                        smaller[result.model].lines[key] = _budget(figure, size)
         if own is not block:
             yield own
+        yield from smaller.values()
 
 
 def _is_idle(figure: Figure, result: Result) -> bool:
@@ -47,19 +52,19 @@ def _budget(figure: Figure, value: float) -> str:
 
 
 def excuse(draft: Draft, block: Block, results: Sequence[Result], waive: bool) -> Iterator[str]:
-    """Let these results pass, in plain sight. It yields each fault that it waived."""
+    """Let these results pass, in plain sight. It yields what the reader must be told."""
     several = len({result.target for result in results if result.target}) > 1
     for result in results:
         on = result.target or "" if several else ""
         for check in (each for each in result.checks if each.status in ("fail", "error")):
             why, key = comment(check.message), f"rules.{check.rule}"
-            ratio = result.metrics.npu_ratio
+            ratio, unbuilt = result.metrics.npu_ratio, is_unbuilt(result)
             if check.status == "error" and "{ from" in block.lines.get(key, ""):
                 block.lines[f"# {key}"] = f"{block.lines.pop(key)}  # today: {why}"
             elif check.status == "error" and f"# {key}" in block.lines:
                 continue
-            elif waive and check.status == "fail" and check.rule in _FAULTS:
-                draft.waivers += _waiver(result.model, check, on)
+            elif waive and check.status == "fail" and check.rule in _FAULTS and not unbuilt:
+                draft.waivers[result.model, check.rule, on] = _waiver(result.model, check, on)
                 yield f"`{result.model}` fails `{check.rule}`, which is waived for now: {why}."
             elif check.rule == "up-to-date":
                 draft.share(result.model, "source", f"false  # today: {why}")
@@ -71,8 +76,17 @@ def excuse(draft: Draft, block: Block, results: Sequence[Result], waive: bool) -
                 draft.share(result.model, "rules.allowed-cpu-ops", kinds, on)
             else:
                 draft.share(result.model, key, f"false  # today: {why}", on)
+                draft.waivers.pop((result.model, check.rule, on), None)
+                if unbuilt or check.status == "error":
+                    yield f"`{check.rule}` is turned off for `{result.model}`: {why}."
                 if check.rule == "min-npu-ratio":
                     draft.share(result.model, "rules.no-new-cpu-ops", "false", on)
+
+
+def is_unbuilt(result: Result) -> bool:
+    """Whether it has a target, on which not even its placement is known."""
+    metrics = result.metrics
+    return bool(result.target) and metrics.cpu_operators is None and metrics.flash_bytes is None
 
 
 def _waiver(model: str, check: Check, on: str) -> list[str]:
@@ -82,7 +96,6 @@ def _waiver(model: str, check: Check, on: str) -> list[str]:
         f'rule = "{check.rule}"',
         *([f"on = {listed([on])}"] if on else []),
         *([f"up-to = {check.value}"] if check.value else []),
-        f'reason = "It was so before the gate"  # {comment(check.message)}',
+        f"reason = {quoted('Only for what init found: ' + comment(check.message))}",
         f"expires = {datetime.date.today() + _GRACE}",
-        "",
     ]

@@ -28,7 +28,7 @@ class Draft(Struct):
     profiles: list[str] = []
     shared: dict[tuple[Line, str], list[str]] = {}  # by a line and its target, the models with it
     blocks: list[Block] = []  # one for each model, with its source and its copies
-    waivers: list[str] = []
+    waivers: dict[tuple[str, str, str], list[str]] = {}  # by model, rule and target
 
     def share(self, model: str, key: str, value: str, on: str = "") -> None:
         self.shared.setdefault(((key, value), on), []).append(model)
@@ -55,7 +55,10 @@ class Draft(Struct):
         # What is turned off comes last, since a later override wins.
         parts += _overrides(late, "# What cannot be asked of these models today, and why.")
         return (
-            "\n\n".join("\n".join(part).strip() for part in (*parts, self.waivers) if part) + "\n"
+            "\n\n".join(
+                "\n".join(part).strip() for part in (*parts, *self.waivers.values()) if part
+            )
+            + "\n"
         )
 
     def policy(self) -> Policy:

@@ -34,8 +34,20 @@ _RULES = {
 _MUST_HOLD = ("readable", "converts-to-tflite", "compiled-for-target")
 
 
+class _BadBoard(GateError):
+    pass
+
+
 def write(folder: str, options: Options) -> tuple[str, list[str], list[str]]:
     """Return the policy's text, what was found, and what its reader should look into."""
+    try:
+        return _write(folder, options, own_board=True)
+    except _BadBoard as error:
+        text, found, doubts = _write(folder, options, own_board=False)
+        return text, found, [f"Your board's settings were left out: {error}", *doubts]
+
+
+def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[str], list[str]]:
     policy = replace(load.built_in(folder), models=Patterns.parse(["**/*"], folder))
     own, left_out = _models(policy)
     given, options = options.targets, replace(options, targets=(), figures=False)
@@ -57,6 +69,8 @@ def write(folder: str, options: Options) -> tuple[str, list[str], list[str]]:
         raise GateError(f"no model here can be checked. {doubts[-1]}")
 
     draft, survey = Draft(folder, policy.root), Survey(policy)
+    if not own_board:
+        survey.forget_board()
     draft.top = [
         "# The limits that each model must meet. `mlia-gate rules` lists all the rules.",
         "models = [",
@@ -183,12 +197,26 @@ def _add_firmware(
         yield f"`{file.file}` runs {some(block.models)}."
 
 
+def _refuse_bad_board(results: Sequence[Result]) -> None:
+    for target in {each.target for each in results if (each.target or "").endswith("-board")}:
+        sources = [
+            each
+            for each in results
+            if each.target == target and not _passes(each, "compiled-for-target")
+        ]
+        faults = [c for each in sources for c in each.checks if c.status in ("fail", "error")]
+        if faults and all(map(allowances.is_unbuilt, sources)):
+            raise _BadBoard(faults[0].message)
+
+
 def _allow_for_today(draft: Draft, options: Options) -> list[str]:
     """A second round finds what no waiver covers."""
     waived: list[str] = []
+    families = list(draft.blocks)
     for waive in (True, False):
         results = checking.check(draft.policy(), replace(options, figures=True)).results
-        for block in [each for each in draft.blocks if not each.on]:
+        _refuse_bad_board(results)
+        for block in families:
             own = [result for result in results if result.model in block.models]
             waived += allowances.excuse(draft, block, own, waive)
             if waive:

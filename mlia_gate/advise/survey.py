@@ -88,6 +88,10 @@ class Survey:
         arenas = own or [arena for each in others for arena in each]
         return Firmware(name, list(dict.fromkeys(arenas)), set(re.findall(r"\w+", text)))
 
+    def forget_board(self) -> None:
+        self.inis = {}
+        self.options = {_OPTIONS[0]: self.options[_OPTIONS[0]]}
+
     def only(self, option: str) -> str | None:
         """The value that the scripts give an option of `vela`, if they agree."""
         values = self.options.get(option, {})
@@ -96,11 +100,10 @@ class Survey:
     def accelerators(self) -> list[str]:
         return [name for name in self.options.get("accelerator-config", ()) if name in BOARDS]
 
-    def section(self, ini: str, kind: str) -> tuple[str | None, list[str]]:
-        """The section of this kind that is plainly the one in use, and all that there are."""
-        names = re.findall(rf"(?m)^\s*\[{kind}\.([\w.-]+)\]", self.inis[ini])
-        named = self.only(kind.lower().replace("_", "-"))
-        return (named if named in names else names[0] if len(names) == 1 else None), names
+    def sections(self, ini: str, option: str) -> list[str]:
+        """What a configuration offers for `system-config` or `memory-mode`."""
+        kind = option.title().replace("-", "_")
+        return re.findall(rf"(?m)^\s*\[{kind}\.([\w.-]+)\]", self.inis[ini])
 
     def firmware_of(
         self, family: Sequence[Model], families: Sequence[Sequence[Model]]

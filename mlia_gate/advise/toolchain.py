@@ -48,44 +48,44 @@ def targets(
     names = [boards.get(name, name) for name in usual]
     draft.top.append(f"targets = {listed(names)}  # `mlia-gate targets` lists the others")
     for family in families:
-        made = [compiled[name] for name in family if name in compiled]
-        own = list(dict.fromkeys(_target(draft, result, boards) for result in made))
-        for name in family if not set(own) <= set(names) else ():
-            draft.share(name, "targets", f"{listed(own)}  # as it was compiled")
+        made = {name: _target(draft, compiled[name], boards) for name in family if name in compiled}
+        for name in family if made else ():
+            own = [made[name]] if name in made else list(dict.fromkeys(made.values()))
+            if own != names and (name in made or not set(own) <= set(names)):
+                draft.share(name, "targets", f"{listed(own)}  # as it was compiled")
 
 
 def _board(draft: Draft, survey: Survey, npu: str) -> str:
-    """Add a profile for a Vela configuration that suits this NPU. Return what was found."""
-    for ini, text in survey.inis.items():
-        (system, systems), (mode, modes) = (
-            survey.section(ini, kind) for kind in ("System_Config", "Memory_Mode")
-        )
-        lines = [
-            f"[profiles.{npu}-board]",
-            f"accelerator = {quoted(npu)}",
-            f"vela-config = {quoted(ini)}",
-        ]
-        if survey.only("optimise") == "Size":
-            lines.append('optimise = "Size"')
-        if not (system and mode):
-            choices = (("system-config", system, systems), ("memory-mode", mode, modes))
-            for key, chosen, names in (each for each in choices if each[2]):
-                lines.append(f"{key} = {quoted(chosen or names[0])}  # of {', '.join(names)}")
+    """Add a profile for how the team runs Vela for this NPU. Return what was found."""
+    keys = ("system-config", "memory-mode", "optimise")
+    scripted = {key: value for key in keys if (value := survey.only(key))}
+    if scripted.get("optimise") != "Size":
+        scripted.pop("optimise", None)
+    if npu not in (survey.accelerators() or [npu]):
+        scripted = {}
+    for ini in (*survey.inis, *([""] if scripted else [])):  # the last is Vela's own
+        choices = {key: survey.sections(ini, key) for key in keys[:2]} if ini else {}
+        if any(key in scripted and scripted[key] not in choices[key] for key in choices):
+            continue
+        chosen = {key: names[0] for key, names in choices.items() if names} | scripted
+        lines = [f"[profiles.{npu}-board]", f"accelerator = {quoted(npu)}"]
+        lines += [f"vela-config = {quoted(ini)}"] if ini else []
+        lines += (f"{key} = {quoted(value)}" for key, value in chosen.items())
+        if any(key not in scripted and len(names) != 1 for key, names in choices.items()):
             if not any(quoted(ini) in line for line in draft.profiles):
                 draft.profiles += [_CHOOSE, *(f"# {line}" for line in lines), ""]
             continue
+        board, where = BOARDS[npu], f"`{ini}`" if ini else "Vela's own configuration"
+        system = chosen.get("system-config", board.system_config)
+        mode = chosen.get("memory-mode", board.memory_mode)
         try:
-            config.resolve(replace(BOARDS[npu], system_config=system, memory_mode=mode, ini=text))
+            text = survey.inis.get(ini)
+            config.resolve(replace(board, system_config=system, memory_mode=mode, ini=text))
         except GateError as error:
-            draft.profiles += [f"# `{ini}` was left out: {comment(str(error))}", ""]
+            draft.profiles += [f"# {where} was left out: {comment(str(error))}", ""]
             continue
-        draft.profiles += [
-            *lines,
-            f"system-config = {quoted(system)}",
-            f"memory-mode = {quoted(mode)}",
-            "",
-        ]
-        return f"`{ini}` describes the board with {npu}: {system} with {mode}."
+        draft.profiles += [*lines, ""]
+        return f"The board with {npu} is {system} with {mode}, in {where}."
     return ""
 
 

@@ -22,7 +22,7 @@ Wrote mlia-gate.toml. Read it: each budget is what the model needs today.
 
 Save this as .github/workflows/mlia-gate.yml, and mark the job as required:
 
-name: mlia-gate
+name: Models
 on:
   pull_request:
   merge_group:

@@ -10,7 +10,7 @@ from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import stand_in, status, waivers
 from mlia_gate.measure.subjects import Measured
 from mlia_gate.plan.plan import Total
-from mlia_gate.rules import budgets
+from mlia_gate.rules import budgets, generated
 from mlia_gate.rules.placement import busy_cpu_ops
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import Subject, known, need
@@ -50,14 +50,24 @@ def _members(total: Total, batch: _Batch) -> list[Subject]:
         here = (each for each in placed if each.target and each.target.name == total.target.name)
         if subject := next(here, None if known(general.network.graph) else general):
             found[name] = subject
-    made_of = {
-        name: {*(known(batch[name].model.sources) or ()), *batch[name].model.kin} for name in found
-    }
+    made_of = {name: _made_of(batch[name]) for name in found}
     return [
         subject
         for name, subject in found.items()
         if not any(name in made_of[other] and other not in made_of[name] for other in found)
     ]
+
+
+def _made_of(measured: Measured) -> set[str]:
+    """A like name does not make a source. The bytes must show it, or the policy must say it."""
+    general = measured.subjects[0]
+    return {
+        source.name
+        for source in known(general.sources) or ()
+        if (source.direct and measured.model.source_is_given)
+        or (general.network.file and source.subject.network.file == general.network.file)
+        or generated.compiled_from(general, source)
+    }
 
 
 def _check(total: Total, limit: Limit, members: list[Subject], batch: _Batch) -> Check:

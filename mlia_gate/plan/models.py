@@ -43,6 +43,7 @@ class Planner:
         self._models, self._targets, self._in_hook = models, targets, options.commit is not None
         history = self._history if isinstance(self._history, History) else None
         self._was = history.was if history and self._judge is not head else {}
+        self._gone = {*history.removed, *history.was.values()} if history else set()
         self._settings = functools.cache(self._settings_of)
         self._own = functools.cache(lambda path: settings_of(head, head.name(path)))
         self._cache = Cache(options.cache)
@@ -74,7 +75,9 @@ class Planner:
         follows = settings.policy.follows_compiler and not self._targets
         spare = [target for target in BUILT_IN.values() if follows and target.board]
         sources: tuple[str, ...] | Unknown = tuple(map(name, self.sources.direct.get(path, ())))
-        if (given := self._given.get(path)) and not sources and not self._in_hook:
+        given = self._given.get(path)
+        # The hook sees only what git tracks, and the build may make a source.
+        if given and not sources and (not self._in_hook or given in self._gone):
             reason = f"its source `{name(given)}` is not among the models. Add it to `models`."
             sources = Unknown("unchecked", reason)
         general = self._place(None, path)
@@ -88,6 +91,7 @@ class Planner:
             tuple(each for each in self._judge.waivers if each.model == self.known_as(path)),
             is_copy=bool(given) or table.by_name(path) is table.C_ARRAY,
             sources=sources,
+            source_is_given=bool(given),
             kin=tuple(map(name, self.sources.kin.get(path, ()))),
             declaration=self._declaration(path, general.limits),
             samples=File(settings.samples, self._head.root) if settings.samples else None,
@@ -110,7 +114,17 @@ class Planner:
         return set().union(*self._reader.files.values())
 
     def targets_of(self, path: str) -> Sequence[Target]:
-        return self._targets or self._settings(path).targets
+        targets = self._targets or self._settings(path).targets
+        if self._targets or path not in self._was:
+            return targets
+        agreed = (
+            each for each in self._at_new_name(path).targets if each in self._own(path).targets
+        )
+        return list(dict.fromkeys((*targets, *agreed)))
+
+    def _at_new_name(self, path: str) -> Settings:
+        """A model that has moved is also held to what both policies ask at its new place."""
+        return settings_of(self._judge, self._judge.name(path))
 
     def read(self, limit: Limit, group: Group) -> Limit:
         """A total's limit, with what it names in the firmware."""
@@ -121,10 +135,11 @@ class Planner:
     def _limits(self, target: Target | None, path: str) -> tuple[Limit, ...]:
         settings, head = self._settings(path), self._head
         own = () if settings.policy is head else self._own(path).on(target)
-        return tuple(
-            self._reader.limit(each, path, settings.policy, head, own)
-            for each in settings.on(target)
-        )
+        limits = settings.on(target)
+        if path in self._was:
+            there = self._at_new_name(path).on(target)
+            limits += tuple(each for each in there if each in own and each not in limits)
+        return tuple(self._reader.limit(each, path, settings.policy, head, own) for each in limits)
 
     def _declaration(self, path: str, limits: Iterable[Limit]) -> "Declaration | Unknown | None":
         file = self._models[path]

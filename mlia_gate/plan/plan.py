@@ -47,6 +47,7 @@ class Model(Struct, frozen=True):
     waivers: tuple[Waiver, ...]
     is_copy: bool  # an array, or a file that the policy gives a `source`
     sources: tuple[str, ...] | Unknown  # the models that it may have been generated from
+    source_is_given: bool  # by the policy
     kin: tuple[str, ...]  # their sources, and the other files that were made of them
     declaration: "Declaration | Unknown | None"  # of a C array
     samples: File | None

@@ -34,7 +34,7 @@ def change(project, rules, before, after, name="m.tflite"):
         ("max-flash-growth = 0", zoo.GOOD, "pass", "+0 B"),
         ("max-flash-growth = 0.1", LARGER, "fail", "limit +10%"),
         ('max-flash-growth = "900%"', LARGER, "pass", "limit +900%"),
-        ('max-npu-latency-growth = "1 us"', LARGER, "fail", "ms"),
+        ('max-npu-latency-growth = "1 us"', LARGER, "fail", "µs"),
         ('max-npu-latency-growth = "10%"', zoo.REGRESSED, "fail", "the CPU has more work"),
         ("same-io = true", LARGER, "pass", "as on main"),
         ("same-io = true", classifier(size=25), "fail", "1×21×21×3"),

@@ -146,3 +146,44 @@ def test_a_fault_that_is_there_already_is_named_and_may_not_grow(vendor):
     assert "`models/wake.tflite` fails `max-arena`, which is waived" in done.stdout
     vendor.write("models/wake.tflite", zoo.wide(size=96))
     assert vendor.check().check("max-arena", "models/wake.tflite")["status"] == "fail"
+
+
+def test_each_compiled_file_keeps_its_own_npu(project, tmp_path):
+    project.write("kws.tflite", zoo.GOOD)
+    for npu in ("ethos-u55-128", "ethos-u65-256"):
+        project.write(f"{npu}/kws_vela.tflite", made := zoo.vela(zoo.GOOD, tmp_path / npu, npu)[0])
+    assert project.run("init").returncode == 0
+    project.write("ethos-u55-128/kws_vela.tflite", made)
+    check = project.check().check("compiled-for-target", "ethos-u55-128/kws_vela.tflite")
+    assert check["status"] == "fail"
+
+
+def test_the_scripts_options_win_over_an_ini_that_they_do_not_use(project):
+    project.write("m.tflite", zoo.GOOD), project.write("old.ini", INI)
+    options = "--system-config Ethos_U55_Deep_Embedded --memory-mode Sram_Only --optimise Size"
+    project.write("build.sh", f"vela m.tflite --accelerator-config ethos-u55-64 {options}")
+    assert project.run("init").returncode == 0
+    policy = tomllib.loads((project.path / "mlia-gate.toml").read_text(encoding="utf-8"))
+    assert policy["profiles"]["ethos-u55-64-board"] == {
+        "accelerator": "ethos-u55-64",
+        "system-config": "Ethos_U55_Deep_Embedded",
+        "memory-mode": "Sram_Only",
+        "optimise": "Size",
+    }
+
+
+def test_a_board_that_vela_refuses_turns_no_rule_off(project):
+    project.write("m.tflite", zoo.GOOD)
+    ports = "[System_Config.Old]\ncore_clock=100e6\naxi0_port=Sram\naxi1_port=OffChipFlash\n"
+    project.write("v.ini", ports + INI[INI.index("[Memory") : INI.rindex("[Memory")])
+    assert "settings were left out" in project.run("init", "--target=ethos-u55-128").stdout
+    project.write("m.tflite", zoo.REGRESSED)
+    assert project.check().check("min-npu-ratio")["status"] == "fail"
+
+
+def test_a_compiled_file_is_not_given_its_larger_sources_budget(project, tmp_path):
+    small = zoo.vela(zoo.wide(), tmp_path / "a", "ethos-u55-128", "--optimise", "Size")[0]
+    project.write("m.tflite", zoo.wide()), project.write("m_vela.tflite", small)
+    assert project.run("init").returncode == 0
+    project.write("m_vela.tflite", zoo.vela(zoo.wide(), tmp_path / "b", "ethos-u55-128")[0])
+    assert project.check().check("max-arena", "m_vela.tflite")["status"] == "fail"

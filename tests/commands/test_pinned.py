@@ -68,7 +68,7 @@ def test_two_boards_on_two_releases_through_the_hook(project, old, pinned):
     assert passed and "3.12.0" in output and OLD in output, output
     project.write("m.tflite", STRIDED)
     passed, output = commit(project)
-    assert not passed and output.count("CONV_2D down") == 2, output
+    assert not passed and "on doorbell, camera" in output and "CONV_2D down" in output, output
 
 
 def test_a_section_that_the_release_lacks_is_supplied_and_an_npu_is_not(project, pinned):

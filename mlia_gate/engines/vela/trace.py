@@ -43,7 +43,7 @@ def trace(
         lacking = operator.custom or operator.type not in supported
         if found[0] != _NO_SUCH_OPERATOR and not (lacking and board.release):
             return found
-        if lacking:
+        if lacking or (given and board.release):  # `supported` is by the gate's own release
             under = f" under Vela {board.release}" if board.release else ""
             return (f"{_NO_SUCH_OPERATOR}: this NPU has no such operator{under}",)
         return ("Vela left it on the CPU and named no constraint",)
