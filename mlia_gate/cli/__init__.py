@@ -41,8 +41,10 @@ def _parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
             f"mlia-gate {argv[0]}", description=COMMANDS[argv[0]], formatter_class=_help
         )
         importlib.import_module(f"{__name__}.{argv[0]}").add_arguments(parser)
+        args, left = parser.parse_known_args(argv[1:])
+        # Models may stand between options. The parser for that is slower.
         parse = parser.parse_intermixed_args if argv[0] == "check" else parser.parse_args
-        return argv[0], parse(argv[1:])
+        return argv[0], parse(argv[1:]) if left else args
     parser = argparse.ArgumentParser(
         "mlia-gate",
         description="A merge check for neural networks that ship on Arm.",

@@ -1,6 +1,7 @@
 """Facts on disk, found by what they were measured from. A damaged cache costs only time."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -15,6 +16,7 @@ _MOST_BYTES = 1 << 30
 _SWEPT = "swept"  # an empty file, whose time is that of the last sweep
 
 
+@functools.cache
 def _code_digest() -> str:
     """Stand in for the gate's version, which does not change with each commit."""
     digest = hashlib.sha256()

@@ -6,7 +6,8 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import git
@@ -19,7 +20,7 @@ _LFS = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=", "lfs")
 _SMUDGE = {"GIT_LFS_SKIP_SMUDGE": "0"}
 
 
-class Pointer(NamedTuple):
+class Pointer(Struct, frozen=True):
     sha256: str
     size: int
 
