@@ -16,7 +16,9 @@ _HEADING = re.compile(r"Warning \(supported operators\) operator: ?(\w+),? ofm:(
 # The Python compiler, which up to 4.5 has the Ethos-U55 and U65, puts its reason on indented lines.
 _OLD_WARNING = re.compile(
     r"(?m)^Warning: (?:Unsupported TensorFlow Lite semantics for )?(\w+) '(.*)'"
-    r"(?: is not supported on the NPU)?\. Placing on CPU instead\n - (.*(?:\n .*)*)"
+    r"(?: is not supported on the NPU)?\. Placing on CPU instead\n - "
+    # The constraint is a docstring, whose later lines lose their indent from Python 3.13 on.
+    r"(.*(?:(?:\n(?!Warning|Info)\S.*){0,12}\n .*)*)"
 )
 _OLD_LACKING = re.compile(r"(?m)^Info: (\w+) '.*' is a CPU only op$")
 # Vela names a tensor in its reasons, which would keep equal causes from being grouped.
