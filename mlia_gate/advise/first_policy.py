@@ -51,8 +51,8 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
     policy = replace(load.built_in(folder), models=Patterns.parse(["**/*"], folder))
     own, left_out = _models(policy)
     given, options = options.targets, replace(options, targets=(), figures=False)
-    trial = _trial(policy, own, given)
-    plan, first = make(trial, options), checking.check(trial, options)
+    plan = make(_trial(policy, own, given), options)
+    first = checking.carry_out(plan, options)
     for result in first.results:
         for check in result.checks:
             if check.rule in _MUST_HOLD and check.status in ("fail", "error"):

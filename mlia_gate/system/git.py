@@ -10,6 +10,7 @@ from mlia_gate.system.files import read_bytes
 # Git sets these for its hooks, some as relative paths. They mislead a git run in another folder.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _SUBMODULE = "160000"  # its mode
+_LIST_UNIGNORED = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--")
 
 
 def run(
@@ -59,8 +60,7 @@ def ignored_folders(root: str, folders: Iterable[str]) -> set[str]:
 
 def unignored(folder: str, paths: Iterable[str]) -> list[str]:
     """The files under these paths that are committed, or could be."""
-    options = ("-z", "--cached", "--others", "--exclude-standard", "--")
-    return names(run(folder, "--literal-pathspecs", "ls-files", *options, *paths))
+    return names(run(folder, "--literal-pathspecs", *_LIST_UNIGNORED, *paths))
 
 
 def ending_in(root: str | None, includes: Iterable[str]) -> list[str]:
@@ -69,7 +69,7 @@ def ending_in(root: str | None, includes: Iterable[str]) -> list[str]:
     specs = [":(glob)**/" + re.sub(r"[][*?]", r"\\\g<0>", t) for t in tails if t.isprintable()]
     if not (root and specs):
         return []
-    listed = run(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *specs)
+    listed = run(root, *_LIST_UNIGNORED, *specs)
     return [os.path.normpath(os.path.join(root, name)) for name in names(listed)]
 
 
