@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.data.facts import Edit
 from mlia_gate.data.figures import ARENA, FLASH, SRAM, TIME, Figure
 from mlia_gate.data.targets import BOARDS, Board
-from mlia_gate.formats.tflite import edits, weights
-from mlia_gate.formats.tflite.edits import Edit
+from mlia_gate.formats.tflite import weights
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import Subject, known
 from mlia_gate.rules.values import Growth
@@ -52,7 +52,7 @@ def schedules(board: Board, cache_sizes: Sequence[int]) -> list[Change]:
 
 def integer_io(subject: Subject, board: Board) -> list[Change]:
     change = Change("io", "int8 inputs and outputs", board, Edit(integer_io=True))
-    return [change] if edits.io_conversions(subject.graph) else []
+    return [change] if subject.graph.io_conversions() else []
 
 
 def reweighted(board: Board, prune: float = 0.0, clusters: int = 0) -> Change:

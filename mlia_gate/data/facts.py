@@ -11,6 +11,14 @@ from mlia_gate.data.targets import Kernels
 Quantization = Literal["int8", "int16x8", "none"]
 
 
+class Edit(Struct, frozen=True):
+    """A change to a copy of a model, to measure what it would gain."""
+
+    integer_io: bool = False
+    prune: float | Literal["2:4"] = 0.0
+    clusters: int = 0
+
+
 class Placed(Struct, frozen=True, array_like=True):
     """An operator that is left on the CPU."""
 

@@ -1,6 +1,7 @@
 """A model's structure, without its weights."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
@@ -189,6 +190,25 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
         """LiteRT's kernel for it can saturate where TFLite Micro's is right."""
         fused = "LSTM" in operator.type and not operator.custom
         return fused and not any(tensor.is_float for tensor in self.inputs_of(operator)[:1])
+
+    def io_conversions(self) -> list[Operator]:
+        """The operators that only make integers of a float input, or a float output of integers."""
+        found = []
+        for subgraph in map(self.subgraphs.__getitem__, self.entries):
+            read = Counter(index for operator in subgraph.operators for index in operator.inputs)
+            inputs, outputs = set(subgraph.inputs), set(subgraph.outputs)
+            for operator in subgraph.operators:
+                if not (operator.converts and len(operator.inputs) == len(operator.outputs) == 1):
+                    continue
+                (source,), (result,) = operator.inputs, operator.outputs
+                if min(source, result) < 0:
+                    continue
+                floats = subgraph.tensors[source].is_float, subgraph.tensors[result].is_float
+                takes = floats == (True, False) and source in inputs
+                gives = floats == (False, True) and result in outputs
+                if (takes and read[source] == 1) or (gives and result not in read):
+                    found.append(operator)
+        return found
 
     def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
         """The model's own inputs and outputs, over all its signatures."""

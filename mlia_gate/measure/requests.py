@@ -8,6 +8,7 @@ from mlia_gate.data.facts import (
     Build,
     Conversion,
     Disagreement,
+    Edit,
     LayerCost,
     Quantization,
     Score,
@@ -16,7 +17,6 @@ from mlia_gate.data.facts import (
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
 from mlia_gate.engines import installed
-from mlia_gate.formats.tflite.edits import Edit
 from mlia_gate.system.contents import Snapshot
 
 

@@ -1,8 +1,8 @@
 """The requests that run a model, or the reason why it cannot be run."""
 
+from mlia_gate.data.facts import Edit
 from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
-from mlia_gate.formats.tflite.edits import Edit
 from mlia_gate.measure.requests import Compare, Delegate, Request, RunSamples
 from mlia_gate.rules.generated import WRONG_NPU
 from mlia_gate.rules.subject import Subject

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.data.targets import Kernels
-from mlia_gate.formats.tflite import edits, work
+from mlia_gate.formats.tflite import work
 from mlia_gate.rules.rule import Advice, kinds_of
 
 QUANTIZE = (
@@ -175,7 +175,7 @@ def for_fallbacks(graph: Graph, ops: Sequence[Op]) -> tuple[Advice, ...]:
     """One line for each cause, however many operators share it."""
     if not ops:
         return ()
-    conversions = {operator.key for operator in edits.io_conversions(graph)}
+    conversions = {operator.key for operator in graph.io_conversions()}
     floats = for_floats(graph)
     groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
     for op in ops:

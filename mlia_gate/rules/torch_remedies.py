@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.results import Op
-from mlia_gate.formats.tflite.edits import io_conversions
 from mlia_gate.rules.rule import Advice, kinds_of
 
 QUANTIZE = (
@@ -31,7 +30,7 @@ _BY_NAME = {
 
 
 def for_fallbacks(graph: Graph, ops: Sequence[Op]) -> tuple[Advice, ...]:
-    ends = {operator.key for operator in io_conversions(graph)}
+    ends = {operator.key for operator in graph.io_conversions()}
     groups: dict[str, list[Op]] = defaultdict(list)
     for op in ops:
         operator = graph.subgraphs[op.subgraph or 0].operators[op.index or 0]

@@ -9,7 +9,7 @@ import time
 
 import msgspec
 
-from mlia_gate.system.files import files_of, read_bytes, write_atomically
+from mlia_gate.system.files import read_bytes, write_atomically
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _MOST_BYTES = 1 << 30
@@ -21,18 +21,17 @@ def _code_digest() -> str:
     """Stand in for the gate's version, which does not change with each commit."""
     digest = hashlib.sha256()
     for part in ("data", "formats", "engines"):
-        for path in files_of(os.path.join(_PACKAGE, part)):
-            if path.endswith(".py"):
-                digest.update(read_bytes(path))
+        for place, folders, names in os.walk(os.path.join(_PACKAGE, part)):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                digest.update(read_bytes(f"{place}/{name}"))
     return digest.hexdigest()
 
 
 def folder() -> str:
-    if given := os.environ.get("MLIA_GATE_CACHE_DIR"):
-        return given
-    import platformdirs
-
-    return platformdirs.user_cache_dir("mlia-gate", appauthor=False)
+    """The same on every system. Importing `platformdirs` would add a sixth to a cached run."""
+    top = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("MLIA_GATE_CACHE_DIR") or os.path.join(top, "mlia-gate")
 
 
 class Cache:

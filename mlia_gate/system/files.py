@@ -11,8 +11,8 @@ NAMED_SIZE = 16 << 20  # the most that a text file may have
 
 
 def read_bytes(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
 
 
 def digest_of(path: str, algorithm: str = "sha256", header: bytes = b"") -> str:

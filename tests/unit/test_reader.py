@@ -162,7 +162,7 @@ def test_an_omitted_input_is_no_conversion():
     net = Net()
     y = net.op("DEQUANTIZE", [-1], [net.tensor([1], "float32")])
     net.input([1])
-    assert edits.io_conversions(read(net.build(y))) == []
+    assert read(net.build(y)).io_conversions() == []
 
 
 @pytest.mark.parametrize(

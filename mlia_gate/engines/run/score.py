@@ -8,14 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from mlia_gate.data.facts import Score
+from mlia_gate.data.facts import Edit, Score
 from mlia_gate.data.graph import Graph, Subgraph, Tensor
 from mlia_gate.data.units import some
 from mlia_gate.engines.run import npz, runtimes, tally
 from mlia_gate.engines.run.runtimes import Array
 from mlia_gate.errors import GateError, ModelError
 from mlia_gate.formats.tflite import edits
-from mlia_gate.formats.tflite.edits import Edit
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
 from mlia_gate.system.contents import Snapshot

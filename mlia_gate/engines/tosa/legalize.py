@@ -20,9 +20,9 @@ _Places = dict[str, tuple[int, int]]
 _NO_EQUIVALENT = "TOSA has no equivalent for it"
 
 
-def measure(model: Snapshot, engine: str, text: bool) -> Tosa:
+def measure(file: Snapshot, engine: str, text: bool) -> Tosa:
     """With `text`, the answer holds the MLIR."""
-    data = model.read()
+    data = file.read()
     graph = read(data)
     for operator in graph.operators():
         if operator.type.startswith("BUILTIN_") and not operator.custom:  # it would crash
@@ -32,12 +32,12 @@ def measure(model: Snapshot, engine: str, text: bool) -> Tosa:
             )
     # The verdict does not depend on the weights, and writing them as text is most of the
     # converter's work. tosa-checker crashes on weights that are all alike.
-    if engine == "converter" and not text and weights.are_plain(graph):
-        data = weights.blanked(data, graph) or data
-    answer = _ask(engine, data, graph, text)
+    may_blank = engine == "converter" and not text and weights.are_plain(graph)
+    model = (may_blank and weights.blanked(data, graph)) or data
+    answer = _ask(engine, model, graph, text)
     if answer.operations and not names.are_distinct(graph):
         # A rewritten file can look sounder than it is, so it only serves to place the faults.
-        renamed = names.made_distinct(data)
+        renamed = names.made_distinct(bytes(model))
         with contextlib.suppress(Unknown):
             again = _ask(engine, renamed, read(renamed), False)
             if again.compatible == answer.compatible:
@@ -50,7 +50,7 @@ def _title(engine: str) -> str:
     return f"{package} {installed.version(package)}"
 
 
-def _ask(engine: str, data: bytes, graph: Graph, text: bool) -> Tosa:
+def _ask(engine: str, data: bytes | memoryview, graph: Graph, text: bool) -> Tosa:
     run = _converter if engine == "converter" else _checker
     path = workers.scratch_file()
     with open(path, "wb") as file:

@@ -7,15 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mlia_gate.data.facts import Build, LayerCost, Performance, Placed
+from mlia_gate.data.facts import Build, Edit, LayerCost, Performance, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
-from mlia_gate.engines import as_is, installed
+from mlia_gate.engines import installed
 from mlia_gate.engines.vela import config, trace
 from mlia_gate.engines.vela.config import System
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.tflite import edits, names, weights
-from mlia_gate.formats.tflite.edits import Edit
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
 from mlia_gate.system.contents import Snapshot
@@ -62,7 +61,7 @@ def constraints(board: Board) -> dict[str, list[str]]:
     return {name.replace("ARGMAX", "ARG_MAX"): list(table[name]) for name in sorted(table)}
 
 
-def _compile(data: bytes, system: System) -> Any:
+def _compile(data: bytes | memoryview, system: System) -> Any:
     from ethosu import regor
 
     workers.printed()
@@ -82,14 +81,16 @@ def _compile(data: bytes, system: System) -> Any:
         raise Unknown("refused", f"Vela cannot compile this model: {reason}") from None
 
 
-def _build(data: bytes, graph: Graph, board: Board, builds: Sequence[Kernels]) -> Build:
+def _build(
+    data: bytes | memoryview, graph: Graph, board: Board, builds: Sequence[Kernels]
+) -> Build:
     """With no `builds` to work out the arena for, it measures the placement alone."""
     system = config.resolve(board, figures=bool(builds))
     written, log, performance = _run(data, board, system)
     compiled = read(written)
     placed = _trace(graph, compiled, log, board)
     if placed and not names.are_distinct(graph):
-        placed = _trace_renamed(data, graph, board, system, placed)
+        placed = _trace_renamed(bytes(data), graph, board, system, placed)
     order = tuple(
         (op.subgraph, -1 if op.is_npu else placed[op.key].index) for op in compiled.operators()
     )
@@ -97,6 +98,8 @@ def _build(data: bytes, graph: Graph, board: Board, builds: Sequence[Kernels]) -
     segments = len(order) - len(cpu_ops)
     if not builds:
         return Build(cpu_ops, segments, order)
+    from mlia_gate.engines import as_is  # which would add 5% to a run that needs no figures
+
     speed = performance(graph, compiled)
     sram = next((used for name, used, _ in speed.areas if name == "Sram"), 0) if segments else None
     memory = as_is.memory(compiled, graph, sram, system.arena_in_sram, builds)
@@ -104,13 +107,13 @@ def _build(data: bytes, graph: Graph, board: Board, builds: Sequence[Kernels]) -
 
 
 def _run(
-    data: bytes, board: Board, system: System
+    data: bytes | memoryview, board: Board, system: System
 ) -> tuple[bytes, str, Callable[[Graph, Graph], Performance]]:
     """Return the compiled file, what Vela printed, and a way to its figures."""
     if not installed.uses_core(board):
         from mlia_gate.engines.vela import command
 
-        done = command.run(data, board)
+        done = command.run(bytes(data), board)
         return done.model, done.log, functools.partial(command.performance, done, board=board)
     output = _compile(data, system)
 
@@ -134,7 +137,7 @@ def _trace_renamed(
     data: bytes, graph: Graph, board: Board, system: System, first: _Placements
 ) -> _Placements:
     """New names change the file's size, so this second compile serves for tracing alone."""
-    renamed = names.made_distinct(weights.blanked(data, graph) or data)
+    renamed = names.made_distinct(bytes(weights.blanked(data, graph) or data))
     try:
         written, log, _ = _run(renamed, board, system)
     except Unknown:

@@ -1,24 +1,16 @@
 """Changes to a copy of a model, to measure what they would gain."""
 
 import struct
-from collections import Counter
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
-from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.facts import Edit
+from mlia_gate.data.graph import Graph
 from mlia_gate.formats.flatbuffer import Buffer, Table
 from mlia_gate.formats.tflite import weights
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-
-class Edit(Struct, frozen=True):
-    integer_io: bool = False
-    prune: float | Literal["2:4"] = 0.0
-    clusters: int = 0
 
 
 def apply(edit: Edit, data: bytes, graph: Graph) -> bytes:
@@ -37,30 +29,8 @@ def first_subgraphs(data: bytes, count: int) -> bytes:
     return bytes(model)
 
 
-def io_conversions(graph: Graph) -> list[Operator]:
-    """The operators that only turn a float input into integers, or integers into a float output."""
-    found = []
-    for subgraph in map(graph.subgraphs.__getitem__, graph.entries):
-        read = Counter(index for operator in subgraph.operators for index in operator.inputs)
-        inputs, outputs = set(subgraph.inputs), set(subgraph.outputs)
-        for operator in subgraph.operators:
-            if not operator.converts:
-                continue
-            if len(operator.inputs) != 1 or len(operator.outputs) != 1:
-                continue
-            (source,), (result,) = operator.inputs, operator.outputs
-            if min(source, result) < 0:
-                continue
-            floats = subgraph.tensors[source].is_float, subgraph.tensors[result].is_float
-            takes = floats == (True, False) and source in inputs
-            gives = floats == (False, True) and result in outputs
-            if (takes and read[source] == 1) or (gives and result not in read):
-                found.append(operator)
-    return found
-
-
 def _drop_conversions(model: bytearray, root: Table, graph: Graph) -> None:
-    conversions = io_conversions(graph)
+    conversions = graph.io_conversions()
     for number, table in enumerate(root.tables(2)):
         dropped = {op.index: op for op in conversions if op.subgraph == number}
         inward = {op.inputs[0]: op.outputs[0] for op in dropped.values() if op.type == "QUANTIZE"}

@@ -1,5 +1,6 @@
 """Find a model's weights, and blank them where only the model's structure matters."""
 
+import mmap
 from collections import defaultdict
 
 from mlia_gate.data.graph import Graph, Tensor
@@ -51,22 +52,27 @@ def are_plain(graph: Graph) -> bool:
     return True
 
 
-def blanked(data: bytes, graph: Graph) -> bytes | None:
+def blanked(data: bytes, graph: Graph) -> memoryview | None:
     """Return the model with its large weights at their zero point, or None if it has none.
 
     Encoding weights is most of a compile, and where an operator runs does not depend on them.
     """
-    pieces: list[bytes | memoryview] = []
-    view, done = memoryview(data), 0
+    large = []
     for kind, tensor in editable(graph):
         if tensor.data_size <= 1024 or tensor.type not in ("int8", "uint8", "float32"):
             continue
         channels = 1 if kind == "DEPTHWISE_CONV_2D" or not tensor.shape else tensor.shape[0]
-        if not tensor.is_float and tensor.elements // channels * 255 > _MAX_WEIGHT_SUM:
-            continue
-        zero = 0 if tensor.is_float else tensor.zero_point & 0xFF
-        # Fresh zeros are pages that nothing has touched, which cost next to nothing.
-        fill = bytes([zero]) * tensor.data_size if zero else bytes(tensor.data_size)
-        pieces += [view[done : tensor.data_start], fill]
+        if tensor.is_float or tensor.elements // channels * 255 <= _MAX_WEIGHT_SUM:
+            large.append(tensor)
+    if not large:
+        return None
+    # It starts as zeros, in pages that cost next to nothing until they are written.
+    model = memoryview(mmap.mmap(-1, len(data), access=mmap.ACCESS_COPY))
+    done = 0
+    for tensor in large:
+        model[done : tensor.data_start] = data[done : tensor.data_start]
         done = tensor.data_start + tensor.data_size
-    return b"".join([*pieces, view[done:]]) if pieces else None
+        if not tensor.is_float and (zero := tensor.zero_point & 0xFF):
+            model[tensor.data_start : done] = bytes([zero]) * tensor.data_size
+    model[done:] = data[done:]
+    return model
