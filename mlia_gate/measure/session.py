@@ -59,15 +59,18 @@ class Session(contextlib.AbstractContextManager["Session"]):
         if deadline == math.inf:
             missing.sort(key=lambda request: -request.weight())
         seconds, memory = self.limits.time / 1000, self.limits.memory
-        jobs = [
+        # The first one runs while the next one's engine is imported.
+        jobs = (
             workers.Job(
                 each.label, _function(each.function), astuple(each), seconds, memory, self._parallel
             )
             for each in missing
-        ]
-        self._total += len(jobs)
+        )
+        self._total += len(missing)
         if preload:
-            answers = workers.run_preloaded(jobs, self._parallel, _function(preload), self._tick)
+            answers = workers.run_preloaded(
+                list(jobs), self._parallel, _function(preload), self._tick
+            )
         else:
             answers = workers.run(jobs, self._parallel, deadline, self._tick)
         with contextlib.closing(answers):

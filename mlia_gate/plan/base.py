@@ -51,6 +51,11 @@ class Base:
                 self._entries |= dict.fromkeys(members, Unknown.of(error))
         return {path: entry for path in paths if (entry := self._entries[path])}
 
+    def holding(self, paths: Iterable[str], data: bytes) -> set[str]:
+        """Those of these paths at which the base has these bytes."""
+        entries = self.entries(paths).items()
+        return {path for path, entry in entries if isinstance(entry, Entry) and entry.holds(data)}
+
     def names(self, starts: Sequence[str], models: Iterable[str]) -> list[str]:
         """Each file under these paths, also in the submodules that hold these models."""
         found = self.tree.names(starts)

@@ -2,7 +2,6 @@
 
 import os
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.options import Options
@@ -13,23 +12,21 @@ from mlia_gate.plan.base import Base
 from mlia_gate.plan.find import Listing, Models
 from mlia_gate.plan.history import History
 from mlia_gate.plan.loosened import loosened
+from mlia_gate.plan.models import Comparison
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import leave_out
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import encodable
 
 
-class Comparison(Struct, frozen=True):
-    judge: Policy  # the base's under `--base-policy`, if it has one
-    history: History | Unknown
-    more: Models = {}  # to check too: those that only the base's policy lists, and emptied C files
-    changes: Changes | None = None
-    warnings: tuple[str, ...] = ()
-
-
-def compare(
-    base: Base, head: Policy, asked: Listing, models: Models, options: Options
-) -> Comparison:
+def compare(ref: str, head: Policy, asked: Listing, models: Models, options: Options) -> Comparison:
+    try:
+        base = Base(ref, head.folder, options.commit.merged if options.commit else ())
+    except GateError as error:
+        if options.base_policy:  # nothing says what the rules are
+            raise
+        unreached = Unknown("unchecked", "the base could not be reached.")
+        return Comparison(head, unreached, errors=(encodable(str(error)),))
     old, warnings = None, []
     try:
         old = earlier.policy(base, head, models, judges=options.base_policy)

@@ -8,18 +8,16 @@ from msgspec.structs import replace
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import FORMAT_VERSION, Report
 from mlia_gate.data.targets import Target
-from mlia_gate.errors import GateError, Unknown
+from mlia_gate.errors import GateError
 from mlia_gate.plan import coverage, find, narrowing, totals
-from mlia_gate.plan.base import Base
-from mlia_gate.plan.comparison import Comparison, compare
 from mlia_gate.plan.find import Listing
-from mlia_gate.plan.models import Planner
+from mlia_gate.plan.models import Comparison, Planner
 from mlia_gate.plan.plan import Plan, Version
 from mlia_gate.plan.sources import may_have_one
 from mlia_gate.policy import load
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.subject import NO_BASE
-from mlia_gate.system.files import encodable, relative
+from mlia_gate.system.files import relative
 
 
 def make(policy: Policy, options: Options) -> Plan:
@@ -28,21 +26,13 @@ def make(policy: Policy, options: Options) -> Plan:
     whole = find.listing(policy) if _needs_whole_list(policy, asked, options) else asked
     listed = {*asked.models, *whole.models, *whole.absent}
     warnings = narrowing.to_commit(asked, options.commit, policy) if options.commit else []
-    models, errors = whole.models | asked.models, list(dict.fromkeys(asked.absent.values()))
+    models = whole.models | asked.models
 
     comparison = Comparison(policy, NO_BASE)
     if options.base is not None:
-        try:
-            base = Base(
-                options.base, policy.folder, options.commit.merged if options.commit else ()
-            )
-        except GateError as error:
-            if options.base_policy:  # nothing says what the rules are
-                raise
-            errors.append(encodable(str(error)))
-            comparison = Comparison(policy, Unknown("unchecked", "the base could not be reached."))
-        else:
-            comparison = compare(base, policy, asked, models, options)
+        from mlia_gate.plan.comparison import compare  # which would add 3% to other runs
+
+        comparison = compare(options.base, policy, asked, models, options)
     elif options.base_policy:
         raise GateError("`--base-policy` needs `--base REF`.")
     judge, models = comparison.judge, models | comparison.more
@@ -77,7 +67,12 @@ def make(policy: Policy, options: Options) -> Plan:
         FORMAT_VERSION,
         "error",
         (),
-        errors=(*errors, *_empty(asked, comparison, policy), *gaps),
+        errors=(
+            *dict.fromkeys(asked.absent.values()),
+            *comparison.errors,
+            *_empty(asked, comparison, policy),
+            *gaps,
+        ),
         warnings=(*comparison.warnings, *doubts, *warnings),
         notes=(*_policy_notes(policy, comparison, targets), *asked.notes),
         changes=comparison.changes

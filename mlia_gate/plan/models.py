@@ -5,28 +5,41 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.options import Options
+from mlia_gate.data.results import Changes
 from mlia_gate.data.targets import BUILT_IN, Target
 from mlia_gate.errors import Unknown
 from mlia_gate.formats import table
 from mlia_gate.plan import coverage
-from mlia_gate.plan.comparison import Comparison
 from mlia_gate.plan.find import Models
 from mlia_gate.plan.groups import Group, groups
-from mlia_gate.plan.history import History
 from mlia_gate.plan.plan import Model, Place, Version
 from mlia_gate.plan.reader import Reader
 from mlia_gate.plan.sources import Sources
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules.rule import Limit
+from mlia_gate.rules.subject import known
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
 
 if TYPE_CHECKING:
     from mlia_gate.formats.c.declaration import Declaration
+    from mlia_gate.plan.history import History
+
+
+class Comparison(Struct, frozen=True):
+    """A run as it stands against its base, if it has one."""
+
+    judge: Policy  # the base's under `--base-policy`, if it has one
+    history: "History | Unknown"
+    more: Models = {}  # to check too: those that only the base's policy lists, and emptied C files
+    changes: Changes | None = None
+    warnings: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
 
 
 class Planner:
@@ -41,7 +54,10 @@ class Planner:
         """`targets` are those of the command line, which replace each model's own."""
         self._head, self._judge, self._history = head, comparison.judge, comparison.history
         self._models, self._targets, self._in_hook = models, targets, options.commit is not None
-        history = self._history if isinstance(self._history, History) else None
+        history = known(self._history)
+        self._earlier = (
+            history if history and history.policy != head else None
+        )  # with another policy
         self._was = history.was if history and self._judge is not head else {}
         self._gone = {*history.removed, *history.was.values()} if history else set()
         self._settings = functools.cache(self._settings_of)
@@ -66,7 +82,7 @@ class Planner:
                 target and self._own(path).pinned(target),
                 [(each.rule.name, each.value) for each in settings.on(target)],
             )
-            for target in (None, *(self._targets or settings.targets))
+            for target in (None, *self.targets_of(path))
         ]
 
     def model(self, path: str) -> Model:
@@ -84,7 +100,7 @@ class Planner:
         return Model(
             name(path),
             head,
-            history.version(path, head) if isinstance(history, History) else history,
+            history if isinstance(history, Unknown) else history.version(path, head),
             general,
             tuple(self._place(target, path) for target in self.targets_of(path)),
             tuple(self._place(target, path) for target in spare),
@@ -186,9 +202,9 @@ class Planner:
 
     def _as_in_base(self, target: Target, path: str) -> Target:
         """The old version is compiled by the base's release, with the options that it had there."""
-        if not isinstance(self._history, History) or self._history.policy == self._head:
+        if self._earlier is None:
             return target
-        old = self._history.settings(path)
+        old = self._earlier.settings(path)
         same = next(
             (each for each in (*old.targets, *self._targets) if each.name == target.name), None
         )
@@ -200,16 +216,12 @@ class Planner:
 
     def release_changes(self, paths: Iterable[str]) -> tuple[str, ...]:
         lines: dict[str, None] = {}
-        is_same = not isinstance(self._history, History) or self._history.policy == self._head
-        for path in () if is_same else paths:
-            for target in map(
-                self._own(path).pinned, self._targets or self._settings(path).targets
-            ):
+        for path in paths if self._earlier else ():
+            for target in map(self._own(path).pinned, self.targets_of(path)):
                 old = self._as_in_base(target, path)
                 if old.board and target.board and old != target:
-                    was, now = (
-                        each.release or "the gate's own" for each in (old.board, target.board)
-                    )
+                    was = old.board.release or "the gate's own"
+                    now = target.board.release or "the gate's own"
                     lines[f"Vela went from {was} to {now} on `{target.name}`"] = None
         return tuple(lines)
 

@@ -3,14 +3,16 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from mlia_gate.errors import READ_ERRORS, Unknown
+from mlia_gate.errors import READ_ERRORS
 from mlia_gate.formats import table
 from mlia_gate.plan.find import Models
-from mlia_gate.plan.history import History
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
-from mlia_gate.system.tree import Entry
+
+if TYPE_CHECKING:
+    from mlia_gate.plan.history import History
 
 _LARGEST = 1 << 30
 
@@ -22,7 +24,7 @@ def may_have_one(path: str) -> bool:
 
 class Sources:
     def __init__(
-        self, models: Models, given: Mapping[str, str], history: History | None, cache: Cache
+        self, models: Models, given: Mapping[str, str], history: "History | None", cache: Cache
     ) -> None:
         """`given` has the policy's own word on a model's source, which is empty for none."""
         self._models, self._history, self._cache = models, history, cache
@@ -92,8 +94,8 @@ class Sources:
         except READ_ERRORS:  # measuring meets the same, and reports it
             return now
         was = {each: history.was.get(each, each) for each in plain}
-        entries = history.base.entries(was.values())
-        before = [each for each in plain if _held(entries.get(was[each]), old_data)]
+        held = history.base.holding(was.values(), old_data)
+        before = [each for each in plain if was[each] in held]
         return (before or now) if old_data == data else (now or before)
 
     def _unpacked(self, file: File) -> bytes:
@@ -114,7 +116,3 @@ def _nearest(path: str, others: list[str]) -> list[str]:
 def _holds(file: File, data: bytes) -> bool:
     same_size = os.path.isfile(file.path) and os.path.getsize(file.path) == len(data)
     return same_size and file.read(len(data)) == data
-
-
-def _held(entry: Entry | Unknown | None, data: bytes) -> bool:
-    return isinstance(entry, Entry) and entry.holds(data)

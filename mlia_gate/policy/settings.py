@@ -27,10 +27,10 @@ class Settings(Struct, frozen=True):
         """The limits on one target, or those that need none."""
         rules, warnings = _merged([each for each in self.overrides if each.reaches(target)])
         return tuple(
-            Limit(rule, table[name], table is rules, only=self.policy.only.get(name))
+            Limit(rule, table[rule.name], table is rules, only=self.policy.only.get(rule.name))
             for table in (rules, warnings)
-            for name, rule in RULES.items()
-            if table.get(name) is not None and rule.applies_to(target)
+            for rule in turned_on(table)
+            if rule.applies_to(target)
         )
 
     def pinned(self, target: Target) -> Target:
@@ -80,9 +80,9 @@ def _merged(overrides: Sequence[Override]) -> tuple[Rules, Rules]:
 
 
 def turned_on(*tables: Rules) -> list[Rule]:
-    return [
-        rule for name, rule in RULES.items() if any(each.get(name) is not None for each in tables)
-    ]
+    """In the order of the table of rules."""
+    names = {name for table in tables for name, value in table.items() if value is not None}
+    return [RULES[name] for name in RULES if name in names]
 
 
 def all_targets(policy: Policy) -> list[Target]:

@@ -98,6 +98,8 @@ def headroom(figure: Figure, check: Check | None) -> str:
 
 def movements(result: Result) -> str:
     """The figures that differ from the base, in one line."""
+    if result.base_metrics is None:
+        return ""
     rows = (row for row in figure_rows(result) if row[3] and row[0] not in ("NPU cycles", "MACs"))
     return ", ".join(f"{label} {old} → {new} ({change})" for label, old, new, change in rows)
 

@@ -3,13 +3,16 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import lfs
 from mlia_gate.system.files import Scratch, confine, digest_of, files_of, read_bytes, relative
-from mlia_gate.system.tree import Entry
+
+if TYPE_CHECKING:
+    from mlia_gate.system.tree import Entry
 
 
 class Snapshot:
@@ -52,7 +55,7 @@ class File(Struct, frozen=True):
 
     path: str
     root: str | None  # it may not lead out of this folder
-    old: Entry | None = None  # this version is meant, and not the one at `path`
+    old: "Entry | None" = None  # this version is meant, and not the one at `path`
 
     def read(self, most: int) -> bytes:
         if self.old:

@@ -5,11 +5,12 @@ script again.
 """
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NoReturn, Protocol
 
 import msgspec
@@ -99,7 +100,7 @@ def run_program(command: Sequence[str], folder: str) -> tuple[int, str]:
 
 
 def run(
-    jobs: Sequence[Job],
+    jobs: Iterable[Job],
     parallel: int,
     deadline: float = float("inf"),
     tick: Callable[[], None] = lambda: None,
@@ -109,15 +110,16 @@ def run(
     At the deadline, a `time.monotonic()`, the jobs that are left are dropped.
     `tick` is called a few times a second.
     """
-    waiting = list(enumerate(jobs))[::-1]
+    waiting = enumerate(jobs)
     running: dict[int, _Worker] = {}
     next_tick = 0.0
     with Scratch() as scratch:
         try:
-            while (waiting or running) and time.monotonic() < deadline:
-                while waiting and len(running) < parallel:
-                    index, job = waiting.pop()
+            while time.monotonic() < deadline:
+                for index, job in itertools.islice(waiting, parallel - len(running)):
                     running[index] = _Worker(job, scratch.path())
+                if not running:
+                    return
                 ended = [index for index, worker in running.items() if worker.ended()]
                 for index in ended:
                     yield index, running.pop(index).result()
