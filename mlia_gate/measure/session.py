@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
 import msgspec
@@ -14,15 +14,14 @@ from mlia_gate.data.options import Options, Progress
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.measure.requests import Request
 from mlia_gate.plan.plan import Limits
-from mlia_gate.system import workers
-from mlia_gate.system.cache import Cache
+from mlia_gate.system.cache import Cache, packed, unpacked
 from mlia_gate.system.files import Scratch
 
 
 class Session(contextlib.AbstractContextManager["Session"]):
     def __init__(self, limits: Limits, options: Options) -> None:
         self.cache, self.scratch, self.limits = Cache(options.cache), Scratch(), limits
-        self._parallel = options.jobs or workers.default_parallelism()
+        self._jobs = options.jobs
         self.runs_trials = options.what_if
         self._progress = options.progress
         self._done = self._total = 0
@@ -49,7 +48,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         """
         keys = {request: self._key(request) for request in requests}
         entries = ((request, self.cache.get(key)) for request, key in keys.items())
-        facts = {each: _fact(each, workers.unpacked(entry)) for each, entry in entries if entry}
+        facts = {each: _fact(each, unpacked(entry)) for each, entry in entries if entry}
         for request in keys:
             if request not in facts and (why := self._install(request.release())):
                 facts[request] = why
@@ -58,29 +57,31 @@ class Session(contextlib.AbstractContextManager["Session"]):
             return facts
         if deadline == math.inf:
             missing.sort(key=lambda request: -request.weight())
-        seconds, memory = self.limits.time / 1000, self.limits.memory
-        # The first one runs while the next one's engine is imported.
-        jobs = (
-            workers.Job(
-                each.label, _function(each.function), astuple(each), seconds, memory, self._parallel
-            )
-            for each in missing
-        )
         self._total += len(missing)
-        if preload:
-            answers = workers.run_preloaded(
-                list(jobs), self._parallel, _function(preload), self._tick
-            )
-        else:
-            answers = workers.run(jobs, self._parallel, deadline, self._tick)
-        with contextlib.closing(answers):
+        with contextlib.closing(self._answers(missing, deadline, preload)) as answers:
             for index, answer in answers:
                 request = missing[index]
                 facts[request] = _fact(request, answer)
                 if isinstance(answer, bytes) or answer.cause == "refused":
-                    self.cache.put(keys[request], workers.packed(answer))
+                    self.cache.put(keys[request], packed(answer))
                 self._done += 1
         return facts
+
+    def _answers(
+        self, requests: list[Request], deadline: float, preload: str
+    ) -> Generator[tuple[int, bytes | Unknown], None, None]:
+        from mlia_gate.system import workers  # which a cached run does without
+
+        cores = self._jobs or workers.default_parallelism()
+        limits = self.limits.time / 1000, self.limits.memory, cores
+        # The first one runs while the next one's engine is imported.
+        jobs = (
+            workers.Job(each.label, _function(each.function), astuple(each), *limits)
+            for each in requests
+        )
+        if preload:
+            return workers.run_preloaded(list(jobs), cores, _function(preload), self._tick)
+        return workers.run(jobs, cores, deadline, self._tick)
 
     def _key(self, request: Request) -> str:
         return self.cache.key(request, request.environment())

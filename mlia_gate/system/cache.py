@@ -9,7 +9,8 @@ import time
 
 import msgspec
 
-from mlia_gate.system.files import read_bytes, write_atomically
+from mlia_gate.errors import Unknown
+from mlia_gate.system.files import encodable, read_bytes, write_atomically
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _MOST_BYTES = 1 << 30
@@ -72,6 +73,17 @@ class Cache:
             if self._written and (self._written > most // 20 or not _is_recent(stamp)):
                 write_atomically(stamp, b"")
                 trim(self._folder, most)
+
+
+def packed(answer: bytes | Unknown) -> bytes:
+    """Either kind of answer as bytes, for another process or the cache."""
+    if isinstance(answer, Unknown):
+        return b"!" + msgspec.msgpack.encode((answer.cause, encodable(answer.reason)))
+    return b"=" + answer
+
+
+def unpacked(data: bytes) -> bytes | Unknown:
+    return Unknown(*msgspec.msgpack.decode(data[1:])) if data.startswith(b"!") else data[1:]
 
 
 def _is_recent(path: str) -> bool:

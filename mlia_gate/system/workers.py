@@ -16,7 +16,8 @@ from typing import Any, NoReturn, Protocol
 import msgspec
 
 from mlia_gate.errors import Cause, GateError, Unknown
-from mlia_gate.system.files import Scratch, encodable, read_bytes
+from mlia_gate.system.cache import packed, unpacked
+from mlia_gate.system.files import Scratch, read_bytes
 
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "GIT_CONFIG")
 _CANNOT_WRITE = 74
@@ -153,17 +154,6 @@ def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> ob
     if _may_fork():
         preload()
     return [(index, packed(answer)) for index, answer in run(jobs, parallel)]
-
-
-def packed(answer: bytes | Unknown) -> bytes:
-    """Either kind of answer as bytes, for another process or the cache."""
-    if isinstance(answer, Unknown):
-        return b"!" + msgspec.msgpack.encode((answer.cause, encodable(answer.reason)))
-    return b"=" + answer
-
-
-def unpacked(data: bytes) -> bytes | Unknown:
-    return Unknown(*msgspec.msgpack.decode(data[1:])) if data.startswith(b"!") else data[1:]
 
 
 class _Worker:
