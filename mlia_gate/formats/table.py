@@ -12,10 +12,11 @@ class Format(Struct, frozen=True, eq=False):
     is_text: bool = False  # most such files hold no model, so their contents decide
     converted: bool = False  # TensorFlow makes a TFLite model of it
     has_weights: bool = False  # they may lie in other files
+    is_quick: bool = False  # to read it takes less time than to hash it for the cache
 
 
 TFLITE = Format(".tflite .lite .tfl")
-EXECUTORCH = Format(".pte .bpte", has_weights=True)
+EXECUTORCH = Format(".pte .bpte", has_weights=True, is_quick=True)
 C_ARRAY = Format(
     ".c .cc .cpp .cxx .c++ .h .hh .hpp .hxx .h++ .ino .inc .inl .ipp .s",
     is_text=True,

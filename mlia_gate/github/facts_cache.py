@@ -1,10 +1,10 @@
 """Keys and upkeep for the folder of measured facts that `actions/cache` carries between runs."""
 
-import hashlib
 import os
 
 from mlia_gate.github.inputs import Inputs
 from mlia_gate.system import cache
+from mlia_gate.system.files import sha256
 
 MAX_BYTES = 256 * 2**20
 
@@ -24,4 +24,4 @@ def trim(folder: str) -> str:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+    return sha256(ascii(value).encode())[:16]

@@ -35,9 +35,10 @@ def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network
             if version.format.converted:
                 conversions[version] = _request(session, version)
             else:
-                loaded[version] = _with_weights(
-                    session, _network(session, _file(session, version)), version
-                )
+                file = _file(session, version)
+                read = _read if version.format.is_quick else _cached
+                network = Network(read(session, file), file)
+                loaded[version] = _with_weights(session, network, version)
         except READ_ERRORS as error:
             loaded[version] = Network(Unknown.of(error))
     facts = session.fetch(conversions.values(), preload="convert.preload")
@@ -64,11 +65,17 @@ def _file(session: Session, version: Version) -> Snapshot:
     return File(scratch.write(data), None).snapshot(most, scratch)
 
 
-def _network(session: Session, file: Snapshot, conversion: Conversion | None = None) -> Network:
-    limits = session.limits
-    key = session.cache.key("graph", file, limits.operators, limits.tensor_size)
+def _cached(session: Session, file: Snapshot) -> Graph:
+    key = session.cache.key("graph", file, session.limits.operators, session.limits.tensor_size)
     if entry := session.cache.get(key):
-        return Network(msgspec.msgpack.decode(entry, type=Graph), file, conversion)
+        return msgspec.msgpack.decode(entry, type=Graph)
+    graph = _read(session, file)
+    session.cache.put(key, msgspec.msgpack.encode(graph))
+    return graph
+
+
+def _read(session: Session, file: Snapshot) -> Graph:
+    limits = session.limits
     graph = networks.read(file.read(), limits.operators)
     for tensor in (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors):
         if tensor.size > limits.tensor_size:
@@ -77,8 +84,7 @@ def _network(session: Session, file: Snapshot, conversion: Conversion | None = N
                 f"{show_size(limits.tensor_size)}. Correct its shape, "
                 "or raise `tensor-size` under [limits] in the policy."
             )
-    session.cache.put(key, msgspec.msgpack.encode(graph))
-    return Network(graph, file, conversion)
+    return graph
 
 
 def _with_weights(session: Session, network: Network, version: Version) -> Network:
@@ -128,6 +134,7 @@ def _converted(session: Session, version: Version, fact: Conversion | Unknown) -
     if fact.errors:
         return Network(_UNCONVERTED, conversion=fact)
     try:
-        return _network(session, Snapshot(session.scratch.write(fact.tflite)), fact)
+        file = Snapshot(session.scratch.write(fact.tflite))
+        return Network(_cached(session, file), file, fact)
     except READ_ERRORS as error:
         return Network(Unknown.of(error))

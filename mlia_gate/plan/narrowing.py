@@ -1,6 +1,5 @@
 """Choose the part of the work that a shard or the hook does. No model is parted from its source."""
 
-import hashlib
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -13,7 +12,7 @@ from mlia_gate.plan.sources import Sources
 from mlia_gate.policy.keys import Policy
 from mlia_gate.system import git
 from mlia_gate.system.contents import File
-from mlia_gate.system.files import is_inside, relative, repository_root
+from mlia_gate.system.files import is_inside, relative, repository_root, sha256
 
 
 def families(
@@ -43,7 +42,7 @@ def shard(index: int, count: int, folder: str, base: str | None, work: object) -
         raise GateError(f"there is no shard {index}/{count}. Shards count from 1.")
     root = repository_root(folder)
     commits = [git.commit_of(root, ref) for ref in ("HEAD", base) if root and ref]
-    return Shard(index, count, hashlib.sha256(ascii((commits, work)).encode()).hexdigest()[:16])
+    return Shard(index, count, sha256(ascii((commits, work)).encode())[:16])
 
 
 def to_commit(found: Listing, commit: Commit, policy: Policy) -> list[str]:

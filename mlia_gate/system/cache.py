@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 import time
@@ -10,7 +9,7 @@ import time
 import msgspec
 
 from mlia_gate.errors import Unknown
-from mlia_gate.system.files import encodable, read_bytes, write_atomically
+from mlia_gate.system.files import encodable, read_bytes, sha256, write_atomically
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _MOST_BYTES = 1 << 30
@@ -20,13 +19,12 @@ _SWEPT = "swept"  # an empty file, whose time is that of the last sweep
 @functools.cache
 def _code_digest() -> str:
     """Stand in for the gate's version, which does not change with each commit."""
-    digest = hashlib.sha256()
+    sources = []
     for part in ("data", "formats", "engines"):
         for place, folders, names in os.walk(os.path.join(_PACKAGE, part)):
             folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(name for name in names if name.endswith(".py")):
-                digest.update(read_bytes(f"{place}/{name}"))
-    return digest.hexdigest()
+            sources += [f"{place}/{name}" for name in sorted(names) if name.endswith(".py")]
+    return sha256(b"".join(map(read_bytes, sources)))
 
 
 def folder() -> str:
@@ -38,13 +36,12 @@ def folder() -> str:
 class Cache:
     def __init__(self, enabled: bool = True) -> None:
         self._folder = folder() if enabled else ""
-        self._code = _code_digest() if enabled else ""
         self._written = 0
 
     def key(self, *parts: object) -> str:
         """A Snapshot among the parts counts by its digest."""
-        packed = msgspec.msgpack.encode((self._code, parts), enc_hook=lambda file: file.digest)
-        return hashlib.sha256(packed).hexdigest()
+        code = _code_digest() if self._folder else ""
+        return sha256(msgspec.msgpack.encode((code, parts), enc_hook=lambda file: file.digest))
 
     def has(self, key: str) -> bool:
         return bool(self._folder) and os.path.exists(os.path.join(self._folder, key))
@@ -108,4 +105,4 @@ def trim(place: str, most: int) -> list[str]:
 
 
 def _seal(key: str, value: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + value).digest()
+    return bytes.fromhex(sha256(key.encode() + value))

@@ -1,6 +1,6 @@
 """Get at a file's bytes, whether it lies on the disk or in a commit."""
 
-import hashlib
+import functools
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -9,25 +9,37 @@ from msgspec import Struct
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import lfs
-from mlia_gate.system.files import Scratch, confine, digest_of, files_of, read_bytes, relative
+from mlia_gate.system.files import (
+    Scratch,
+    confine,
+    digest_of,
+    files_of,
+    read_bytes,
+    relative,
+    sha256,
+)
 
 if TYPE_CHECKING:
     from mlia_gate.system.tree import Entry
 
 
 class Snapshot:
-    """A file or a folder as it was when it was hashed. Equal contents make equal snapshots."""
+    """A file or a folder, which may not change from now on. Equal contents make equal snapshots."""
 
     def __init__(self, path: str) -> None:
         self.path, self._stamp = path, _stamp(path)
-        if os.path.isdir(path):
-            parts = {relative(file, path): Snapshot(file) for file in files_of(path)}
-            listing = ascii([(name, part.digest) for name, part in parts.items()])
-            self.size: int = sum(part.size for part in parts.values())
-            self.digest: str = hashlib.sha256(listing.encode()).hexdigest()
+        self._parts = list(map(Snapshot, files_of(path))) if os.path.isdir(path) else None
+        self.size: int = self._stamp[0] if self._parts is None else sum(p.size for p in self._parts)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        if self._parts is None:
+            digest = digest_of(self.path)
         else:
-            self.size, self.digest = self._stamp[0], digest_of(path)
+            listing = [(relative(part.path, self.path), part.digest) for part in self._parts]
+            digest = sha256(ascii(listing).encode())
         self._verify()
+        return digest
 
     def read(self) -> bytes:
         data = read_bytes(self.path)
@@ -39,7 +51,9 @@ class Snapshot:
             raise GateError("the file changed while it was being checked. Run the check again.")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and other.digest == self.digest
+        if not isinstance(other, Snapshot) or other.size != self.size:
+            return False
+        return other is self or other.digest == self.digest
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -83,8 +97,9 @@ class File(Struct, frozen=True):
         if not os.path.isfile(path):
             raise GateError("this is not a regular file.")
         _limit(size, most)
-        if size < lfs.POINTER_SIZE:
-            lfs.refuse_pointer(read_bytes(path), os.path.basename(path))
+        with open(path, "rb") as file:  # which also shows that it can be read
+            if size < lfs.POINTER_SIZE:
+                lfs.refuse_pointer(file.read(), os.path.basename(path))
         return path
 
 

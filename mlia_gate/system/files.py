@@ -15,6 +15,12 @@ def read_bytes(path: str) -> bytes:
         return file.readall()
 
 
+def sha256(data: bytes) -> str:
+    import hashlib  # it takes a twentieth of a run that hashes nothing, such as an idle hook's
+
+    return hashlib.sha256(data).hexdigest()
+
+
 def digest_of(path: str, algorithm: str = "sha256", header: bytes = b"") -> str:
     import hashlib
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from msgspec import Struct
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import git
-from mlia_gate.system.files import read_bytes, relative
+from mlia_gate.system.files import read_bytes, relative, sha256
 
 POINTER_SIZE = 1024  # a pointer is shorter than this
 _START = b"version https://git-lfs."
@@ -58,7 +57,7 @@ def stored(root: str, pointer: Pointer) -> bytes | None:
     """The file, if the clone has it whole. This starts no process for each file."""
     with contextlib.suppress(GateError, OSError):
         data = read_bytes(_place(root, pointer))
-        if hashlib.sha256(data).hexdigest() == pointer.sha256:
+        if sha256(data) == pointer.sha256:
             return data
     return None
 

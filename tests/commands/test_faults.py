@@ -256,9 +256,7 @@ def test_which_modules_a_cached_run_and_an_idle_hook_load(project):
     assert heavy & loaded_modules(project, "check") <= {"subprocess"}
     cached = loaded_modules(project, "check")
     assert "mlia_gate.judge.results" in cached
-    assert (
-        not (heavy | {"tempfile", "mlia_gate.engines.vela", "mlia_gate.formats.tflite.reader"})
-        & cached
-    )
+    unused = ("engines.vela", "formats.tflite.reader", "plan.base", "system.workers")
+    assert not {*heavy, "tempfile", "pathlib", *(f"mlia_gate.{each}" for each in unused)} & cached
     idle = loaded_modules(project, "hook", "README.md")
-    assert not (heavy | {"mlia_gate.plan", "mlia_gate.report"}) & idle
+    assert not (heavy | {"hashlib", "mlia_gate.plan", "mlia_gate.report"}) & idle

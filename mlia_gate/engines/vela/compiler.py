@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +17,7 @@ from mlia_gate.formats.tflite import edits, names, weights
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
 from mlia_gate.system.contents import Snapshot
+from mlia_gate.system.files import sha256
 
 _Placements = dict[tuple[int, int], Placed]  # by the place in the compiled file
 
@@ -103,7 +103,7 @@ def _build(
     speed = performance(graph, compiled)
     sram = next((used for name, used, _ in speed.areas if name == "Sram"), 0) if segments else None
     memory = as_is.memory(compiled, graph, sram, system.arena_in_sram, builds)
-    return Build(cpu_ops, segments, order, memory, speed, hashlib.sha256(written).hexdigest())
+    return Build(cpu_ops, segments, order, memory, speed, sha256(written))
 
 
 def _run(

@@ -1,6 +1,5 @@
 """Take a model out of a C or C++ source file."""
 
-import hashlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from mlia_gate.errors import GateError, ModelError
 from mlia_gate.formats.networks import IDENTIFIERS
 from mlia_gate.system.cache import Cache
+from mlia_gate.system.files import sha256
 
 # Each of these matches once it has begun, closed or not, so nothing is scanned twice.
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"?'
@@ -66,7 +66,7 @@ def extract(source: bytes) -> bytes:
 
 def unpacked(source: bytes, cache: Cache) -> bytes:
     """Like `extract`, which takes a second for a large model."""
-    key = cache.key("c-array", hashlib.sha256(source).digest())
+    key = cache.key("c-array", sha256(source))
     if (data := cache.get(key)) is None:
         cache.put(key, data := extract(source))
     return data
@@ -74,7 +74,7 @@ def unpacked(source: bytes, cache: Cache) -> bytes:
 
 def outline(source: bytes, marker: bytes, cache: Cache) -> bytes:
     """The file's code with a marker for its model's contents, which is quick to preprocess."""
-    key = cache.key("c-outline", hashlib.sha256(source).digest())
+    key = cache.key("c-outline", sha256(source))
     if (code := cache.get(key)) is None:
         code = without_comments(source)
         for match in itertools.islice(_initializers(source), 1):
