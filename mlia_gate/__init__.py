@@ -20,7 +20,7 @@ def check(
     targets: str | Iterable[str] = (),
     base: str | None = None,
     base_policy: bool = False,
-    shard: tuple[int, int] | None = None,
+    shard: tuple[int, int] | str | None = None,
     what_if: bool = False,
     figures: bool = True,
     cache: bool = True,
@@ -31,9 +31,12 @@ def check(
     A bad policy does not raise: the verdict is `error`, and `errors` has the cause.
     With `figures=False`, only what the rules need is measured, which is quicker.
     """
+    from msgspec.structs import replace
+
     from mlia_gate import checking
     from mlia_gate.data.options import Options
     from mlia_gate.data.results import error_report
+    from mlia_gate.data.units import parse_shard
     from mlia_gate.errors import GateError
     from mlia_gate.policy import load
 
@@ -45,13 +48,15 @@ def check(
         targets=names,
         base=base,
         base_policy=base_policy,
-        shard=shard,
         what_if=what_if,
         figures=figures,
         cache=cache,
         jobs=jobs,
     )
     try:
+        if shard is not None:
+            text = shard if isinstance(shard, str) else "/".join(map(str, shard))
+            options = replace(options, shard=parse_shard(text))
         path = None if policy is None else os.fspath(policy)
         return checking.check(load.find(path, bool(named)), options)
     except (GateError, OSError) as error:

@@ -42,7 +42,7 @@ class Unknown(GateError):
             return error
         reason = str(error) or "there is not enough memory to read it."
         if isinstance(error, FileNotFoundError):
-            reason = "the file does not exist. Correct the path, or build the model first."
+            reason = "the file does not exist. Correct the path, or build it first."
         elif isinstance(error, OSError):
             reason = f"it cannot be read: {error.strerror}."
         return Unknown("unchecked", reason)

@@ -93,7 +93,8 @@ def _trials(session: Session, subject: Subject, everything: bool, extras: Extras
         return []
     if not board or subject.graph.is_final:
         raise GateError(
-            "changes are measured by compiling, so they need a source model and an Ethos-U."
+            "changes are measured by compiling, so they need a model that is not compiled, "
+            "and an Ethos-U as its `--target`."
         )
     if not known(subject.figures):
         return []

@@ -11,7 +11,6 @@ from mlia_gate.data.options import Progress
 from mlia_gate.data.results import Result
 from mlia_gate.data.targets import BOARDS, DEFAULT, memory_kind
 from mlia_gate.data.units import quoted, some
-from mlia_gate.engines import installed
 from mlia_gate.engines.vela import config, releases
 from mlia_gate.errors import GateError
 from mlia_gate.policy import profiles
@@ -123,9 +122,7 @@ def release(
         )
         yield f"{where} Vela {usual}."
         try:
-            if len(compiled) < sum(map(len, families)) and usual != installed.version(
-                installed.VELA
-            ):
+            if len(compiled) < sum(map(len, families)):
                 releases.ensure(usual, progress)
         except GateError as error:
             yield f"It is not pinned yet, as {error}"

@@ -1,7 +1,6 @@
 """mlia-gate check"""
 
 import argparse
-import re
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from mlia_gate import checking
 from mlia_gate.cli import describe, output
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, error_report
-from mlia_gate.errors import GateError
+from mlia_gate.data.units import parse_shard
 from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Plan
 from mlia_gate.policy import load
@@ -40,12 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_work_arguments(parser)
 
 
-def _shard(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)):
-        raise GateError("`--shard` takes I/N, such as 1/4.")
-    return int(match[1]), int(match[2])
-
-
 def run(args: argparse.Namespace) -> int:
     figures = args.what_if or bool(output.requested(args).keys() - {"junit"})
     options = Options(
@@ -71,7 +64,7 @@ def judged(
     inputs = [args.policy, *options.models]
     try:
         if (shard := getattr(args, "shard", None)) is not None:
-            options = replace(options, shard=_shard(shard))
+            options = replace(options, shard=parse_shard(shard))
         policy = load.find(args.policy, bool(options.models))
         inputs += policy.files
         plan = plan_for(policy, options)

@@ -3,7 +3,6 @@
 import argparse
 
 from mlia_gate.cli import output
-from mlia_gate.engines import installed
 from mlia_gate.engines.vela import releases
 from mlia_gate.policy import load, profiles, settings
 
@@ -17,9 +16,8 @@ def run(args: argparse.Namespace) -> int:
     wanted = list(map(profiles.release, args.releases))
     wanted = wanted or settings.releases(load.find(args.policy, have_models=False))
     for release in wanted:
-        if release != installed.version(installed.VELA):
-            with output.progress_line() as progress:
-                releases.ensure(release, progress)
+        with output.progress_line() as progress:
+            releases.ensure(release, progress)
         print(f"Vela {release} is ready.")
     if not wanted:
         print("The policy has no `vela-version`, so there is nothing to install.")

@@ -37,7 +37,8 @@ class Figure(Struct, frozen=True):
         return new - old if self.more_is_better else old - new
 
     def amount(self, difference: float) -> str:
-        return self.show(abs(difference)).replace("%", " points")
+        shown = self.show(abs(difference))
+        return "1 point" if shown == "1%" else shown.replace("%", " points")
 
 
 NPU_RATIO = Figure("npu_ratio", "NPU", show_ratio, more_is_better=True)

@@ -58,10 +58,15 @@ class Board(Struct, frozen=True):
             "memory-mode": None if mode == VELAS_DEFAULT else mode,
             "optimise": None if self.optimise == "Performance" else self.optimise,
             "arena-cache-size": size,
-            "ignore-ops": ",".join(self.ignore_ops).replace("ARG_MAX", "ARGMAX") or None,
+            "ignore-ops": self.ignored or None,
         }
         given = [f"--{name}={value}" for name, value in values.items() if value is not None]
         return [*given, *self.options]
+
+    @property
+    def ignored(self) -> str:
+        """`ignore_ops` as Vela spells them."""
+        return ",".join(self.ignore_ops).replace("ARG_MAX", "ARGMAX")
 
     @property
     def family(self) -> str:

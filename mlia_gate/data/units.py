@@ -84,12 +84,25 @@ def parse_count(value: object) -> int:
     return int(number)
 
 
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise GateError(f"there is no shard `{text}`. Write it like `2/4`, and count from 1.")
+    return int(match[1]), int(match[2])
+
+
 def show_ratio(ratio: float) -> str:
     """Only all and nothing are shown as 100% and 0%."""
     percent = round(ratio * 100, 1)
     if 0 < ratio < 1:
         percent = min(max(percent, 0.1), 99.9)
     return f"{percent:g}%"
+
+
+def show_points(difference: float) -> str:
+    """How far a ratio moved."""
+    points = f"{abs(difference) * 100:.3g}"
+    return "1 point" if points == "1" else f"{points} points"
 
 
 def show_size(size: float) -> str:

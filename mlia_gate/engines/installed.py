@@ -54,5 +54,18 @@ def uses_core(board: Board) -> bool:
     return is_own_vela(board) and not board.options
 
 
+def how_to_add(extra: str) -> str:
+    """The extra that is there already has to stay, since a hook has an environment of its own."""
+    has = {"tensorflow": tensorflow_version(), "run": version(LITERT)}
+    extras = ",".join(name for name in has if name == extra or has[name])
+    hook = f"use the hook `mlia-gate-{extra}`"
+    if extras != extra:
+        hook = f'give the hook `additional_dependencies: [".[{extras}]"]`'
+    return (
+        f"Run `pip install '.[{extras}]'` in a clone of mlia-gate, or "
+        f"`pip install 'mlia-gate[{extras}] @ git+URL'`; in pre-commit, {hook}."
+    )
+
+
 def tensorflow_version() -> str | None:
     return version("tensorflow", "tensorflow-cpu")

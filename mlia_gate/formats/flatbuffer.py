@@ -7,7 +7,7 @@ from struct import Struct, calcsize, unpack_from
 from struct import error as StructError
 from typing import Any
 
-from mlia_gate.errors import ModelError
+from mlia_gate.errors import GateError, ModelError
 
 _OFFSET = Struct("<I").unpack_from
 _SIGNED_OFFSET = Struct("<i").unpack_from
@@ -15,6 +15,14 @@ _SIGNED_OFFSET = Struct("<i").unpack_from
 
 def damaged(detail: str) -> ModelError:
     return ModelError(f"the file is cut short or damaged ({detail}). Copy or export it again.")
+
+
+def limit_operators(count: int, most: float) -> None:
+    if count > most:
+        raise GateError(
+            f"it has {count:,} operators, over the limit of {most:,}. "
+            "Raise `operators` under [limits] in the policy."
+        )
 
 
 class Buffer:

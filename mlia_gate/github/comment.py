@@ -66,9 +66,10 @@ def _upsert(api: Api, issues: str, target: Pull, draft: Draft, author: str) -> s
     body = _body(draft, target)
     if own:
         # Two first runs at once can each post. Neither comment may go stale.
-        for comment in own:
-            if comment.body != body:
-                _update(api, f"{issues}/comments/{comment.id}", body)
+        if not (stale := [comment for comment in own if comment.body != body]):
+            return f"The comment on pull request {target.number} is up to date."
+        for comment in stale:
+            _update(api, f"{issues}/comments/{comment.id}", body)
         return f"Updated the comment on pull request {target.number}."
     if not draft.create:
         return "No comment: the policy holds and no model changed."

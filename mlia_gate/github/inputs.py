@@ -1,12 +1,12 @@
 """The inputs of action.yml, which reach each step as `MLIA_INPUT_*` variables."""
 
 import os
-import re
 from typing import get_args
 
 import msgspec
 from msgspec import Struct
 
+from mlia_gate.data.units import parse_shard
 from mlia_gate.errors import GateError
 from mlia_gate.github import draft
 
@@ -55,9 +55,8 @@ def load() -> Inputs:
                 f"Choose from: {', '.join(choices)}."
             )
     inputs = msgspec.convert(values, Inputs)
-    shard = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", inputs.shard or "1/1")
-    if not shard or not 1 <= int(shard[1]) <= int(shard[2]):
-        raise GateError(f"The `shard` input is `{inputs.shard}`. Write it like `2/4`, from 1.")
+    if inputs.shard:
+        parse_shard(inputs.shard)
     if inputs.shard and inputs.reports:
         raise GateError("The `shard` and `reports` inputs exclude each other. Remove one.")
     if not os.path.isdir(inputs.working_directory):

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from mlia_gate.data.units import quoted
 from mlia_gate.measure.subjects import Measured
 from mlia_gate.rules import generated, wording
-from mlia_gate.rules.rule import Finding, Limit, fails
+from mlia_gate.rules.rule import Finding, Limit, fails, override
 from mlia_gate.rules.subject import Subject, known
 
 
@@ -53,10 +52,5 @@ def missing(compiled: Subject, limit: Limit, reason: str) -> Finding:
         else reason,
         (),
         wording.of(compiled.graph).stand_in,
-        code=(
-            "[[overrides]]",
-            f"models = [{quoted(compiled.name)}]",
-            f"{table}.{limit.rule.name} = false",
-            *instead,
-        ),
+        code=override(compiled.name, f"{table}.{limit.rule.name} = false", *instead),
     )

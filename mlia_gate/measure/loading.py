@@ -17,12 +17,8 @@ from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Version
 from mlia_gate.rules.subject import NO_SAMPLES, Network, need
 from mlia_gate.system.contents import File, Snapshot
+from mlia_gate.system.files import relative
 
-INSTALL_TENSORFLOW = (
-    "Keras files and SavedModels need TensorFlow. Run `pip install '.[tensorflow]'` in a clone of "
-    "mlia-gate, or `pip install 'mlia-gate[tensorflow] @ git+URL'`; in pre-commit, "
-    "use the hook `mlia-gate-tensorflow`."
-)
 _TEXT_PER_BYTE = 8  # in a C array
 _UNCONVERTED = Unknown("inapplicable", "`converts-to-tflite` failed")
 
@@ -48,11 +44,15 @@ def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network
 
 
 def samples(session: Session, file: File | None) -> Snapshot | Unknown:
+    return _data(session, file, "the samples") if file else NO_SAMPLES
+
+
+def _data(session: Session, file: File, what: str) -> Snapshot | Unknown:
     try:
-        return file.snapshot(session.limits.model_size, session.scratch) if file else NO_SAMPLES
+        return file.snapshot(session.limits.model_size, session.scratch)
     except READ_ERRORS as error:
-        name = os.path.basename(file.path if file else "")
-        return Unknown("unchecked", f"the samples `{name}`: {Unknown.of(error)}")
+        name = relative(file.path, file.root or os.getcwd())
+        return Unknown("unchecked", f"{what} `{name}`: {Unknown.of(error)}")
 
 
 def _file(session: Session, version: Version) -> Snapshot:
@@ -115,12 +115,9 @@ def _request(session: Session, version: Version) -> Convert:
     most, data = session.limits.model_size, version.calibration
     model = version.file.snapshot(most, session.scratch)
     if not installed.tensorflow_version():
-        raise GateError(INSTALL_TENSORFLOW)
-    try:
-        samples = data.snapshot(most, session.scratch) if data else None
-    except READ_ERRORS as error:
-        name = os.path.basename(data.path if data else "")
-        raise GateError(f"the calibration data `{name}`: {Unknown.of(error)}") from None
+        how = installed.how_to_add("tensorflow")
+        raise GateError(f"Keras files and SavedModels need TensorFlow. {how}")
+    samples = need(_data(session, data, "the calibration data")) if data else None
     return Convert(model, version.quantization, samples)
 
 

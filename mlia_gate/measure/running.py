@@ -7,18 +7,15 @@ from mlia_gate.measure.requests import Compare, Delegate, Request, RunSamples
 from mlia_gate.rules.generated import WRONG_NPU
 from mlia_gate.rules.subject import Subject
 
-_INSTALL = (
-    "Run `pip install '.[run]'` in a clone of mlia-gate, or "
-    "`pip install 'mlia-gate[run] @ git+URL'`; in pre-commit, "
-    "use the hook `mlia-gate-run`."
-)
 _COMPILED = Unknown("hidden", "a compiled model cannot be run on the host")
 
 
 def _missing(*packages: str) -> Unknown | None:
     for package in (each for each in packages if not installed.version(each)):
         where = " It has wheels for Linux x86-64 only." if package == installed.MICRO else ""
-        return Unknown("unchecked", f"{package} is not installed.{where} {_INSTALL}")
+        return Unknown(
+            "unchecked", f"{package} is not installed.{where}", installed.how_to_add("run")
+        )
     return None
 
 

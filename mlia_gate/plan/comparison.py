@@ -1,6 +1,7 @@
 """Set a run against its base: each model's history, and the policy that the base has."""
 
 import os
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from mlia_gate.plan.loosened import loosened
 from mlia_gate.plan.models import Comparison
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import leave_out
+from mlia_gate.policy.settings import samples
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import encodable
 
@@ -59,10 +61,18 @@ def compare(ref: str, head: Policy, asked: Listing, models: Models, options: Opt
         ),
         renamed=tuple(Rename(name(was), name(new), guessed) for was, new, guessed in renamed),
     )
+    weaker = list(_other_samples(base, old, head)) if old else []
     if old and (old != head or renamed):
-        weaker = loosened(old, head, before, asked.models, history.was)
-        changes = replace(changes, loosened=tuple(weaker))
+        weaker += loosened(old, head, before, asked.models, history.was)
+    changes = replace(changes, loosened=tuple(weaker))
     return Comparison(judge, history, more, changes, tuple(warnings))
+
+
+def _other_samples(base: Base, old: Policy, head: Policy) -> Iterator[str]:
+    """Both versions of a model run on today's samples, so easier ones would hide a loss."""
+    for path, entry in base.entries(sorted(samples(old) & samples(head))).items():
+        if isinstance(entry, Unknown) or not entry.same(path):
+            yield f"the samples in `{head.name(path)}` changed"
 
 
 def _still_there(old: Policy, options: Options) -> Models:

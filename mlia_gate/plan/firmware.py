@@ -130,7 +130,8 @@ class Firmware:
             raise GateError(f"{error}{hint if lost else ''}") from None
 
     def _selection(self, where: Reference) -> selection.Selection:
-        return selection.read(self._text(where.path), where.path, where.name)
+        listed = selection.read(self._text(where.path), where.path, where.name)
+        return replace(listed, also=where.also)
 
     def _shown(self, file: str) -> str:
         return self._policy.name(file) if os.path.isabs(file) else file

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from mlia_gate.data.options import Commit
 from mlia_gate.data.results import Shard
-from mlia_gate.errors import GateError
 from mlia_gate.formats import table
 from mlia_gate.plan.find import Listing, Models
 from mlia_gate.plan.sources import Sources
@@ -38,8 +37,6 @@ def families(
 
 def shard(index: int, count: int, folder: str, base: str | None, work: object) -> Shard:
     """Its digest tells shards of different runs apart."""
-    if not 1 <= index <= count:
-        raise GateError(f"there is no shard {index}/{count}. Shards count from 1.")
     root = repository_root(folder)
     commits = [git.commit_of(root, ref) for ref in ("HEAD", base) if root and ref]
     return Shard(index, count, sha256(ascii((commits, work)).encode())[:16])

@@ -35,7 +35,7 @@ def release(value: object) -> str:
     number = r"(0|[1-9][0-9]{0,3})"
     found = re.fullmatch(rf"v?({number}\.{number}\.{number})", str(value).strip())
     if not (found and isinstance(value, str)):
-        raise GateError('this takes one exact release in quotes, such as "4.2.0".')
+        raise GateError('this takes one exact release, such as "4.2.0".')
     if (int(found[2]), int(found[3])) < (3, 9):
         raise GateError("the gate can run Vela from 3.9.0 on.")
     return found[1]

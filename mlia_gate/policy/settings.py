@@ -96,6 +96,11 @@ def releases(policy: Policy) -> list[str]:
     return sorted(filter(None, named | {each.vela_version for each in policy.overrides}))
 
 
+def samples(policy: Policy) -> set[str]:
+    """The absolute path of each file of samples."""
+    return set(filter(None, (policy.samples, *(each.samples for each in policy.overrides))))
+
+
 def references(policy: Policy) -> list[Reference]:
     """Each place in the firmware that the policy names."""
     tables = [policy.rules, policy.warnings]

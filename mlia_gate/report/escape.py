@@ -28,7 +28,7 @@ def _fence(text: str, least: int) -> str:
 def code(text: object) -> Safe:
     """A code span."""
     line = _line(text).strip()
-    fence, pad = _fence(line, 1), " " * ("`" in line)
+    fence, pad = _fence(line, 1), " " if "`" in line else ""
     return Safe(f"{fence}{pad}{line}{pad}{fence}" if line else "")
 
 

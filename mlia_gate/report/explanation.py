@@ -69,9 +69,9 @@ def _totals(result: Result) -> Iterator[str]:
             f"{'at most ' if TIME.caveat(m) else ''}{1000 / m.npu_latency_ms:,.2f} "
             "inferences a second (Vela's estimate)"
         )
-    for figure in (SRAM, ARENA, TEMP_POOL, FLASH):
+    for figure, label in ((SRAM, "SRAM"), (ARENA, "Arena"), (TEMP_POOL, "Temp"), (FLASH, "Flash")):
         if (size := figure.of(m)) is not None:
-            yield f"{figure.label:5}  {show_bytes(size)}"
+            yield f"{label:5}  {show_bytes(size)}"
     rows = [
         (
             area.name,
@@ -117,7 +117,7 @@ def _operators(result: Result) -> list[str]:
 
     def row(layer: Layer) -> tuple[str, ...]:
         shapes = (
-            ", ".join(map(show_shape, side[:2])) + ", …" * (len(side) > 2)
+            ", ".join(map(show_shape, side[:2])) + (", …" if len(side) > 2 else "")
             for side in (layer.inputs, layer.outputs)
         )
         return (

@@ -44,7 +44,7 @@ def moved(figure: Figure, before: Metrics | None, after: Metrics | None) -> str:
 def share_moved(figure: Figure, before: Metrics | None, after: Metrics | None) -> str:
     """The same as a percentage, unless the figure is one itself."""
     change, old, new = moved(figure, before, after), figure.of(before), figure.of(after)
-    if not (change and old and new is not None) or "points" in change:
+    if not (change and old and new is not None) or "point" in change:
         return change
     return f"{new / old - 1:+.0%}".replace("-", "−") if abs(new / old - 1) >= 0.005 else ""
 

@@ -55,7 +55,8 @@ def _label(stage: list[Layer], new: set[int | None]) -> str:
         lines = ["CPU (new)" if any(layer.index in new for layer in stage) else "CPU"]
         kinds = tally(Op(0, 0, _word(layer.type), "") for layer in stage).split(", ")
         alone = [_word(first.type), _word(short_name(first.name, 28))]
-        lines += alone if len(stage) == 1 else kinds[:3] + ["…"] * (len(kinds) > 3)
+        several = [*kinds[:3], "…"] if len(kinds) > 3 else kinds
+        lines += alone if len(stage) == 1 else several
     return "<br>".join(filter(None, lines))
 
 

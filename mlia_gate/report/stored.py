@@ -106,5 +106,5 @@ def _missing_shards(parts: Sequence[Report]) -> Iterator[str]:
         missing = [i for i in range(1, min(count, len(indices) + 20) + 1) if i not in indices]
         if missing:
             other = " The other reports are from a different run." if len(runs) > 1 else ""
-            shards = ", ".join(f"{index}/{count}" for index in missing)
-            yield f"the report of shard {shards} is missing, so its models were not judged.{other}"
+            shards = ", ".join(f"shard {index}/{count}" for index in missing)
+            yield f"there is no report for {shards}, so some models were not judged.{other}"

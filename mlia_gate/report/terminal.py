@@ -29,8 +29,9 @@ def _lines(report: Report) -> Iterator[_Line]:
     ordered = sorted(report.results, key=lambda result: result.model not in changed)
     for _, group in groupby(ordered, lambda result: result.model):
         results = list(group)
+        failed = {c.figure for each in results for c in each.checks if c.status == "fail"}
         for told in text.told_once(text.worth_showing(results)):
-            yield from _result(*told)
+            yield from _result(*told, failed)
         yield from ((f"    {note}", "skipped") for result in results for note in result.notes)
     yield from ((line, "skipped") for line in text.releases(report.results))
     yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
@@ -43,9 +44,11 @@ def _lines(report: Report) -> Iterator[_Line]:
     yield text.headline(report), report.verdict
 
 
-def _result(result: Result, targets: list[str], checks: list[Check]) -> Iterator[_Line]:
+def _result(
+    result: Result, targets: list[str], checks: list[Check], failed: set[str | None]
+) -> Iterator[_Line]:
     status = result.status
-    summary = _summary(result) if status in ("pass", "warn", "waived") else ""
+    summary = _summary(result, failed) if status in ("pass", "warn", "waived") else ""
     title = ", ".join((text.title(result), *targets[1:]))
     yield f"{text.MARKS[status]} {title}{summary and '   '}{summary}", status
     for check in checks:
@@ -56,15 +59,14 @@ def _result(result: Result, targets: list[str], checks: list[Check]) -> Iterator
         yield f"    Changed: {moved}", None
 
 
-def _summary(result: Result) -> str:
+def _summary(result: Result, failed: set[str | None]) -> str:
     """The NPU ratio, the headroom of each budget, and what moved."""
     ratio = result.metrics.npu_ratio
     parts = [] if ratio is None else [f"NPU {show_ratio(ratio)}"]
     parts += numbers.headrooms(result)
-    known = ((figure, figure.of(result.metrics)) for figure in figures.ON_HOST)
-    parts += [
-        f"{figure.label} {figure.show(value)}" for figure, value in known if value is not None
-    ]
+    for figure in figures.ON_HOST:
+        if figure.field not in failed and (value := figure.of(result.metrics)) is not None:
+            parts.append(f"{figure.label} {figure.show(value)}")
     if result.status == "pass" and (moved := numbers.movements(result)):
         parts.append(f"changed: {moved}")
     return ", ".join(parts)

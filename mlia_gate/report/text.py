@@ -55,7 +55,9 @@ def headline(report: Report) -> str:
     def share(status: Status) -> str:
         hit = {result.model for result in report.results if result.status == status}
         parts = [f"{len(hit & models)} of {plural(len(models), 'model')}"] if hit & models else []
-        return " and ".join(parts + [plural(len(hit - models), "total")] * bool(hit - models))
+        if totals := hit - models:
+            parts.append(plural(len(totals), "total"))
+        return " and ".join(parts)
 
     if report.verdict == "pass":
         line = f"Passed: {plural(len(models), 'model')}, {plural(counts['pass'], 'check')}"

@@ -10,7 +10,6 @@ from mlia_gate.data.units import (
     plural,
     show_bytes,
     show_count,
-    show_ratio,
     show_shape,
     show_size,
     show_time,
@@ -19,7 +18,7 @@ from mlia_gate.data.units import (
 from mlia_gate.errors import Unknown
 from mlia_gate.rules import budgets, contract
 from mlia_gate.rules.placement import blaming, busy_cpu_ops, npu_ratio
-from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, kinds_of, passes, rule
+from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, kinds_of, passes, ratio_drop, rule
 from mlia_gate.rules.subject import Subject, need
 from mlia_gate.rules.values import COUNT_GROWTH, MAX_RATIO, SIZE_GROWTH, TIME_GROWTH, Growth
 
@@ -93,13 +92,8 @@ def _same_ports(subject: Subject, show: Callable[[Port], str], what: str, name: 
 @rule("max-npu-ratio-drop", "the NPU ratio fell by at most this many points",
       MAX_RATIO, '"2%"', NPU, "placement", figures.NPU_RATIO, base=True)  # fmt: skip
 def max_npu_ratio_drop(subject: Subject, limit: float) -> Finding:
-    before, after = _both(subject, npu_ratio)
-    drop = round(before - after, 12)
-    message = (
-        f"{show_ratio(before)} on {subject.base_name}, now {show_ratio(after)}: "
-        f"{'down' if drop > 0 else 'up'} {abs(drop) * 100:.3g} points, limit {limit * 100:g}"
-    )
-    return blaming(subject, drop <= limit, message, [op for op in subject.cpu_ops if op.new])
+    holds, message = ratio_drop(*_both(subject, npu_ratio), limit, subject.base_name)
+    return blaming(subject, holds, message, [op for op in subject.cpu_ops if op.new])
 
 
 @rule("max-sram-growth", "the SRAM grew by at most this share or size",

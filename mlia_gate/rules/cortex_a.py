@@ -37,7 +37,7 @@ def _fault(op: Operator) -> tuple[str, str] | None:
         kind = "Flex" if op.is_flex else "custom"
         return f"The delegate takes no such {kind} operator", remedies.for_custom(op.type)
     if op.type not in SUPPORTED:
-        remedy = "Replace the layer with ones that `mlia-gate operators --target cortex-a` lists."
+        remedy = remedies.REPLACE.format("cortex-a")
         return "The delegate does not take this operator", remedy
     activations = SUPPORTED[op.type]
     if activations and op.activation not in activations:

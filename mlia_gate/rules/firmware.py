@@ -66,4 +66,4 @@ def _remedy(graph: Graph, op: Operator, fault: str, floats: str) -> str:
         return f"TFLite Micro computes in int8, not uint8. {remedies.QUANTIZE}"
     if op.type in ("ARG_MAX", "ARG_MIN"):
         return "Ask for 32-bit indices, as in `tf.argmax(x, output_type=tf.int32)`."
-    return "Replace the layer with ones that `mlia-gate operators --target cortex-m` lists."
+    return remedies.REPLACE.format("cortex-m")

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from mlia_gate.data import figures
-from mlia_gate.data.units import plural, some
+from mlia_gate.data.units import plural, quoted, some
 from mlia_gate.errors import GateError
 from mlia_gate.rules import budgets, values
 from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
@@ -13,6 +13,7 @@ from mlia_gate.rules.subject import Subject
 if TYPE_CHECKING:
     from mlia_gate.formats.executorch.selection import Selection
 
+_LINKED_WHOLE = ("quantized_decomposed::", "cortex_m::")
 _ALWAYS_THERE = r"executorch_prim::.*|aten::sym_(size\.int|numel)|aten::_local_scalar_dense"
 
 
@@ -33,7 +34,7 @@ def executorch_kernels(subject: Subject, given: "Selection | tuple[str, ...]") -
     first = {
         op.type: op for op in reversed(list(calls)) if not re.fullmatch(_ALWAYS_THERE, op.type)
     }
-    missing = [] if built.everything else sorted(first.keys() - built.kernels)
+    missing = [] if built.everything else sorted(first.keys() - built.kernels - {*built.also})
     place = " in ".join(f"`{part}`" for part in (built.name, built.file) if part) or "the policy"
     if not missing:
         return passes(f"{place} has {plural(len(first), 'needed kernel')}")
@@ -43,10 +44,15 @@ def executorch_kernels(subject: Subject, given: "Selection | tuple[str, ...]") -
             "policy, or name the `selected_operators.yaml` that the build writes."
         )
     bare = sorted({name.partition(".")[0] for name in missing} & built.kernels)
+    linked = ", ".join(quoted(name) for name in missing if name.startswith(_LINKED_WHOLE))
     return fails(
         f"{place} lacks {', '.join(missing)}",
         (pointed_at(first[name], "Not selected, so the method will not load") for name in missing),
         f"A name without its overload registers nothing: {some(bare)}." if bare else "",
+        f"If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, as Arm's runner "
+        f"does, add `also = [{linked}]` to the rule."
+        if linked and built.name
+        else "",
         f"Write this in {f'`{built.file}`' if built.file else 'the build, and in the policy'}:",
         code=built.lines(missing),
     )

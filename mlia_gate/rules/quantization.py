@@ -3,7 +3,7 @@
 from mlia_gate.data.graph import Graph, Operator, Subgraph
 from mlia_gate.data.units import show_shape
 from mlia_gate.errors import Unknown
-from mlia_gate.formats.tflite import work
+from mlia_gate.formats.tflite import PER_TENSOR, work
 from mlia_gate.rules import remedies, wording
 from mlia_gate.rules.rule import Finding, fails, none_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
@@ -114,7 +114,7 @@ def no_per_channel_dense(subject: Subject, _: bool) -> Finding:
         for op in graph.operators()
         if op.type == "FULLY_CONNECTED" and any(t.scales > 1 for t in graph.inputs_of(op))
     )
-    return none_of(ops, "per-channel dense layer", remedies.PER_TENSOR)
+    return none_of(ops, "per-channel dense layer", PER_TENSOR)
 
 
 def _shape_fault(graph: Graph, op: Operator) -> str:

@@ -11,6 +11,7 @@ class Reference(Struct, frozen=True):
     name: str = ""
     defines: tuple[str, ...] | None = None
     include_dirs: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()  # the kernels that the firmware has besides those listed there
 
     def filled(self, folder: str, stem: str) -> "Reference":
         """With a model's own `{folder}` and `{stem}`."""
@@ -28,6 +29,8 @@ class Reference(Struct, frozen=True):
 
     def __str__(self) -> str:
         place = " in ".join(f"`{part}`" for part in (self.name, self.path) if part) or "true"
+        if self.also:
+            place += f" and also {', '.join(self.also)}"
         if self.defines is None:
             return place
         return f"{place} with the defines [{', '.join(self.defines)}]"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.data.targets import Kernels
-from mlia_gate.formats.tflite import work
+from mlia_gate.formats.tflite import PER_TENSOR, work
 from mlia_gate.rules.rule import Advice, kinds_of
 
 QUANTIZE = (
@@ -33,10 +33,8 @@ WEIGHTS_OUTSIDE = (
     "its weights are stored after the flatbuffer, where TFLite Micro does not find them"
 )
 WEIGHTS_INSIDE = "Export it without `_experimental_use_buffer_offset`."
-PER_TENSOR = (
-    "Set `converter._experimental_disable_per_channel_quantization_for_dense_layers = True`."
-)
 UNROLL = "Export the recurrent layer with a fixed batch size of 1 and `unroll=True`."
+REPLACE = "Replace the layer with ones that `mlia-gate operators --target {}` lists."
 REPLACE_FLEX = (
     "Flex operators need the full TensorFlow runtime. Replace the layer with builtin operators: "
     "https://ai.google.dev/edge/litert/models/ops_select"

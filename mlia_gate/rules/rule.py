@@ -9,7 +9,7 @@ from mlia_gate.data.figures import Figure
 from mlia_gate.data.graph import Dialect, Operator
 from mlia_gate.data.results import Op, Origin
 from mlia_gate.data.targets import Kind, Target
-from mlia_gate.data.units import plural
+from mlia_gate.data.units import plural, quoted, show_points, show_ratio
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.rules import values
 
@@ -98,6 +98,19 @@ def none_of(ops: Iterable[Op], what: str, *remedies: str) -> Finding:
     if ops := tuple(ops):
         return fails(f"{plural(len(ops), what)}: {kinds_of(ops, 10)}", ops, *remedies)
     return passes(f"no {what}")
+
+
+def ratio_drop(before: float, after: float, limit: float, base: str) -> tuple[bool, str]:
+    """Whether a ratio fell by no more than the limit, and how it moved."""
+    drop = round(before - after, 12)
+    moved = f"{'down' if drop > 0 else 'up'} {show_points(drop)}" if drop else "the same"
+    message = f"{show_ratio(before)} on {base}, now {show_ratio(after)}: {moved}"
+    return drop <= limit, f"{message}, limit {limit * 100:g}"
+
+
+def override(model: str, *lines: str) -> tuple[str, ...]:
+    """To paste into the policy."""
+    return "[[overrides]]", f"models = [{quoted(model)}]", *lines
 
 
 def pointed_at(operator: Operator, *reasons: str) -> Op:

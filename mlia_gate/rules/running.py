@@ -5,10 +5,20 @@ from collections.abc import Iterator
 
 from mlia_gate.data import figures
 from mlia_gate.data.facts import Labelled, Score
-from mlia_gate.data.units import plural, quoted, show_ratio
+from mlia_gate.data.units import plural, show_ratio
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.rules import remedies
-from mlia_gate.rules.rule import MICRO, Finding, fails, kinds_of, passes, pointed_at, rule
+from mlia_gate.rules.rule import (
+    MICRO,
+    Finding,
+    fails,
+    kinds_of,
+    override,
+    passes,
+    pointed_at,
+    ratio_drop,
+    rule,
+)
 from mlia_gate.rules.subject import Subject, known, need
 from mlia_gate.rules.values import MAX_RATIO, MIN_RATIO
 
@@ -21,7 +31,7 @@ def _undecided(subject: Subject, why: Unknown, name: str) -> Unknown:
     if why.cause not in ("faulty", "crashed", "unchecked") or why.advice:
         return why
     advice = f"If this model cannot be judged so, turn `{name}` off for it:"
-    code = "[[overrides]]", f"models = [{quoted(subject.name)}]", f"rules.{name} = false"
+    code = override(subject.name, f"rules.{name} = false")
     return Unknown(why.cause, why.reason, advice, code=code)
 
 
@@ -94,13 +104,9 @@ def max_accuracy_drop(subject: Subject, limit: float) -> Finding:
         raise (
             _undecided(subject, why, "max-accuracy-drop") if why.cause == "unchecked" else why
         ) from None
-    drop = round(before - now.accuracy, 12)
-    message = (
-        f"{show_ratio(before)} on {subject.base_name}, now {show_ratio(now.accuracy)}: "
-        f"{'down' if drop > 0 else 'up'} {abs(drop) * 100:.3g} points, limit {limit * 100:g}"
-        f"{_classes(subject, now)}"
-    )
-    return passes(message) if drop <= limit else fails(message, (), *_causes(score))
+    holds, message = ratio_drop(before, now.accuracy, limit, subject.base_name)
+    message += _classes(subject, now)
+    return passes(message) if holds else fails(message, (), *_causes(score))
 
 
 @rule("max-output-error", "the RMS error on the samples is at most this share of the RMS of `y`",
@@ -141,7 +147,7 @@ def tflm_matches_litert(subject: Subject, _: bool) -> Finding:
     if op.calls and inner > sum(each.subgraph > 0 for each in operators):
         why = Unknown("unchecked", f"it goes wrong in {op.type}, part of which is on the NPU.")
         raise _undecided(subject, why, "tflm-matches-litert")
-    remedy = "Replace the layer with ones that `mlia-gate operators --target cortex-m` lists."
+    remedy = remedies.REPLACE.format("cortex-m")
     if op.type == "SOFTMAX":
         remedy = (
             "An int8 SOFTMAX aborts on 512 or more classes with nearly equal scores. End the model "

@@ -41,7 +41,7 @@ def for_fallbacks(graph: Graph, ops: Sequence[Op]) -> tuple[Advice, ...]:
         elif operator.converts:
             remedy = "These convert around another operator on the CPU, and go when it does."
         elif not graph.compiled:
-            remedy = f"Nothing was delegated. {QUANTIZE}"
+            remedy = f"Nothing was delegated to the NPU. {QUANTIZE}"
         remedy = remedy or (
             "`EthosUPartitioner` did not take it, and logs why at the level INFO. See that it is "
             "quantized, or build the layer from other operators."

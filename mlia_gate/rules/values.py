@@ -127,8 +127,10 @@ def _list(parse: Callable[[object], object]) -> Kind:
     )
 
 
-def _reference(value: dict[str, object], *required: str) -> Reference:
-    known = (*required, "defines", "include-dirs")
+def _reference(
+    value: dict[str, object], required: tuple[str, ...], optional: tuple[str, ...]
+) -> Reference:
+    known = (*required, *optional)
     for key in value.keys() - set(known):
         raise GateError(f"`{key}` is not known here. {suggest(key, known)}")
     for key in required:
@@ -145,20 +147,24 @@ def _reference(value: dict[str, object], *required: str) -> Reference:
         text(value["name"]) if "name" in value else "",
         defines,
         tuple(map(path, texts(value.get("include-dirs", [])))),
+        _kernel_names(value.get("also", [])),
     )
 
 
-def _or_reference(kind: Kind, *required: str) -> Kind:
+def _or_reference(kind: Kind, *required: str, more: tuple[str, ...] = ()) -> Kind:
     """A kind that may also be written as a table, which names a place in the firmware."""
+    optional = ("defines", "include-dirs", *more)
 
     def parse(value: object) -> object:
-        return _reference(value, *required) if isinstance(value, dict) else kind.parse(value)
+        if isinstance(value, dict):
+            return _reference(value, required, optional)
+        return kind.parse(value)
 
     def looser(new: object, old: object) -> bool:
         is_named = isinstance(new, Reference) or isinstance(old, Reference)
         return new != old if is_named else kind.looser(new, old)
 
-    keys = dict.fromkeys(required, TEXT.schema) | {"defines": TEXTS, "include-dirs": TEXTS}
+    keys = dict.fromkeys(required, TEXT.schema) | dict.fromkeys(optional, TEXTS)
     table = {"type": "object", "properties": keys, "additionalProperties": False}
     return Kind(
         parse,
@@ -172,6 +178,10 @@ def _or_reference(kind: Kind, *required: str) -> Kind:
 def _kernels(value: object) -> Reference | tuple[str, ...]:
     if isinstance(value, str) and value.strip().lower().endswith((".yaml", ".yml")):
         return Reference(path(value))
+    return _kernel_names(value)
+
+
+def _kernel_names(value: object) -> tuple[str, ...]:
     names = tuple(name for word in words(value) for name in word.split())
     for name in (name for name in names if "::" not in name):
         raise GateError(f'"{name}" is no kernel, such as "aten::add.out", and no `.yaml` file.')
@@ -205,6 +215,6 @@ COUNT_GROWTH = _growth(units.parse_count, units.show_count)
 BUDGET = _or_reference(SIZE, "from", "name")
 RESOLVER = _or_reference(Kind(lambda value: Reference(path(value)), PATH.schema), "from")
 ARRAY = _or_reference(Kind(lambda value: _flag(value) and Reference(), FLAG.schema))
-KERNELS = _or_reference(_list(_kernels), "from", "name")
+KERNELS = _or_reference(_list(_kernels), "from", "name", more=("also",))
 OPERATORS = _list(words)
 TENSOR_TYPES = _list(_types)

@@ -189,6 +189,16 @@ def test_a_selective_build_that_lacks_a_kernel(project, value, file, text):
     assert project.run("hook", file).returncode > 0
 
 
+def test_kernels_from_a_library_that_is_linked_whole(project):
+    project.write("a.cmake", "set(OPS aten::add.out)")
+    rule = 'executorch-kernels = { from = "a.cmake", name = "OPS" }'
+    also = checked(project, rule).check("executorch-kernels")["advice"][0].split("`")[-2]
+    rule = rule.replace(" }", f", {also} }}")
+    assert checked(project, rule)["verdict"] == "pass"
+    check = checked(project, rule, exported(TOPK)).check("executorch-kernels")
+    assert check["code"] == [f'set(OPS "aten::add.out,{TOPK}")']
+
+
 def test_a_kernel_that_only_some_builds_have_is_an_error(project):
     project.write("a.cmake", f"{CMAKE}if(BIG)\n  list(APPEND OPS {TOPK})\nendif()")
     rule = 'executorch-kernels = { from = "a.cmake", name = "OPS" }'

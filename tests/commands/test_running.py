@@ -128,6 +128,23 @@ def test_a_miscalibrated_model_against_its_base(project, scale, words):
     assert all(text in comment for text in ("100% → **", "classes that lost most", "on the host"))
 
 
+def test_other_samples_are_told_as_a_loosened_policy(project):
+    scored(project, npz(x=X, y=Y), 'min-accuracy = "90%"')
+    project.commit()
+    assert project.check(*BASE)["changes"]["loosened"] == []
+    project.write("s.npz", npz(x=X[:2], y=Y[:2]))
+    for options in (BASE, (*BASE, "--base-policy")):
+        assert project.check(*options)["changes"]["loosened"] == ["the samples in `s.npz` changed"]
+
+
+def test_a_figure_that_fails_is_not_shown_beside_a_tick(project):
+    project.write("m.tflite", largest(0.001))
+    project.write("s.npz", npz(x=X, y=Y))
+    project.policy('min-accuracy = 0.9\nmax-flash = "1 MiB"', top='samples = "s.npz"')
+    (ticked,) = (line for line in project.run("check").stdout.splitlines() if "✓" in line)
+    assert "Flash" in ticked and "Accuracy" not in ticked
+
+
 def test_a_compiled_file_is_judged_by_its_source(project, tmp_path):
     project.write("m_vela.tflite", zoo.vela(largest(), tmp_path / "v")[0])
     project.write("s.npz", npz(x=X, y=Y))
@@ -145,8 +162,9 @@ def test_no_samples_and_no_runtime_are_errors(project, monkeypatch):
     project.policy(f"min-accuracy = 0.9\n{MATCHES} = true", targets=["cortex-m4"])
     monkeypatch.delitem(installed._installed(), installed.MICRO)
     report = mlia_gate.check(policy=project.path / "mlia-gate.toml")
-    errors = [c.message for result in report.results for c in result.checks if c.status == "error"]
-    assert "Add `samples" in errors[0] and "pip install '.[run]'" in errors[1]
+    samples, runtime = (c for each in report.results for c in each.checks if c.status == "error")
+    assert "Add `samples" in samples.message
+    assert "run]'`" in runtime.advice[0] and not runtime.code  # which would turn the rule off
 
 
 def padded_blocks(zero_point):

@@ -8,12 +8,10 @@ from mlia_gate.data.graph import Graph, Operator, Tensor
 from mlia_gate.data.targets import Kernels
 from mlia_gate.engines.micro.footprint import ABSENT, is_dense_a_convolution, operands
 from mlia_gate.engines.micro.window import Window
+from mlia_gate.formats.tflite import PER_TENSOR
 
 _REFUSES, _HALTS, _WRONG = "refuses", "halts on", "gives wrong outputs for"
 _SOMETIMES = "can give wrong outputs for"
-_PER_TENSOR = (
-    "Set `converter._experimental_disable_per_channel_quantization_for_dense_layers = True`."
-)
 _RESHAPE = "Reshape the layer's tensors to between 2 and 4 dimensions."
 _INT8 = "Quantize this layer to int8 activations and int8 weights."
 _CONVERT = "Convert the model again with a current TFLite converter."
@@ -59,7 +57,7 @@ def _troubles(
     match operator.type:
         case "FULLY_CONNECTED":
             if is_int16 and weights.scales > 1:
-                yield _REFUSES, "int16 with a scale for each channel of the weights", _PER_TENSOR
+                yield _REFUSES, "int16 with a scale for each channel of the weights", PER_TENSOR
             if not 2 <= rank <= 4:
                 yield _HALTS, f"an output of rank {rank}", _RESHAPE
             if is_int16 and bias.type == "int32":

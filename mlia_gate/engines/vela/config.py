@@ -187,11 +187,10 @@ def _config(board: Board, system: Mapping[str, str], mode: Mapping[str, str]) ->
 
 def _options(board: Board, cache_size: int, figures: bool) -> str:
     """With `figures`, the `vela` command's. Placement is settled before the rest come into play."""
-    ignored = ",".join(board.ignore_ops).replace("ARG_MAX", "ARGMAX")
     return (
         f"[compiler]\nenable_db={str(figures).lower()}\noutput_format=TFLite\ncop_format=COP1\n"
         f"[scheduler]\noptimize={board.optimise}\narena_size_limit={cache_size}\n"
         f"disable_feature={'' if figures else 'Cascading|WeightBuffering|FWD'}\n"
         "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
         "[graph]\nsoftmax_int16_neg_exp_range=10.0\n"
-    ) + (f"ignore_ops={ignored}\n" if ignored else "")
+    ) + (f"ignore_ops={board.ignored}\n" if board.ignored else "")

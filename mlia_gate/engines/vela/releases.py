@@ -40,6 +40,8 @@ def folder(release: str) -> str:
 
 def ensure(release: str, progress: Progress | None = None) -> None:
     """A folder gets its name only when it is whole, so a killed or a second run does no harm."""
+    if release == installed.version(installed.VELA):
+        return
     place = folder(release)
     if os.path.isdir(place):
         _refuse_committed(place)

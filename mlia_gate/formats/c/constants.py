@@ -72,7 +72,7 @@ class Constants:
             tokens = found.tokens
             if not definition.is_macro and found.number is not None:
                 number = arithmetic.converted(found.number, definition.type)
-                tokens = ["?"] if number is None else ["-"] * (number < 0) + [str(abs(number))]
+                tokens = ["?"] if number is None else str(number).replace("-", "- ").split()
             elif not definition.is_macro and len(tokens) > 1:
                 tokens = ["(", *tokens, ")"]
             yield Value(tokens, (*definition.depends, *found.depends))

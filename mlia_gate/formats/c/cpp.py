@@ -18,6 +18,7 @@ from mlia_gate.formats.c.macros import Macro, Macros
 
 IF, ELSE, END = "#if", "#else", "#endif"
 EMBEDDED = "#embed"
+_SPELLED_OUT = {"if": (), "ifdef": ("defined",), "ifndef": ("!", "defined")}
 _MAX_DEPTH, _MAX_TOKENS = 48, 2_000_000
 # From an include's name and the file that has it, to a path and its text. None passes it over.
 # For a name in angle brackets, no file is given.
@@ -154,8 +155,7 @@ class _Preprocessor:
         group = self._groups[-1]
         while group.changed:  # outside their branch, these depend on the build
             self._macros.forget(group.changed.pop())
-        if kind != "if":
-            condition = ["!"] * (kind == "ifndef") + ["defined", *condition]
+        condition = [*_SPELLED_OUT[kind], *condition]
         condition = ["0"] if group.settled else self._known(condition)
         holds = arithmetic.value(condition)
         group.live = holds != 0

@@ -49,12 +49,14 @@ def of(unit: cpp.Unit) -> Declaration | None:
     alignments = [number for each in heads for number in _alignments(each, constants, marked[0])]
     is_array = "*" not in words
     unread = [word for word in words if word != name and _is_unknown(word)]
+    if None in alignments:
+        unread.append("its alignment")
     return Declaration(
         str(name),
         " ".join(filter(arithmetic.is_type, head[: head.index(name)])) or "unsigned char",
         is_array and "volatile" not in words and ("const" in words or "constexpr" in words),
         max(filter(None, alignments), default=0) if is_array else 0,
-        tuple(map(str, unread + ["its alignment"] * (None in alignments))),
+        tuple(map(str, unread)),
         tuple(_lengths(name, constants)),
     )
 

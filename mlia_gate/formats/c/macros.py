@@ -29,9 +29,7 @@ class Macros:
     def __init__(self, closed: bool) -> None:
         """`closed` says that the build defines no macro of its own."""
         self.known: dict[str, Macro | None] = {}  # None is known not to be defined
-        self.assumed: set[str] = (
-            set()
-        )  # to be undefined, only since nothing was seen to define them
+        self.assumed = set[str]()  # to be undefined, only since nothing was seen to define them
         self._doubtful: set[str] = set()
         self._closed, self._budget = closed, _BUDGET
 

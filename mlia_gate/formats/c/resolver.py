@@ -246,7 +246,7 @@ class _Reader:
         if tokens[index] == _MUTABLE:
             size = self._until(index + 2, (">",)) if tokens[end] == "<" else []
             type = _Type(tuple(self._constants.values(size, index - 4)))
-            end += len(size) + 2 * bool(size)
+            end += len(size) + 2 if size else 0
         elif tokens[index] == _EVERYTHING:
             type = _Type(everything=True)
         elif tokens[index] in self._aliases:

@@ -7,10 +7,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from mlia_gate.data.graph import ETHOS_U, Graph, Hidden, Method, Operator, Program, Subgraph, Tensor
-from mlia_gate.errors import GateError, ModelError
+from mlia_gate.errors import ModelError
 from mlia_gate.formats.executorch import container, payload
 from mlia_gate.formats.executorch.payload import Payload
-from mlia_gate.formats.flatbuffer import Buffer, Table, damaged
+from mlia_gate.formats.flatbuffer import Buffer, Table, damaged, limit_operators
 
 _TYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",
@@ -44,11 +44,7 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
         return payload.read(data, span, specs.get("compile_flags", b"").decode(errors="replace"))
 
     plans = [_Plan(table, buffer) for table in root.tables(1)]
-    if (count := sum(len(plan.instructions) for plan in plans)) > max_operators:
-        raise GateError(
-            f"it has {count:,} operators, over the limit of {max_operators:,}. "
-            "Raise `operators` under [limits] in the policy."
-        )
+    limit_operators(sum(len(plan.instructions) for plan in plans), max_operators)
     constants = {plan.name: plan.constant() for plan in plans if not plan.instructions}
     models = [plan for plan in plans if plan.instructions]
     if not models:

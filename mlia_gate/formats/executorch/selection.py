@@ -23,6 +23,7 @@ class Selection(Struct, frozen=True):
     kernels: frozenset[str]
     maybe: frozenset[str] = frozenset()  # in some builds only. `$` stands for unknown ones
     everything: bool = False
+    also: tuple[str, ...] = ()  # that the policy says the firmware gets in another way
 
     def lines(self, missing: list[str]) -> list[str]:
         """What to write, to have these too."""
@@ -80,9 +81,8 @@ def _yaml(text: str, file: str) -> Selection:
 
 
 def _cmake(text: str, file: str, name: str) -> Selection:
-    known: dict[
-        str, tuple[frozenset[str], frozenset[str]]
-    ] = {}  # what each is sure to hold, and may
+    # For each variable, what it is sure to hold and what it may hold.
+    known: dict[str, tuple[frozenset[str], frozenset[str]]] = {}
     depth = 0
     code = re.sub(_COMMENT, lambda match: match[1] or "", text)
     for command, arguments in re.findall(_COMMAND, code):

@@ -4,9 +4,9 @@ import math
 from struct import unpack_from
 
 from mlia_gate.data.graph import Graph, Operator, Subgraph, Tensor
-from mlia_gate.errors import GateError, ModelError
+from mlia_gate.errors import ModelError
 from mlia_gate.formats import command_stream
-from mlia_gate.formats.flatbuffer import Buffer, Table, damaged
+from mlia_gate.formats.flatbuffer import Buffer, Table, damaged, limit_operators
 from mlia_gate.formats.tflite import schema
 
 _MAX_RANK = 32
@@ -26,12 +26,7 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
     tables = model.tables(2)
     if not tables:
         raise ModelError("the model has no subgraphs, so there is nothing to run. Export it again.")
-    count = sum(table.span(3, 4)[1] for table in tables)
-    if count > max_operators:
-        raise GateError(
-            f"it has {count:,} operators, over the limit of {max_operators:,}. "
-            "Raise `operators` under [limits] in the policy."
-        )
+    limit_operators(sum(table.span(3, 4)[1] for table in tables), max_operators)
     subgraphs = tuple(
         _subgraph(index, table, codes, spans, len(tables), data)
         for index, table in enumerate(tables)
