@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
+import programs
 from builder import Net, classifier
 from zoo import as_c_array
 
@@ -48,6 +49,7 @@ def main(folder: Path) -> None:
         (folder / f"many/{seed:03}.tflite").write_bytes(
             classifier(seed=seed, filters=8 + seed % 10)
         )
+    (folder / "program.pte").write_bytes(programs.exported(weights=4_000_000))
     (folder / "done").touch()
 
 

@@ -1,6 +1,6 @@
 """Time the gate beside its peers. Run it with Python 3.12, on Linux.
 
-    python3.12 benchmarks/run.py CORPUS [--wide]
+    python3.12 benchmarks/run.py CORPUS [--wide | --features]
 
 CORPUS is a folder of public models with `mlperf-tiny/kws_ref_model.tflite` in it. Environments and
 built models are kept in --work between runs.
@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import interfaces
 from timing import Argv, Timing, Work, side_by_side
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -48,9 +49,12 @@ def policy(folder: Path, models: str, targets: list[str], rules: str = THREE_RUL
     return folder
 
 
+def time_of(timing: Timing) -> str:
+    return f"{timing.seconds * 1000:.0f} ms" if timing.seconds < 1 else f"{timing.seconds:.2f} s"
+
+
 def shown(timing: Timing) -> str:
-    seconds = f"{timing.seconds * 1000:.0f} ms" if timing.seconds < 1 else f"{timing.seconds:.2f} s"
-    return f"{seconds}, {timing.mebibytes:.0f} MiB"
+    return f"{time_of(timing)}, {timing.mebibytes:.0f} MiB"
 
 
 class Bench:
@@ -61,10 +65,16 @@ class Bench:
         )
         self.peers = environment(work / "peers", "mlia", "mlia-ethos-u", "ethos-u-vela")
         self.own = environment(work / "gate", ROOT)
-        self.full = environment(work / "tensorflow", f"{ROOT}[tensorflow]", "pre-commit")
+        self.full = environment(work / "tensorflow", f"{ROOT}[tensorflow,run]", "pre-commit")
         self.work, self.models, self.scratch = work, work / "models", scratch
         if not (self.models / "done").exists():
             call(self.full / "python", ROOT / "benchmarks/inputs.py", self.models)
+        self.features = work / "scenarios"
+        if not (self.features / "index.json").exists():
+            shutil.rmtree(self.features, ignore_errors=True)
+            call(self.own / "python", ROOT / "benchmarks/scenarios.py", self.features, corpus)
+        os.environ["MLIA_GATE_VELA_DIR"] = str(work / "releases")
+        self.medium = next(corpus.glob("arm-ml-examples/mobilenet_v2_*.tflite"))
         self.small = corpus / "mlperf-tiny/kws_ref_model.tflite"
         self.one = policy(scratch / "one", "*.tflite", [U55])
         self.repository = policy(scratch / "repository", "corpus/**/*.tflite", TARGETS)
@@ -86,7 +96,7 @@ class Bench:
         for name, model, flags, options in [
             ("Small model, three rules", self.small, quick, []),
             ("Small model, all figures", self.small, both, REPORTS),
-            ("MobileNetV2, three rules", self.models / "MobileNetV2.tflite", quick, []),
+            ("Mid-sized model, three rules", self.medium, quick, []),
             ("ResNet50, three rules", large, quick, []),
         ]:
             peer = Work([self.mlia(model, U55, *flags)], one)
@@ -120,6 +130,9 @@ class Bench:
         )
         hook = self.gate("hook", "README.md", folder=repository, cached=True)
         yield "The hook on a file that concerns no model", hook, "`python -c pass`", idle
+        program = policy(self.scratch / "program", "*.pte", [U55], 'max-arena = "2 MiB"')
+        pte = self.gate("check", self.models / "program.pte", folder=program)
+        yield "An ExecuTorch program of 4 MB", pte, "`python -c pass`", idle
         many, few = (self.gate("check", self.models / f"many/{p}.tflite") for p in ("*", "0[0-4]?"))
         yield "500 different models", many, "50 of them", few
         yield from self._scale(corpus)
@@ -138,7 +151,6 @@ class Bench:
             works.append(self.gate("check", folder=folder, cached=True))
         yield "500 models with 200 overrides, cached", works[0], "no overrides", works[1]
 
-        os.environ["MLIA_GATE_VELA_DIR"] = str(self.work / "releases")
         theirs = environment(self.work / "pinned", f"ethos-u-vela=={PINNED}", "numpy<2.2")
         rules = f'max-flash = "1 GiB"\n[[overrides]]\nvela-version = "{PINNED}"'
         folder = policy(self.scratch / "pinned", "../repository/corpus/**/*.tflite", [U55], rules)
@@ -188,38 +200,34 @@ class Bench:
                 f"{count:,} operators, all figures",
                 self.gate("check", models / f"deep{count}.tflite", *REPORTS),
             )
-        listed = subprocess.check_output([self.own / "mlia-gate", "rules"], text=True).splitlines()[
-            1:
-        ]
-        rules = "\n".join(line.partition("  ")[0] for line in listed)
-        every = policy(
-            self.scratch / "every",
-            "../repository/corpus/**/*.tflite",
-            [U55, "cortex-m", "cortex-a"],
-            rules,
-        )
-        (every / "src").mkdir()
-        (every / "src/main.cc").write_text("ops.AddEthosU();")
-        yield (
-            "The corpus, every rule, three kinds of target",
-            self.gate("check", folder=every, codes=ANY_VERDICT),
-        )
-        yield (
-            "The corpus, `init`",
-            Work(
-                [["sh", "-c", f"rm -f mlia-gate.toml; {self.own}/mlia-gate init"]],
-                self.repository / "corpus/tflite-micro",
-            ),
-        )
+        yield from self._commands()
         yield from self._in_repositories()
         yield from self._action()
 
+    def _commands(self) -> Iterator[tuple[str, Work]]:
+        many = self.scratch / "many"
+        shutil.copytree(self.models / "many", many)
+        for name, folder in (("The corpus", self.scratch / "first"), ("500 models", many)):
+            if not folder.exists():
+                shutil.copytree(self.repository / "corpus", folder)
+            init = f"rm -f mlia-gate.toml; {self.own}/mlia-gate init"
+            yield f"{name}, `init`", Work([["sh", "-c", init]], folder)
+        for count, pattern in ((50, "0[0-4]?"), (500, "*")):
+            parts = [f"{count}-{index}.json" for index in range(1, 5)]
+            for index, part in enumerate(parts, 1):
+                options = "--shard", f"{index}/4", "--json", part
+                call(
+                    self.own / "mlia-gate",
+                    "check",
+                    many / f"{pattern}.tflite",
+                    *options,
+                    cwd=self.one,
+                )
+            yield f"{count} models, `report` of 4 shards", self.gate("report", *parts, *REPORTS)
+
     def _action(self) -> Iterator[tuple[str, Work]]:
         """The steps that need no server. An install in the cache folder goes when that does."""
-        runner = (
-            'mkdir -p "$XDG_CACHE_HOME"; export RUNNER_TEMP=$XDG_CACHE_HOME '
-            "GITHUB_OUTPUT=/dev/null GITHUB_STEP_SUMMARY=/dev/null"
-        )
+        runner = interfaces.RUNNER
         install = f"{self.own}/python -I {ROOT}/mlia_gate/github/install.py install"
         yield "The Action's install", Work([["sh", "-c", f"{runner}; {install}"]], self.one)
         inputs = "MLIA_FETCHED_BASE=HEAD MLIA_INPUT_WHAT_IF=true"
@@ -280,13 +288,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--work", type=Path, default=ROOT / ".venv-benchmarks")
-    parser.add_argument("--wide", action="store_true", help="time the other features instead")
+    parser.add_argument("--wide", action="store_true", help="time the work that has no peer")
+    parser.add_argument("--features", action="store_true", help="time each through each interface")
     parser.add_argument("--only", default="", help="only the rows whose name holds this")
     parser.add_argument("--seconds", type=float, default=10, help="to spend on each row")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.work.resolve(), args.corpus.resolve(), Path(scratch))
         print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores\n")
+        if args.features:
+            print(f"| Work | {' | '.join(interfaces.COLUMNS)} |\n|---|--:|--:|--:|--:|--:|")
+            for name, works in interfaces.rows(bench.features, bench.full):
+                if args.only in name:
+                    times = map(time_of, side_by_side(works, args.seconds))
+                    print(f"| {name} | {' | '.join(times)} |", flush=True)
+            return
         if args.wide:
             print("| Work | Empty cache | Cached |\n|---|--:|--:|")
             for name, work in (row for row in bench.breadth() if args.only in row[0]):

@@ -11,7 +11,7 @@ from mlia_gate.judge.results import judge
 from mlia_gate.measure.session import Session
 from mlia_gate.measure.subjects import batches, is_converted, measure
 from mlia_gate.plan.make import make
-from mlia_gate.plan.plan import Plan, Version
+from mlia_gate.plan.plan import Plan
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.rule import RUNS
 from mlia_gate.system import contents
@@ -24,9 +24,9 @@ def check(policy: Policy, options: Options) -> Report:
 def carry_out(plan: Plan, options: Options) -> Report:
     results: list[Result] = []
     modified: list[str] = []
-    olds = (model.base.file for model in plan.models if isinstance(model.base, Version))
-    contents.download(olds, plan.limits.model_size)
     with Session(plan.limits, options) as session:
+        most, downloading = plan.limits.model_size, "Downloading the base's models"
+        contents.download(plan.old_files, most, lambda: session.tell(downloading))
         for models in batches(plan):
             measured = measure(session, plan, models, options.figures)
             judged = judge(measured, options.figures)

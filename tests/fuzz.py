@@ -97,7 +97,7 @@ def model(data):
     names.are_distinct(graph)
     weights.are_plain(graph)
     for edited in (
-        lambda: weights.blanked(data, graph) or data,
+        lambda: bytes(weights.blanked(data, graph) or data),
         lambda: names.made_distinct(data),
         lambda: edits.apply(edits.Edit(integer_io=True, prune="2:4"), data, graph),
     ):

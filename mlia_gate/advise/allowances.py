@@ -59,7 +59,8 @@ def excuse(draft: Draft, block: Block, results: Sequence[Result], waive: bool) -
         for check in (each for each in result.checks if each.status in ("fail", "error")):
             why, key = comment(check.message), f"rules.{check.rule}"
             ratio, unbuilt = result.metrics.npu_ratio, is_unbuilt(result)
-            if check.status == "error" and "{ from" in block.lines.get(key, ""):
+            if check.status == "error" and key in block.referring:
+                block.referring.remove(key)
                 block.lines[f"# {key}"] = f"{block.lines.pop(key)}  # today: {why}"
             elif check.status == "error" and f"# {key}" in block.lines:
                 continue

@@ -1,6 +1,5 @@
 """A policy while it is being written, and its text."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
@@ -18,6 +17,11 @@ class Block(Struct):
     models: list[str]
     lines: dict[str, str] = {}
     on: str = ""
+    referring: set[str] = set()  # the keys whose value lies in the firmware
+
+    def refer(self, key: str, value: str) -> None:
+        self.lines[key] = value
+        self.referring.add(key)
 
 
 class Draft(Struct):
@@ -26,6 +30,7 @@ class Draft(Struct):
     top: list[str] = []
     rules: list[str] = []
     profiles: list[str] = []
+    boards: set[str] = set()  # the profiles that have the team's own settings for Vela
     shared: dict[tuple[Line, str], list[str]] = {}  # by a line and its target, the models with it
     blocks: list[Block] = []  # one for each model, with its source and its copies
     waivers: dict[tuple[str, str, str], list[str]] = {}  # by model, rule and target
@@ -34,32 +39,28 @@ class Draft(Struct):
         self.shared.setdefault(((key, value), on), []).append(model)
 
     def text(self) -> str:
-        groups: dict[tuple[tuple[str, ...], str, bool], dict[str, str]] = defaultdict(dict)
-        blocks = [replace(block, lines=dict(block.lines)) for block in self.blocks]
-        own = {frozenset(block.models): block for block in blocks if not block.on}
-        for ((key, value), on), models in self.shared.items():
-            block = None if on or key.startswith("rules.max-") else own.get(frozenset(models))
-            lines = block.lines if block else groups[tuple(models), on, value.startswith("false")]
-            lines[key] = value
-        early, late = (
-            [
-                Block(list(of), lines, on)
-                for (of, on, is_off), lines in groups.items()
-                if is_off == off
-            ]
-            for off in (False, True)
-        )
+        common, own, turned_off = self._blocks()
         parts = [self.top, ["[rules]", *self.rules], self.profiles]
-        parts += _overrides(early, "# What these models share.")
-        parts += _overrides(blocks, "# What each model is today. Budgets have 5% to spare.")
+        parts += _overrides(common, "# What these models share.")
+        parts += _overrides(own, "# What each model is today. Budgets have 5% to spare.")
         # What is turned off comes last, since a later override wins.
-        parts += _overrides(late, "# What cannot be asked of these models today, and why.")
-        return (
-            "\n\n".join(
-                "\n".join(part).strip() for part in (*parts, *self.waivers.values()) if part
-            )
-            + "\n"
-        )
+        parts += _overrides(turned_off, "# What cannot be asked of these models today, and why.")
+        parts += self.waivers.values()
+        return "\n\n".join("\n".join(part).strip() for part in parts if part) + "\n"
+
+    def _blocks(self) -> tuple[list[Block], list[Block], list[Block]]:
+        """A shared line joins its models' own block if they have one, or else starts a block."""
+        own = [replace(block, lines=dict(block.lines)) for block in self.blocks]
+        by_models = {frozenset(block.models): block for block in own if not block.on}
+        common: dict[object, Block] = {}
+        turned_off: dict[object, Block] = {}
+        for ((key, value), on), models in self.shared.items():
+            block = by_models.get(frozenset(models))
+            if block is None or on or key.startswith("rules.max-"):  # that follows the budgets
+                others = turned_off if value.startswith("false") else common
+                block = others.setdefault((tuple(models), on), Block(models, on=on))
+            block.lines[key] = value
+        return list(common.values()), own, list(turned_off.values())
 
     def policy(self) -> Policy:
         path, text = f"{self.folder}/{load.FILE_NAMES[0]}", self.text().encode()
@@ -73,7 +74,7 @@ def _overrides(blocks: Iterable[Block], heading: str) -> Iterator[list[str]]:
         on = [f"on = {listed([block.on])}"] if block.on else []
         lines = (f"{key} = {value}" for key, value in block.lines.items())
         models = listed(map(literal, block.models))
-        yield [*[heading][number:], "[[overrides]]", f"models = {models}", *on, *lines]
+        yield ["" if number else heading, "[[overrides]]", f"models = {models}", *on, *lines]
 
 
 def listed(names: Iterable[str]) -> str:

@@ -182,23 +182,23 @@ def _add_firmware(
 
     manifest = next(filter(None, map(survey.manifest, block.models)), None)
     if manifest:
-        block.lines["rules.max-arena"] = reference(*manifest)
+        block.refer("rules.max-arena", reference(*manifest))
         yield f"`{manifest[0]}` gives the arena of {some(block.models)}."
     files, is_plain = survey.firmware_of(family, families)
     if not files or all(table.by_name(name) is table.EXECUTORCH for name in block.models):
         return
     file, start = files[0], "" if is_plain else "# "
     doubt = "" if is_plain else "  # if that file runs this model"
-    block.lines[f"{start}rules.op-resolver"] = f"{{ from = {quoted(file.file)} }}{doubt}"
+    block.refer(f"{start}rules.op-resolver", f"{{ from = {quoted(file.file)} }}{doubt}")
     if file.arenas and not manifest:
         start = start if len(file.arenas) == 1 else "# "
-        block.lines[f"{start}rules.max-arena"] = reference(file.file, file.arenas[0])
+        block.refer(f"{start}rules.max-arena", reference(file.file, file.arenas[0]))
     if is_plain:
         yield f"`{file.file}` runs {some(block.models)}."
 
 
-def _refuse_bad_board(results: Sequence[Result]) -> None:
-    for target in {each.target for each in results if (each.target or "").endswith("-board")}:
+def _refuse_bad_board(draft: Draft, results: Sequence[Result]) -> None:
+    for target in sorted(draft.boards):
         sources = [
             each
             for each in results
@@ -215,7 +215,7 @@ def _allow_for_today(draft: Draft, options: Options) -> list[str]:
     families = list(draft.blocks)
     for waive in (True, False):
         results = checking.check(draft.policy(), replace(options, figures=True)).results
-        _refuse_bad_board(results)
+        _refuse_bad_board(draft, results)
         for block in families:
             own = [result for result in results if result.model in block.models]
             waived += allowances.excuse(draft, block, own, waive)

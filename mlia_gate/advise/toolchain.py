@@ -17,6 +17,7 @@ from mlia_gate.policy import profiles
 
 Compiled = Mapping[str, Result]  # each compiled model, on the NPU that it is for
 Families = Sequence[Sequence[str]]
+_BOARD = "{}-board"
 _CHOOSE = "# Choose your board's sections, and name this profile in `targets`."
 
 
@@ -42,7 +43,8 @@ def targets(
     by_vela = (result.target or "" for result in compiled.values() if not result.memory_mode)
     for npu in dict.fromkeys((*usual, *by_vela)):
         if npu in BOARDS and (found := _board(draft, survey, npu)):
-            boards[npu] = f"{npu}-board"
+            boards[npu] = _BOARD.format(npu)
+            draft.boards.add(boards[npu])
             yield found
     names = [boards.get(name, name) for name in usual]
     draft.top.append(f"targets = {listed(names)}  # `mlia-gate targets` lists the others")
@@ -67,7 +69,7 @@ def _board(draft: Draft, survey: Survey, npu: str) -> str:
         if any(key in scripted and scripted[key] not in choices[key] for key in choices):
             continue
         chosen = {key: names[0] for key, names in choices.items() if names} | scripted
-        lines = [f"[profiles.{npu}-board]", f"accelerator = {quoted(npu)}"]
+        lines = [f"[profiles.{_BOARD.format(npu)}]", f"accelerator = {quoted(npu)}"]
         lines += [f"vela-config = {quoted(ini)}"] if ini else []
         lines += (f"{key} = {quoted(value)}" for key, value in chosen.items())
         if any(key not in scripted and len(names) != 1 for key, names in choices.items()):

@@ -5,6 +5,7 @@ No engine runs here. What cannot be had is left for the check to report.
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,9 +14,9 @@ from mlia_gate.errors import GateError
 from mlia_gate.github import runner
 from mlia_gate.github.clone import Clone
 from mlia_gate.plan.make import make
-from mlia_gate.plan.plan import Plan, Version
+from mlia_gate.plan.plan import Plan
 from mlia_gate.policy.keys import Policy
-from mlia_gate.system import git, lfs
+from mlia_gate.system import contents, git, lfs
 from mlia_gate.system.files import Scratch, confine, files_of, read_bytes, relative, repository_root
 
 
@@ -29,17 +30,12 @@ def bring(policy: Policy, base: str | None, by_base_policy: bool) -> Plan:
     plan = make(policy, options)
     if _unpack(plan.inputs - paths, root):  # an array or the base's policy named more
         plan = make(policy, options)
-    olds = (model.base for model in plan.models if isinstance(model.base, Version))
-    files = {
-        file.path: file
-        for old in olds
-        for file in (old.file, old.calibration, *old.weights)
-        if file and file.old
-    }
+    files = {file.path: file for file in plan.old_files}
+    contents.download(files.values(), most := plan.limits.model_size * 8)
 
     def fetch(path: str) -> None:  # git keeps what it has to download for this
         with Scratch() as scratch:
-            files[path].snapshot(plan.limits.model_size * 8, scratch)
+            files[path].snapshot(most, scratch)
 
     _each(files, fetch)
     return plan
@@ -61,21 +57,31 @@ def _each(paths: Iterable[str], download: Callable[[str], None]) -> None:
 def _unpack(paths: Iterable[str], top: str | None) -> bool:
     """Replace Git LFS pointers in the working tree. `git lfs pull` cannot name every path."""
     files = {os.path.realpath(file) for path in paths for file in files_of(path)}
+    by_root: dict[str, dict[str, bytes]] = defaultdict(dict)
+
+    def note(path: str) -> None:
+        is_small = os.path.isfile(path) and os.path.getsize(path) < lfs.POINTER_SIZE
+        if is_small and lfs.is_pointer(pointer := read_bytes(confine(path, top))):
+            by_root[repository_root(path) or os.path.dirname(path)][path] = pointer
+
+    _each(sorted(files), note)
+    unpacked = [_unpack_in(root, pointers) for root, pointers in by_root.items()]
+    return any(unpacked)
+
+
+def _unpack_in(root: str, pointers: dict[str, bytes]) -> bool:
     unpacked: list[str] = []
 
     def unpack(path: str) -> None:
-        is_small = os.path.isfile(path) and os.path.getsize(path) < lfs.POINTER_SIZE
-        if is_small and lfs.is_pointer(pointer := read_bytes(confine(path, top))):
-            data = lfs.fetch(os.path.dirname(path), path, pointer)
-            with open(path, "wb") as file:
-                file.write(data)
-            unpacked.append(path)
+        data = lfs.fetch(root, path, pointers[path])
+        with open(path, "wb") as file:
+            file.write(data)
+        unpacked.append(relative(path, root))
 
-    _each(sorted(files), unpack)
-    roots = {path: repository_root(path) for path in unpacked}
-    for root in filter(None, set(roots.values())):
-        with contextlib.suppress(GateError):
-            _settle(root, [relative(path, root) for path in unpacked if roots[path] == root])
+    lfs.download(root, {path: each for path in pointers if (each := lfs.parse(pointers[path]))})
+    _each(pointers, unpack)
+    with contextlib.suppress(GateError):
+        _settle(root, unpacked)
     return bool(unpacked)
 
 

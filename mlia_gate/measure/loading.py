@@ -27,6 +27,7 @@ def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network
     loaded: dict[Version, Network] = {}
     conversions: dict[Version, Convert] = {}
     for version in dict.fromkeys(versions):
+        session.tell("Reading the models")
         try:
             if version.format.converted:
                 conversions[version] = _request(session, version)

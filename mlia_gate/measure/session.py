@@ -32,6 +32,10 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self.scratch.__exit__()
         self.cache.tidy()
 
+    def tell(self, what: str) -> None:
+        if self._progress:
+            self._progress(what)
+
     def knows(self, request: Request) -> bool:
         return self.cache.has(self._key(request))
 
@@ -87,8 +91,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         return self.cache.key(request, request.environment())
 
     def _tick(self) -> None:
-        if self._progress:
-            self._progress(f"Measuring: {self._done} of {self._total} done")
+        self.tell(f"Measuring: {self._done} of {self._total} done")
 
 
 def _install(release: str, progress: Progress | None) -> Unknown | None:

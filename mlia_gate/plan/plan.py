@@ -79,6 +79,13 @@ class Plan(Struct, frozen=True):
         return [model for family in self.families for model in family]
 
     @property
+    def old_files(self) -> list[File]:
+        """The files of the old versions that are not on the disk."""
+        olds = (model.base for model in self.models if isinstance(model.base, Version))
+        files = (file for old in olds for file in (old.file, old.calibration, *old.weights))
+        return [file for file in dict.fromkeys(files) if file and file.old]
+
+    @property
     def releases(self) -> list[str]:
         """The releases of Vela that the run may need, besides the gate's own."""
         places = (place for model in self.models for place in model.places)

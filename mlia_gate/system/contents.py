@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -103,14 +103,14 @@ class File(Struct, frozen=True):
         return path
 
 
-def download(files: Iterable[File], most: int) -> None:
+def download(files: Iterable[File], most: int, tick: Callable[[], None] = lambda: None) -> None:
     """Have Git LFS bring the old versions among these together, ahead of their reading."""
     by_root: dict[str, dict[str, lfs.Pointer]] = {}
     for old in (file.old for file in files if file.old):
         if old.pointer and old.size <= most:
             by_root.setdefault(old.root, {})[old.path] = old.pointer
     for root, pointers in by_root.items():
-        lfs.download(root, pointers)
+        lfs.download(root, pointers, tick)
 
 
 def _limit(size: int, most: int) -> None:

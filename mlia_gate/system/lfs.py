@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from mlia_gate.system import git
 from mlia_gate.system.files import read_bytes, relative, sha256
 
 POINTER_SIZE = 1024  # a pointer is shorter than this
+_PROCESSES = 8  # each downloads one file at a time
 _START = b"version https://git-lfs."
 # They get a file whatever the clone is set to leave out.
 _LFS = ("-c", "lfs.fetchinclude=", "-c", "lfs.fetchexclude=", "lfs")
@@ -47,7 +48,9 @@ def refuse_pointer(head: bytes, name: str) -> None:
 
 def fetch(root: str, path: str, pointer: bytes) -> bytes:
     """Return the file that a pointer stands for."""
-    name = os.path.relpath(path, root)
+    parsed, name = parse(pointer), os.path.relpath(path, root)
+    if parsed and parsed.text() == pointer and (data := stored(root, parsed)):
+        return data
     data = git.run(root, *_LFS, "smudge", "--", name, stdin=pointer, env=_SMUDGE)
     refuse_pointer(data, name)
     return data
@@ -62,20 +65,37 @@ def stored(root: str, pointer: Pointer) -> bytes | None:
     return None
 
 
-def download(root: str, pointers: Mapping[str, Pointer]) -> None:
-    """Bring these files into the clone with one process. `fetch` reports what is still missing."""
+def download(
+    root: str, pointers: Mapping[str, Pointer], tick: Callable[[], None] = lambda: None
+) -> None:
+    """Bring these files into the clone, with a few processes. `fetch` reports what is left.
+
+    `tick` is called a few times a second.
+    """
+    try:
+        missing = [each for each in pointers.items() if not os.path.exists(_place(root, each[1]))]
+    except GateError:
+        return
+    if not missing:
+        return
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    pool = ThreadPoolExecutor(_PROCESSES)
+    shares = filter(None, (missing[number::_PROCESSES] for number in range(_PROCESSES)))
+    running = [pool.submit(_smudge, root, share) for share in shares]
+    while wait(running, timeout=0.2).not_done:
+        tick()
+    pool.shutdown()  # an interruption does not wait for them
+
+
+def _smudge(root: str, files: list[tuple[str, Pointer]]) -> None:
+    stdin = _packets(b"git-filter-client\n", b"version=2\n")
+    stdin += _packets(b"capability=clean\n", b"capability=smudge\n")
+    for path, pointer in files:
+        stdin += _packets(b"command=smudge\n", b"pathname=%s\n" % os.fsencode(relative(path, root)))
+        stdin += _packets(pointer.text())
     with contextlib.suppress(GateError):
-        requests = [
-            _packets(b"command=smudge\n", b"pathname=%s\n" % os.fsencode(relative(path, root)))
-            + _packets(pointer.text())
-            for path, pointer in pointers.items()
-            if not os.path.exists(_place(root, pointer))
-        ]
-        if requests:
-            hello = _packets(b"git-filter-client\n", b"version=2\n")
-            hello += _packets(b"capability=clean\n", b"capability=smudge\n")
-            stdin = hello + b"".join(requests)
-            git.run(root, *_LFS, "filter-process", stdin=stdin, env=_SMUDGE, quiet=True)
+        git.run(root, *_LFS, "filter-process", stdin=stdin, env=_SMUDGE, quiet=True)
 
 
 def _packets(*lines: bytes) -> bytes:

@@ -365,7 +365,7 @@ def test_the_base_policy_outlasts_a_loosened_one(team, project, runner):
         ({"comment": "sometimes"}, "always, on-change, never"),
         ({"comment_id": "--> x"}, "comment's id"),
         ({"base_policy": "yes"}, "`base-policy`"),
-        ({"shard": "0/2"}, "`shard`"),
+        ({"shard": "0/2"}, "no shard `0/2`"),
         ({"shard": "1/2", "reports": "x.json"}, "exclude each other"),
         ({"working_directory": "nowhere"}, "`working-directory`"),
         ({"policy": "-missing.toml"}, "missing.toml"),
@@ -410,7 +410,7 @@ def test_shards_post_nothing_and_their_merge_does(team, project, runner):
     assert merged.outputs["verdict"] == "fail" and "file=" not in merged.log
     assert "1 of 2 models" in team.server.comments[0]["body"]
     for part in parts:
-        assert runner.run(reports=part.outputs["json"]).is_error("is missing")
+        assert runner.run(reports=part.outputs["json"]).is_error("no report for shard 2/2")
 
 
 def test_a_forks_report_is_posted_by_workflow_run(team, regressed):

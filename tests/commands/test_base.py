@@ -194,7 +194,7 @@ def test_git_is_not_run_once_for_each_model_in_lfs(tmp_path, in_the_clone):
         assert [check["status"] for check in report.checks("no-new-cpu-ops")] == ["fail"] * count
         return len(calls.read_text().splitlines())
 
-    assert processes(2) == processes(6)
+    assert processes(8) == processes(12)
 
 
 def test_what_a_change_loosens_is_said_up_front(project):

@@ -261,7 +261,7 @@ def test_shards_merge_into_the_whole_and_a_missing_one_is_an_error(mixed):
     assert (merged.returncode, json.loads(merged.stdout)) == (1, mixed.check())
     done = mixed.run("report", *parts[:3])
     assert done.returncode == 2
-    assert "shard 4/4 is missing" in done.stdout
+    assert "no report for shard 4/4" in done.stdout
     mixed.write("new.tflite", zoo.GOOD)
     mixed.run("check", "--shard", "4/4", "--json", parts[3])
     assert "different run" in mixed.run("report", *parts).stdout
@@ -343,6 +343,13 @@ def test_a_closed_standard_output_loses_neither_the_reports_nor_the_code(mixed, 
     assert done.returncode == code
     assert json.loads((mixed.path / "r.json").read_bytes()) == mixed.check(model)
     assert JUnitXml.fromfile(str(mixed.path / "r.xml")).failures == code
+
+
+def test_the_api_takes_a_shard_as_a_pair_or_as_text(mixed):
+    policy = mixed.path / "mlia-gate.toml"
+    pair, text, none = (mlia_gate.check(policy=policy, shard=s) for s in ((1, 2), "1/2", (3, 2)))
+    assert pair == text and pair.shard.count == 2
+    assert "no shard `3/2`" in none.errors[0]
 
 
 def test_slow_work_is_counted_on_a_terminal_and_the_line_is_then_cleared(monkeypatch, capsys):

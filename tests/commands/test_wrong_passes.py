@@ -44,7 +44,7 @@ def test_a_saved_model_hides_nothing_beside_it(bad):
         (f"{U55}rules.max-npu-ratio-drop = 1", [], '"1%" or "100%"'),
         (f"{U55}rules.{RATIO}", ["!models/a.tflite"], "only exclude"),
         (f"{U55}rules.{RATIO}", ["--base-policy"], "needs `--base"),
-        (f"{U55}rules.{RATIO}", ["--shard", "/2"], "I/N"),
+        (f"{U55}rules.{RATIO}", ["--shard", "/2"], "`2/4`"),
     ],
     ids=range(9),
 )

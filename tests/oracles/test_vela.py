@@ -198,7 +198,7 @@ def shared_buffer():
 def test_blanking_leaves_alone_what_could_change_the_placement():
     for model in (zoo.weight_sum(127), shared_buffer()):
         assert weights.blanked(model, read(model)) is None
-    blank = weights.blanked(zoo.GOOD, read(zoo.GOOD))
+    blank = bytes(weights.blanked(zoo.GOOD, read(zoo.GOOD)))
     assert blank != zoo.GOOD
     assert read(blank) == read(zoo.GOOD)
 
