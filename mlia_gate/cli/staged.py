@@ -83,6 +83,4 @@ class Change:
             return []
         index = os.environ.get("GIT_INDEX_FILE")  # `commit --all` stages into one of its own
         environment = {"GIT_INDEX_FILE": os.path.abspath(index)} if index else {}
-        names = git.names(git.run(self.root, *command, env=environment))
-        start = os.path.join(self.root, "")
-        return [start + name.replace("/", os.sep) for name in names]
+        return git.paths(self.root, git.run(self.root, *command, env=environment))

@@ -17,11 +17,12 @@ from mlia_gate.plan.models import Comparison
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import leave_out
 from mlia_gate.policy.settings import samples
+from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import encodable
 
 
-def compare(ref: str, head: Policy, asked: Listing, models: Models, options: Options) -> Comparison:
+def compare(ref: str, head: Policy, asked: Listing, whole: Listing, options: Options) -> Comparison:
     try:
         base = Base(ref, head.folder, options.commit.merged if options.commit else ())
     except GateError as error:
@@ -29,7 +30,7 @@ def compare(ref: str, head: Policy, asked: Listing, models: Models, options: Opt
             raise
         unreached = Unknown("unchecked", "the base could not be reached.")
         return Comparison(head, unreached, errors=(encodable(str(error)),))
-    old, warnings = None, []
+    old, warnings, models = None, [], whole.models | asked.models
     try:
         old = earlier.policy(base, head, models, judges=options.base_policy)
     except GateError as error:
@@ -38,10 +39,14 @@ def compare(ref: str, head: Policy, asked: Listing, models: Models, options: Opt
         # So that its fix can merge.
         warnings.append(f"The policy on {base.name} is not valid, so it was left out: {error}")
     judge = old if old and options.base_policy else head
-    before = _still_there(old, options) if old and old != head and not options.models else {}
+    before = (
+        _still_there(old, whole.cache, options)
+        if old and old != head and not options.models
+        else {}
+    )
     more = {path: before[path] for path in before if judge is old and path not in models}
     lister = replace(head, models=asked.patterns)
-    history = History(base, models | more, [lister, head], old or head)
+    history = History(base, replace(whole, models=models | more), [lister, head], old or head)
     for path in history.emptied:
         if lister.selects(path):
             more[path] = Unknown("unchecked", _emptied(head.name(path), base.name))
@@ -75,11 +80,11 @@ def _other_samples(base: Base, old: Policy, head: Policy) -> Iterator[str]:
             yield f"the samples in `{head.name(path)}` changed"
 
 
-def _still_there(old: Policy, options: Options) -> Models:
+def _still_there(old: Policy, cache: Cache, options: Options) -> Models:
     """The models that the base's policy finds today."""
     if old.models is None:
         return {}
-    found = find.listing(old)
+    found = find.listing(old, cache)
     if options.commit:
         narrowing.to_commit(found, options.commit, old)
     return {

@@ -11,6 +11,7 @@ from mlia_gate.formats import table
 from mlia_gate.plan import absent, walk
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns, leave_out
+from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import encodable, is_inside
 
@@ -19,14 +20,16 @@ Models = dict[str, File | Unknown]  # by absolute path, which is a model's ident
 
 class Listing(Struct):
     patterns: Patterns
+    cache: Cache
     models: Models = {}  # a file that is named outright is listed even if it is missing
     taken_in: set[str] = set()  # the files that C arrays name
+    plain_code: set[str] = set()  # the C files that neither hold nor take in anything
     absent: dict[str, str] = {}  # what the checkout lacks, each with the error for it
     empty: list[Pattern] = []  # the patterns that found no model
     notes: list[str] = []
 
 
-def listing(policy: Policy, named: Sequence[str] = ()) -> Listing:
+def listing(policy: Policy, cache: Cache, named: Sequence[str] = ()) -> Listing:
     """The policy's models, or those that are named on the command line."""
     patterns = Patterns.parse(named, policy.folder, os.getcwd()) if named else policy.models
     if patterns is None:
@@ -35,7 +38,7 @@ def listing(policy: Policy, named: Sequence[str] = ()) -> Listing:
             "or name them on the command line."
         )
     lacking, reaching = absent.under(patterns, policy)
-    found = Listing(patterns, absent=lacking)
+    found = Listing(patterns, cache, absent=lacking)
     unread = []
     for pattern in patterns.finding:
         start = policy.locate(pattern.prefix)
@@ -93,8 +96,10 @@ def _array(file: File, policy: Policy, found: Listing) -> File | Unknown | None:
 
     top = file.root or os.path.commonpath([policy.folder, os.path.dirname(file.path)])
     try:
-        carriers = arrays.carriers(file, on_disk, top) if on_disk(file.path) else []
-        found.taken_in |= {carrier.path for carrier in carriers}
+        carriers = arrays.carriers(file, on_disk, top, found.cache) if on_disk(file.path) else []
+        if carriers is None:
+            found.plain_code.add(file.path)
+        found.taken_in |= {carrier.path for carrier in carriers or ()}
         return arrays.only(carriers, policy.folder)
     except GateError as error:
         remedy = f"Name each model's own file, and {leave_out(policy.name(file.path))}."

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mlia_gate.errors import READ_ERRORS, GateError, Unknown
 from mlia_gate.formats import table
 from mlia_gate.plan.base import Base
-from mlia_gate.plan.find import Models
+from mlia_gate.plan.find import Listing
 from mlia_gate.plan.plan import Version
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import Settings, settings_of
@@ -20,9 +20,10 @@ from mlia_gate.system.tree import Entry
 
 
 class History:
-    def __init__(self, base: Base, models: Models, heads: Sequence[Policy], old: Policy) -> None:
+    def __init__(self, base: Base, now: Listing, heads: Sequence[Policy], old: Policy) -> None:
         """A file of the base was a model if one of these policies would take it."""
-        self.base, self._models, self.policy = base, models, old
+        self.base, self._now, self.policy = base, now, old
+        self._models = models = now.models
         self._weights = functools.cache(self._weights_in)
         listed = base.entries(models)
         gone = self._gone({(each.folder, each.models): each for each in (*heads, old)}.values())
@@ -97,7 +98,8 @@ class History:
         from mlia_gate.plan import arrays
 
         file = self.base.file(path)
-        found = arrays.carriers(file, self.base.file, self.base.tree.root) if file else []
+        root, cache = self.base.tree.root, self._now.cache
+        found = arrays.carriers(file, self.base.file, root, cache) if file else []
         return arrays.only(found, self.policy.folder)
 
     def _ports(self, path: str) -> Hashable:
@@ -114,6 +116,7 @@ class History:
     def _gone(self, policies: Iterable[Policy]) -> dict[str, Entry]:
         """The base's models that are deleted, or whose C file holds none any more."""
         paths = {path for policy in policies for path in self._candidates(policy)}
+        paths -= self.base.tree.unchanged(paths & self._now.plain_code)
         if missing := [path for path in paths if not os.path.lexists(path)]:
             root = self.base.tree.root
             tops = {relative(path, root).partition("/")[0] for path in missing}

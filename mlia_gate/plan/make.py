@@ -17,13 +17,15 @@ from mlia_gate.plan.sources import may_have_one
 from mlia_gate.policy import load
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.subject import NO_BASE
+from mlia_gate.system.cache import Cache
 from mlia_gate.system.files import relative
 
 
 def make(policy: Policy, options: Options) -> Plan:
     # `asked` is the run's list. The policy's whole one also gives sources, renames and gaps.
-    asked = find.listing(policy, options.models)
-    whole = find.listing(policy) if _needs_whole_list(policy, asked, options) else asked
+    cache = Cache(options.cache)
+    asked = find.listing(policy, cache, options.models)
+    whole = find.listing(policy, cache) if _needs_whole_list(policy, asked, options) else asked
     listed = {*asked.models, *whole.models, *whole.absent}
     warnings = narrowing.to_commit(asked, options.commit, policy) if options.commit else []
     models = whole.models | asked.models
@@ -32,7 +34,7 @@ def make(policy: Policy, options: Options) -> Plan:
     if options.base is not None:
         from mlia_gate.plan.comparison import compare  # which would add 3% to other runs
 
-        comparison = compare(options.base, policy, asked, models, options)
+        comparison = compare(options.base, policy, asked, whole, options)
     elif options.base_policy:
         raise GateError("`--base-policy` needs `--base REF`.")
     judge, models = comparison.judge, models | comparison.more

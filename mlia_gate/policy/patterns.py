@@ -92,7 +92,7 @@ class Patterns(Struct, frozen=True):
 
     def selects(self, name: str) -> bool:
         """Whether they take a file, or the SavedModel that it stands for."""
-        return self.matches(name, table.model_name(name))
+        return self.matches(*{name, table.model_name(name)})
 
 
 def leave_out(name: str) -> str:

@@ -1,5 +1,6 @@
 """The Markdown of the pull-request comment and the job summary."""
 
+import functools
 import os
 from collections.abc import Iterator
 from itertools import groupby
@@ -45,7 +46,8 @@ def render(report: Report, template: str | None = None, max_bytes: int | None = 
     return msgspec.msgpack.decode(answer, type=str)
 
 
-def _fitted(report: Report, source: str | None, max_bytes: int | None) -> str:
+@functools.cache  # with the template that it has compiled
+def _environment() -> jinja2.Environment:
     environment = ImmutableSandboxedEnvironment(
         loader=jinja2.PackageLoader("mlia_gate"),
         undefined=jinja2.StrictUndefined,
@@ -55,6 +57,11 @@ def _fitted(report: Report, source: str | None, max_bytes: int | None) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"code": escape.code, "cell": escape.cell, "block": escape.block}
+    return environment
+
+
+def _fitted(report: Report, source: str | None, max_bytes: int | None) -> str:
+    environment = _environment()
     try:
         template = (
             environment.from_string(source) if source else environment.get_template("report.md.j2")

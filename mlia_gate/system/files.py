@@ -1,6 +1,7 @@
 """File handling that more than one part needs."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from typing import Self
@@ -84,13 +85,16 @@ def anchored(path: str, root: str) -> str:
     return found
 
 
+_real_root = functools.cache(os.path.realpath)
+
+
 def confine(path: str, root: str | None) -> str:
     """Refuse a path that leads out of the repository, or into `.git`, where credentials lie.
 
     A pull request chooses the policy's paths and the symlinks, and reports are public.
     """
     if root is not None:
-        real, root = os.path.realpath(path), os.path.realpath(root)
+        real, root = os.path.realpath(path), _real_root(root)
         if not is_inside(real, root) or ".git" in real[len(root) :].lower().split(os.sep):
             raise GateError(
                 "it leads outside the repository's files, which the gate does not read. "

@@ -50,6 +50,12 @@ def names(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
+def paths(root: str, output: bytes) -> list[str]:
+    """The same, as absolute paths."""
+    start = os.path.join(root, "")
+    return [start + name.replace("/", os.sep) for name in names(output)]
+
+
 def ignored_folders(root: str, folders: Iterable[str]) -> set[str]:
     """In which of these folders, given from the root, git would ignore any new file."""
     probes = {f"./{folder}/any-new-file": folder for folder in folders}
@@ -69,8 +75,7 @@ def ending_in(root: str | None, includes: Iterable[str]) -> list[str]:
     specs = [":(glob)**/" + re.sub(r"[][*?]", r"\\\g<0>", t) for t in tails if t.isprintable()]
     if not (root and specs):
         return []
-    listed = run(root, *_LIST_UNIGNORED, *specs)
-    return [os.path.normpath(os.path.join(root, name)) for name in names(listed)]
+    return paths(root, run(root, *_LIST_UNIGNORED, *specs))
 
 
 def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]:

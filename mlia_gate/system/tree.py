@@ -113,8 +113,16 @@ class Tree:
             return []
         command = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", self.commit, "--")
         output = git.run(self.root, *command, *(specs if len(specs) < 200 else ["."]))
-        start = os.path.join(self.root, "")
-        return [start + name.replace("/", os.sep) for name in git.names(output)]
+        return git.paths(self.root, output)
+
+    def unchanged(self, paths: set[str]) -> set[str]:
+        """Those that git's index shows to be as this commit has them, which spares reading them."""
+        tops = sorted({os.path.dirname(path) for path in paths})
+        if not (held := paths.intersection(self.names(tops))):
+            return held
+        command = ("diff-index", "-z", "--name-only", "--ignore-submodules", self.commit, "--")
+        differing = git.paths(self.root, git.run(self.root, *command))
+        return {path for path in held.difference(differing) if not os.path.islink(path)}
 
     def submodule(self, folder: str) -> "Tree":
         """The commit that this one has for a submodule. If it has none there, this tree itself."""

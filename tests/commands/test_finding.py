@@ -171,6 +171,25 @@ def test_an_array_that_changes_to_another_file_is_compared_with_what_it_had(proj
     assert project.check(*BASE)["verdict"] == "fail"
 
 
+@pytest.mark.parametrize("name", ["src/model.cc", "store/linked.txt"])
+@pytest.mark.parametrize("staged", [False, True])
+def test_an_emptied_array_is_told_from_the_plain_code_around_it(project, name, staged):
+    for number, each in enumerate(("src/model.cc", "store/linked.txt", "src/kept.cc")):
+        project.write(each, zoo.as_c_array(zoo.classifier(seed=number)))
+    (project.path / "src/link.cc").symlink_to("../store/linked.txt")
+    project.write("src/main.c", "int main() {}")
+    listing(project, "src/*")
+    project.commit()
+    assert project.check(*BASE)["verdict"] == "pass"
+    project.write(name, "int main() {}")
+    if staged:
+        project.git("add", name)
+    report = project.check(*BASE)
+    assert report == project.check(*BASE, "--no-cache")
+    (error,) = (each for each in report.checks("readable") if each["status"] == "error")
+    assert "held a model" in error["message"]
+
+
 def test_a_vendored_sdk_is_passed_over(project):
     files = {
         "sdk/incbin.h": '/* INCBIN(Icon, "m.tflite"); */\n#define INCBIN(NAME, FILE) \\\n'

@@ -31,7 +31,8 @@ _HEAD = 1 << 14  # most models start within this, which spares a scan of the who
 
 
 def holds_model(source: bytes) -> bool:
-    return any(_initializers(source[:_HEAD])) or any(_initializers(source))
+    is_long = len(source) > _HEAD
+    return any(_initializers(source[:_HEAD])) or (is_long and any(_initializers(source)))
 
 
 def is_bare_model(data: bytes) -> bool:

@@ -5,6 +5,7 @@ Where a branch depends on the build, the tokens IF, ELSE and END mark it. Every 
 ELSE, empty if the source has none.
 """
 
+import functools
 import itertools
 import os
 import re
@@ -59,6 +60,12 @@ def preprocess(
     return reader.unit
 
 
+@functools.lru_cache(1024)
+def _lines(source: str, path: str) -> list[list[str]]:
+    """Many files include the same headers."""
+    return list(tokens.lines(source, path))
+
+
 class _Preprocessor:
     def __init__(self, macros: Macros, include: Include) -> None:
         self.unit = Unit([], {}, [], macros, [])
@@ -68,7 +75,6 @@ class _Preprocessor:
         self._undecided: list[_Group] = []
         self._open: list[str] = []  # the files that are being read
         self._once: set[str] = set()
-        self._lines: dict[str, list[list[str]]] = {}
         self._budget = _MAX_TOKENS
 
     @property
@@ -83,9 +89,7 @@ class _Preprocessor:
         if len(self._open) > _MAX_DEPTH:
             name = os.path.basename(max(self._open, key=self._open.count))
             raise GateError(f"`{name}` includes itself without end. Give it an include guard.")
-        if path not in self._lines or not self._open:
-            self._lines[path] = list(tokens.lines(source, path))
-        lines = self._lines[path]
+        lines = _lines(source, path)
         self._budget -= 20 + sum(map(len, lines))
         if self._budget < 0:
             raise GateError(f"with its includes, it has over {_MAX_TOKENS:,} tokens.")
