@@ -7,7 +7,7 @@ TYPE_CHECKING = False  # importing `typing` here would slow every command, `--ve
 if TYPE_CHECKING:
     from mlia_gate.data.results import Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["__version__", "check"]
 
 _Path = str | os.PathLike[str]

@@ -49,7 +49,7 @@ class Compile(Request, frozen=True):
         return "" if installed.is_own_vela(self.board) else self.board.release
 
     def weight(self) -> int:
-        return self.model.size * (8 if self.figures else 1)
+        return self.model.size * (16 if self.figures else 2)
 
 
 class CompileEdited(Compile, frozen=True):
@@ -85,7 +85,7 @@ class Legalize(Request, frozen=True):
         return installed.version(installed.TOSA_ENGINES[self.engine])
 
     def weight(self) -> int:
-        return self.model.size
+        return self.model.size + (1 << 20)  # it is slow to start
 
 
 class Convert(Request, frozen=True):
