@@ -130,6 +130,9 @@ class Bench:
         )
         hook = self.gate("hook", "README.md", folder=repository, cached=True)
         yield "The hook on a file that concerns no model", hook, "`python -c pass`", idle
+        libraries = "import argparse, hashlib, locale, msgspec, os, tomllib; os._exit(0)"
+        floor = Work([[self.own / "python", "-c", libraries]], one)
+        yield "Importing the gate's libraries, and no more", floor, "`python -c pass`", idle
         program = policy(self.scratch / "program", "*.pte", [U55], 'max-arena = "2 MiB"')
         pte = self.gate("check", self.models / "program.pte", folder=program)
         yield "An ExecuTorch program of 4 MB", pte, "`python -c pass`", idle

@@ -83,4 +83,4 @@ class Change:
             return []
         index = os.environ.get("GIT_INDEX_FILE")  # `commit --all` stages into one of its own
         environment = {"GIT_INDEX_FILE": os.path.abspath(index)} if index else {}
-        return git.paths(self.root, git.run(self.root, *command, env=environment))
+        return git.paths(self.root, git.names(git.run(self.root, *command, env=environment)))

@@ -168,6 +168,11 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
         """Its output has a plan even when it put nothing on the NPU."""
         return self.program is None and (self.compiled or bool(self.plan))
 
+    @property
+    def computes_with_sparse_weights(self) -> bool:
+        users = (op for op in self.operators() if op.type != "DENSIFY")
+        return any(tensor.sparse for op in users for tensor in self.inputs_of(op))
+
     def operators(self) -> Iterator[Operator]:
         for subgraph in self.subgraphs:
             yield from subgraph.operators

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from mlia_gate.data.facts import Build
 from mlia_gate.data.targets import Target
 from mlia_gate.engines import installed, pools
-from mlia_gate.errors import Unknown
+from mlia_gate.errors import ModelError, Unknown
+from mlia_gate.formats.tflite import NO_SPARSITY
 from mlia_gate.measure import running
 from mlia_gate.measure.requests import AsItIs, Compile, EarlierLayers, Legalize, Request
 from mlia_gate.measure.session import Session
@@ -20,6 +21,12 @@ from mlia_gate.rules.subject import Network, Subject
 
 # Requests, or answers that are at hand, by where each goes, such as a field of Subject.
 Asked = dict[Any, object]
+
+
+_SPARSE = ModelError(
+    "Vela reads sparse weights as dense ones, past their end, so its output is wrong and its "
+    f"figures are chance. {NO_SPARSITY}"
+)
 
 
 def build(network: Network, target: Target, figures: bool) -> Request | Build | Unknown:
@@ -82,6 +89,8 @@ def requests(
     if target is None or target.kind == "cortex-a":
         return asked
     full = build(network, target, figures=True)
+    if isinstance(full, Compile) and subject.graph.computes_with_sparse_weights:
+        return asked | {"figures": _SPARSE, "placement": build(network, target, figures=False)}
     if figures or "figures" in wanted:
         asked["figures"] = asked["placement"] = full
     elif "placement" in wanted or "comparison" in wanted:

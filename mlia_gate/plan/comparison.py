@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Changes, Rename
-from mlia_gate.errors import GateError, ModelError, Unknown
+from mlia_gate.errors import READ_ERRORS, GateError, ModelError, Unknown
 from mlia_gate.plan import earlier, find, narrowing
 from mlia_gate.plan.base import Base
 from mlia_gate.plan.find import Listing, Models
@@ -75,9 +75,12 @@ def compare(ref: str, head: Policy, asked: Listing, whole: Listing, options: Opt
 
 def _other_samples(base: Base, old: Policy, head: Policy) -> Iterator[str]:
     """Both versions of a model run on today's samples, so easier ones would hide a loss."""
-    for path, entry in base.entries(sorted(samples(old) & samples(head))).items():
-        if isinstance(entry, Unknown) or not entry.same(path):
-            yield f"the samples in `{head.name(path)}` changed"
+    for path in sorted(samples(old) & samples(head)):
+        try:
+            if (file := base.file(path)) and file.old:
+                yield f"the samples in `{head.name(path)}` changed"
+        except READ_ERRORS as error:
+            yield f"the samples in `{head.name(path)}` may have changed: {Unknown.of(error)}"
 
 
 def _still_there(old: Policy, cache: Cache, options: Options) -> Models:

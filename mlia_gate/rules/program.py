@@ -44,14 +44,15 @@ def executorch_kernels(subject: Subject, given: "Selection | tuple[str, ...]") -
             "policy, or name the `selected_operators.yaml` that the build writes."
         )
     bare = sorted({name.partition(".")[0] for name in missing} & built.kernels)
-    linked = ", ".join(quoted(name) for name in missing if name.startswith(_LINKED_WHOLE))
+    linked = [name for name in missing if name.startswith(_LINKED_WHOLE)]
+    also = ", ".join(map(quoted, (*built.also, *linked)))
     return fails(
         f"{place} lacks {', '.join(missing)}",
         (pointed_at(first[name], "Not selected, so the method will not load") for name in missing),
         f"A name without its overload registers nothing: {some(bare)}." if bare else "",
         f"If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, as Arm's runner "
-        f"does, add `also = [{linked}]` to the rule."
-        if linked and built.name
+        f"does, give the rule `also = [{also}]` beside `from`."
+        if linked and built.file
         else "",
         f"Write this in {f'`{built.file}`' if built.file else 'the build, and in the policy'}:",
         code=built.lines(missing),

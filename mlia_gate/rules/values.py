@@ -128,7 +128,7 @@ def _list(parse: Callable[[object], object]) -> Kind:
 
 
 def _reference(
-    value: dict[str, object], required: tuple[str, ...], optional: tuple[str, ...]
+    value: dict[str, object], required: tuple[str, ...], optional: Collection[str]
 ) -> Reference:
     known = (*required, *optional)
     for key in value.keys() - set(known):
@@ -151,9 +151,9 @@ def _reference(
     )
 
 
-def _or_reference(kind: Kind, *required: str, more: tuple[str, ...] = ()) -> Kind:
+def _or_reference(kind: Kind, *required: str, more: Schema | None = None) -> Kind:
     """A kind that may also be written as a table, which names a place in the firmware."""
-    optional = ("defines", "include-dirs", *more)
+    optional = {"defines": TEXTS, "include-dirs": TEXTS, **(more or {})}
 
     def parse(value: object) -> object:
         if isinstance(value, dict):
@@ -164,7 +164,7 @@ def _or_reference(kind: Kind, *required: str, more: tuple[str, ...] = ()) -> Kin
         is_named = isinstance(new, Reference) or isinstance(old, Reference)
         return new != old if is_named else kind.looser(new, old)
 
-    keys = dict.fromkeys(required, TEXT.schema) | dict.fromkeys(optional, TEXTS)
+    keys = dict.fromkeys(required, TEXT.schema) | optional
     table = {"type": "object", "properties": keys, "additionalProperties": False}
     return Kind(
         parse,
@@ -215,6 +215,6 @@ COUNT_GROWTH = _growth(units.parse_count, units.show_count)
 BUDGET = _or_reference(SIZE, "from", "name")
 RESOLVER = _or_reference(Kind(lambda value: Reference(path(value)), PATH.schema), "from")
 ARRAY = _or_reference(Kind(lambda value: _flag(value) and Reference(), FLAG.schema))
-KERNELS = _or_reference(_list(_kernels), "from", "name", more=("also",))
+KERNELS = _or_reference(_list(_kernels), "from", more={"name": TEXT.schema, "also": TEXTS})
 OPERATORS = _list(words)
 TENSOR_TYPES = _list(_types)

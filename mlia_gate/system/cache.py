@@ -29,7 +29,8 @@ def _code_digest() -> str:
 
 def folder() -> str:
     """The same on every system. Importing `platformdirs` would add a sixth to a cached run."""
-    top = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    top = os.environ.get("XDG_CACHE_HOME", "")
+    top = top if os.path.isabs(top) else os.path.expanduser("~/.cache")  # as its standard says
     return os.environ.get("MLIA_GATE_CACHE_DIR") or os.path.join(top, "mlia-gate")
 
 

@@ -50,10 +50,10 @@ def names(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
-def paths(root: str, output: bytes) -> list[str]:
-    """The same, as absolute paths."""
+def paths(root: str, names: Iterable[str]) -> list[str]:
+    """Make git's names absolute."""
     start = os.path.join(root, "")
-    return [start + name.replace("/", os.sep) for name in names(output)]
+    return [start + name.replace("/", os.sep) for name in names]
 
 
 def ignored_folders(root: str, folders: Iterable[str]) -> set[str]:
@@ -75,7 +75,7 @@ def ending_in(root: str | None, includes: Iterable[str]) -> list[str]:
     specs = [":(glob)**/" + re.sub(r"[][*?]", r"\\\g<0>", t) for t in tails if t.isprintable()]
     if not (root and specs):
         return []
-    return paths(root, run(root, *_LIST_UNIGNORED, *specs))
+    return paths(root, names(run(root, *_LIST_UNIGNORED, *specs)))
 
 
 def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]:

@@ -113,16 +113,22 @@ class Tree:
             return []
         command = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", self.commit, "--")
         output = git.run(self.root, *command, *(specs if len(specs) < 200 else ["."]))
-        return git.paths(self.root, output)
+        return git.paths(self.root, git.names(output))
 
     def unchanged(self, paths: set[str]) -> set[str]:
         """Those that git's index shows to be as this commit has them, which spares reading them."""
-        tops = sorted({os.path.dirname(path) for path in paths})
-        if not (held := paths.intersection(self.names(tops))):
-            return held
-        command = ("diff-index", "-z", "--name-only", "--ignore-submodules", self.commit, "--")
-        differing = git.paths(self.root, git.run(self.root, *command))
-        return {path for path in held.difference(differing) if not os.path.islink(path)}
+        if not paths:
+            return set()
+        compare = ("diff-index", "-z", "--name-only", "--ignore-submodules", self.commit, "--")
+        try:
+            tagged = git.names(git.run(self.root, "ls-files", "-z", "-v"))
+            differing = git.paths(self.root, git.names(git.run(self.root, *compare)))
+        except GateError:
+            return set()
+        # Git does not look at a file with another tag, such as one that is assumed unchanged.
+        watched = git.paths(self.root, (line[2:] for line in tagged if line.startswith("H")))
+        same = paths.intersection(watched).difference(differing)
+        return {path for path in same if not os.path.islink(path)}
 
     def submodule(self, folder: str) -> "Tree":
         """The commit that this one has for a submodule. If it has none there, this tree itself."""

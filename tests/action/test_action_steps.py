@@ -410,7 +410,7 @@ def test_shards_post_nothing_and_their_merge_does(team, project, runner):
     assert merged.outputs["verdict"] == "fail" and "file=" not in merged.log
     assert "1 of 2 models" in team.server.comments[0]["body"]
     for part in parts:
-        assert runner.run(reports=part.outputs["json"]).is_error("no report for shard 2/2")
+        assert runner.run(reports=part.outputs["json"]).is_error("no report for shard")
 
 
 def test_a_forks_report_is_posted_by_workflow_run(team, regressed):

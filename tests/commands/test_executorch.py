@@ -192,11 +192,17 @@ def test_a_selective_build_that_lacks_a_kernel(project, value, file, text):
 def test_kernels_from_a_library_that_is_linked_whole(project):
     project.write("a.cmake", "set(OPS aten::add.out)")
     rule = 'executorch-kernels = { from = "a.cmake", name = "OPS" }'
-    also = checked(project, rule).check("executorch-kernels")["advice"][0].split("`")[-2]
+    also = checked(project, rule).check("executorch-kernels")["advice"][0].split("`")[-4]
     rule = rule.replace(" }", f", {also} }}")
     assert checked(project, rule)["verdict"] == "pass"
     check = checked(project, rule, exported(TOPK)).check("executorch-kernels")
     assert check["code"] == [f'set(OPS "aten::add.out,{TOPK}")']
+    project.write("ops.yaml", "- op: add.out")
+    rule = f'executorch-kernels = {{ from = "ops.yaml", also = ["{DEQUANTIZE}"] }}'
+    advice = checked(project, rule).check("executorch-kernels")["advice"][0]
+    assert f'also = ["{DEQUANTIZE}", "{QUANTIZE}"]' in advice
+    nameless = checked(project, 'executorch-kernels = { from = "a.cmake" }')
+    assert "as `name`" in nameless.check("executorch-kernels")["message"]
 
 
 def test_a_kernel_that_only_some_builds_have_is_an_error(project):

@@ -172,8 +172,8 @@ def test_an_array_that_changes_to_another_file_is_compared_with_what_it_had(proj
 
 
 @pytest.mark.parametrize("name", ["src/model.cc", "store/linked.txt"])
-@pytest.mark.parametrize("staged", [False, True])
-def test_an_emptied_array_is_told_from_the_plain_code_around_it(project, name, staged):
+@pytest.mark.parametrize("then", ["status", "add", "update-index --assume-unchanged"])
+def test_an_emptied_array_is_told_from_the_plain_code_around_it(project, name, then):
     for number, each in enumerate(("src/model.cc", "store/linked.txt", "src/kept.cc")):
         project.write(each, zoo.as_c_array(zoo.classifier(seed=number)))
     (project.path / "src/link.cc").symlink_to("../store/linked.txt")
@@ -182,8 +182,7 @@ def test_an_emptied_array_is_told_from_the_plain_code_around_it(project, name, s
     project.commit()
     assert project.check(*BASE)["verdict"] == "pass"
     project.write(name, "int main() {}")
-    if staged:
-        project.git("add", name)
+    project.git(*then.split(), name)
     report = project.check(*BASE)
     assert report == project.check(*BASE, "--no-cache")
     (error,) = (each for each in report.checks("readable") if each["status"] == "error")

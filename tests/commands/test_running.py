@@ -135,6 +135,8 @@ def test_other_samples_are_told_as_a_loosened_policy(project):
     project.write("s.npz", npz(x=X[:2], y=Y[:2]))
     for options in (BASE, (*BASE, "--base-policy")):
         assert project.check(*options)["changes"]["loosened"] == ["the samples in `s.npz` changed"]
+    (project.path / "s.npz").unlink()
+    assert "`s.npz`" in project.check(*BASE).check("min-accuracy")["message"]
 
 
 def test_a_figure_that_fails_is_not_shown_beside_a_tick(project):
@@ -263,6 +265,15 @@ def test_the_faults_that_show_only_on_a_board(project, on_board):
             assert not fails or (check["ops"][0]["type"] == layers[name] and check["advice"])
         if accuracy := on_board[name].get("accuracy"):
             assert report.check("min-accuracy", name)["value"] == accuracy["litert_reference"]
+
+
+def test_velas_figures_for_sparse_weights_are_not_used(project, shared):
+    project.write("m.tflite", (shared / "cases/on-board/sparse_dense.tflite").read_bytes())
+    project.policy('max-flash = "1 MiB"\nmax-cpu-ops = 9')
+    report = project.check()
+    assert report.result()["metrics"]["flash_bytes"] is None
+    flash, placed = report.check("max-flash"), report.check("max-cpu-ops")
+    assert (flash["status"], placed["status"]) == ("error", "pass") and "sparse" in flash["message"]
 
 
 def test_each_change_to_the_weights_shows_its_accuracy(project, on_board):

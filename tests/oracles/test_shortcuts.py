@@ -18,9 +18,8 @@ from mlia_gate.formats.tflite import weights
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.report import terminal
 
-# Vela reads past the end of this one's sparse weights, so its figures change from run to run.
 POLICY = """
-models = ["**/*.tflite", "cases/c-arrays", "!**/sparse_dense.tflite"]
+models = ["**/*.tflite", "cases/c-arrays"]
 targets = ["ethos-u55-128", "ethos-u85-256", "cortex-m"]
 [rules]
 min-npu-ratio = "90%"

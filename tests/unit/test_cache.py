@@ -3,6 +3,14 @@ import os
 from mlia_gate.system import cache
 
 
+def test_the_default_folder_is_never_in_the_working_directory(monkeypatch, tmp_path):
+    monkeypatch.delenv("MLIA_GATE_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache.folder() == str(tmp_path / "mlia-gate")
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    assert cache.folder().startswith(os.path.expanduser("~"))
+
+
 def filled(count):
     facts = cache.Cache()
     keys = [facts.key(number) for number in range(count)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.engines.micro.cmsis_nn import Fault
+from mlia_gate.formats.tflite import NO_SPARSITY
 
 _LEAST_SOFTMAX_SCALE = 2.0**-26  # times beta
 _DILATION = (
@@ -18,7 +19,7 @@ def faults(graph: Graph, op: Operator) -> Iterator[Fault]:
     if any(tensor.sparse for tensor in inputs):
         yield Fault(
             "TFLite Micro reads sparse weights as dense ones, and gives wrong outputs",
-            "Convert without `tf.lite.Optimize.EXPERIMENTAL_SPARSITY`.",
+            NO_SPARSITY,
         )
     if op.custom or not (inputs and outputs):
         return

@@ -41,8 +41,10 @@ def names(text: str) -> frozenset[str]:
 
 
 def read(text: str, file: str, name: str) -> Selection:
-    if not name:
+    if not name and file.lower().endswith((".yaml", ".yml")):
         return _yaml(text, file)
+    if not name:
+        raise GateError(f"`{file}` is no `.yaml` file. Give the rule its variable as `name`.")
     if file.lower().endswith(("cmakelists.txt", ".cmake")):
         return _cmake(text, file, name)
     operand = r"""("[^"]*+"|'[^']*+'|\S*+)"""

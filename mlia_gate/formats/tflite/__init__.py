@@ -1,6 +1,7 @@
 """Reading and editing TFLite files."""
 
-# The remedy wherever a dense layer may not have a scale for each channel.
+# Settings of the converter, which both engines and rules advise.
+NO_SPARSITY = "Convert without `tf.lite.Optimize.EXPERIMENTAL_SPARSITY`."
 PER_TENSOR = (
     "Set `converter._experimental_disable_per_channel_quantization_for_dense_layers = True`."
 )
