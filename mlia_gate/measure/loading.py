@@ -62,7 +62,7 @@ def _file(session: Session, version: Version) -> Snapshot:
         return version.file.snapshot(most, scratch)
     from mlia_gate.formats.c import array
 
-    data = array.unpacked(version.file.read(_TEXT_PER_BYTE * most), session.cache)
+    data = array.contents(version.file.read(_TEXT_PER_BYTE * most), session.cache)
     return File(scratch.write(data), None).snapshot(most, scratch)
 
 

@@ -147,7 +147,7 @@ class Firmware:
 
     def _array(self, file: File, carrier: str, build: Reference) -> Declaration:
         path, source = file.path, file.read(8 * _LARGEST)
-        text = text_of(array.outline(source, declaration.MODEL.encode(), self._cache))
+        text = text_of(array.outline(source, self._cache))
         # No key may say where its header is, so look above it too.
         above = [os.path.join(path, *[os.pardir] * steps) for steps in range(2, 8)]
         include = self._includer([*build.include_dirs, *above], carrier if carrier != path else "")
@@ -167,7 +167,7 @@ class Firmware:
         def include(name: str, including: str) -> tuple[str, str] | None:
             name = name.replace("\\", "/")
             if model and posixpath.basename(name) == os.path.basename(model):
-                return model, declaration.MODEL
+                return model, array.MODEL
             if "\0" in name or _is_the_runtimes(name):
                 return None
             for folder in filter(

@@ -101,7 +101,7 @@ class Sources:
     def _unpacked(self, file: File) -> bytes:
         from mlia_gate.formats.c import array
 
-        return array.unpacked(file.read(_LARGEST), self._cache)
+        return array.contents(file.read(_LARGEST), self._cache)
 
 
 def _beside(path: str, others: list[str]) -> list[str]:

@@ -1,12 +1,13 @@
 """Take a model out of a C or C++ source file."""
 
-import itertools
 import re
 from collections.abc import Iterator
 
-from mlia_gate.errors import GateError, ModelError
+from msgspec import msgpack
+
+from mlia_gate.errors import GateError, ModelError, Unknown
 from mlia_gate.formats.networks import IDENTIFIERS
-from mlia_gate.system.cache import Cache
+from mlia_gate.system.cache import Cache, packed, unpacked
 from mlia_gate.system.files import sha256
 
 # Each of these matches once it has begun, closed or not, so nothing is scanned twice.
@@ -26,6 +27,7 @@ _NUMBER = re.compile(
 )
 # Python lacks `\?`, and takes exactly two digits after `\x`.
 _ESCAPE = re.compile(rb"\\(?:\\|\?|x(?![0-9a-fA-F]{2}(?![0-9a-fA-F]))([0-9a-fA-F]+))")
+MODEL = "__the_model__"  # in an outline, it stands for the array's contents
 _CHUNK = 1 << 20
 _HEAD = 1 << 14  # most models start within this, which spares a scan of the whole file
 
@@ -46,7 +48,10 @@ def is_bare_model(data: bytes) -> bool:
 def extract(source: bytes) -> bytes:
     if source[4:8] in IDENTIFIERS:
         return source
-    found = list(_initializers(source))
+    return _model(list(_initializers(source)))
+
+
+def _model(found: list[re.Match[bytes]]) -> bytes:
     if not found:
         raise ModelError(
             "there is no model in this file. The gate reads an array of bytes, "
@@ -65,24 +70,37 @@ def extract(source: bytes) -> bytes:
     return _from_numbers(match["list"])
 
 
-def unpacked(source: bytes, cache: Cache) -> bytes:
+def contents(source: bytes, cache: Cache) -> bytes:
     """Like `extract`, which takes a second for a large model."""
+    if source[4:8] in IDENTIFIERS:
+        return source
+    if isinstance(model := unpacked(_parts(source, cache)[1]), Unknown):
+        raise model
+    return model
+
+
+def outline(source: bytes, cache: Cache) -> bytes:
+    """The file's code with MODEL for its model's contents, which is quick to preprocess."""
+    return _parts(source, cache)[0]
+
+
+def _parts(source: bytes, cache: Cache) -> tuple[bytes, bytes]:
+    """One pass through the file gives its outline, and its model or why it has none."""
     key = cache.key("c-array", sha256(source))
-    if (data := cache.get(key)) is None:
-        cache.put(key, data := extract(source))
-    return data
-
-
-def outline(source: bytes, marker: bytes, cache: Cache) -> bytes:
-    """The file's code with a marker for its model's contents, which is quick to preprocess."""
-    key = cache.key("c-outline", sha256(source))
-    if (code := cache.get(key)) is None:
+    if entry := cache.get(key):
+        return msgpack.decode(entry, type=tuple[bytes, bytes])
+    if found := list(_initializers(source)):
+        match = found[0]
+        start = match.start() + 1 if match["list"] else match.start()
+        code = b"%b %b %b" % (match.string[:start], MODEL.encode(), match.string[match.end() :])
+    else:
         code = without_comments(source)
-        for match in itertools.islice(_initializers(source), 1):
-            start = match.start() + bool(match["list"])
-            code = b"%b %b %b" % (match.string[:start], marker, match.string[match.end() :])
-        cache.put(key, code)
-    return code
+    try:
+        parts = code, packed(_model(found))
+    except GateError as error:
+        parts = code, packed(Unknown.of(error))
+    cache.put(key, msgpack.encode(parts))
+    return parts
 
 
 def without_comments(source: bytes) -> bytes:

@@ -6,10 +6,10 @@ import re
 from msgspec import Struct
 
 from mlia_gate.formats.c import arithmetic, cpp
+from mlia_gate.formats.c.array import MODEL
 from mlia_gate.formats.c.constants import Constants
 from mlia_gate.formats.c.tokens import split
 
-MODEL = "__the_model__"  # stands for the array's contents
 _ALIGNERS = {"alignas", "_Alignas", "aligned", "__aligned__", "__aligned", "__ALIGNED"}
 _ATTRIBUTES = {"__attribute__", "__attribute", "__declspec", *_ALIGNERS}
 _KEYWORDS = {"const", "constexpr", "static", "extern", "inline", "volatile", "signed", "PROGMEM"}
