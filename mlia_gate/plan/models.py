@@ -55,9 +55,8 @@ class Planner:
         self._head, self._judge, self._history = head, comparison.judge, comparison.history
         self._models, self._targets, self._in_hook = models, targets, options.commit is not None
         history = known(self._history)
-        self._earlier = (
-            history if history and history.policy != head else None
-        )  # with another policy
+        # The history again, but only where the base has another policy.
+        self._earlier = history if history and history.policy != head else None
         self._was = history.was if history and self._judge is not head else {}
         self._gone = {*history.removed, *history.was.values()} if history else set()
         self._settings = functools.cache(self._settings_of)
