@@ -24,7 +24,6 @@ from mlia_gate.policy.patterns import Pattern, Patterns
 from mlia_gate.rules.subject import known
 from mlia_gate.rules.table import RULES
 from mlia_gate.system import git
-from mlia_gate.system.cache import Cache
 from mlia_gate.system.files import repository_root
 
 _RULES = {
@@ -50,7 +49,7 @@ def write(folder: str, options: Options) -> tuple[str, list[str], list[str]]:
 
 def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[str], list[str]]:
     policy = replace(load.built_in(folder), models=Patterns.parse(["**/*"], folder))
-    own, left_out = _models(policy, Cache(options.cache))
+    own, left_out = _models(policy, options)
     given, options = options.targets, replace(options, targets=(), figures=False)
     plan = make(_trial(policy, own, given), options)
     first = checking.carry_out(plan, options)
@@ -97,9 +96,9 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
     return draft.text(), found, doubts
 
 
-def _models(policy: Policy, cache: Cache) -> tuple[set[str], dict[str, str]]:
+def _models(policy: Policy, options: Options) -> tuple[set[str], dict[str, str]]:
     """The team's own, and why each other is left out."""
-    found = find.listing(policy, cache).models
+    found = find.listing(policy, options).models
     models = [policy.name(path) for path in found if table.by_name(path) is not table.UNREAD]
     if not models:
         raise GateError(

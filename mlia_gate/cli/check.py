@@ -62,18 +62,19 @@ def judged(
 ) -> Report:
     """Whatever goes wrong becomes the report, unless writing that would replace an input."""
     inputs = [args.policy, *options.models]
-    try:
-        if (shard := getattr(args, "shard", None)) is not None:
-            options = replace(options, shard=parse_shard(shard))
-        policy = load.find(args.policy, bool(options.models))
-        inputs += policy.files
-        plan = plan_for(policy, options)
-    except Exception as error:
-        output.prepare(args, inputs)
-        return error_report(describe(error))
-    output.prepare(args, [*inputs, *plan.inputs])
-    try:
-        with output.progress_line() as progress:
-            return carry_out(plan, replace(options, progress=progress))
-    except Exception as error:
-        return error_report(describe(error))
+    with output.progress_line() as progress:
+        options = replace(options, progress=progress)
+        try:
+            if (shard := getattr(args, "shard", None)) is not None:
+                options = replace(options, shard=parse_shard(shard))
+            policy = load.find(args.policy, bool(options.models))
+            inputs += policy.files
+            plan = plan_for(policy, options)
+        except Exception as error:
+            output.prepare(args, inputs)
+            return error_report(describe(error))
+        output.prepare(args, [*inputs, *plan.inputs])
+        try:
+            return carry_out(plan, options)
+        except Exception as error:
+            return error_report(describe(error))

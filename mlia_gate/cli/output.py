@@ -134,17 +134,17 @@ def show(stream: TextIO, text: str) -> None:
 @contextlib.contextmanager
 def progress_line() -> Iterator[Progress | None]:
     """On a terminal, say what goes on once the work has taken a second."""
-    started, width = time.monotonic(), 0
+    started, shown = time.monotonic(), ""
 
     def tell(what: str) -> None:
-        nonlocal width
-        if (seconds := time.monotonic() - started) > 1:
-            line = f"{what}, {seconds:.0f} s".ljust(width)
-            width = len(line)
+        nonlocal shown
+        seconds = time.monotonic() - started
+        if seconds > 1 and (line := f"{what}, {seconds:.0f} s".ljust(len(shown))) != shown:
+            shown = line
             show(sys.stderr, f"\r{line}")
 
     try:
         yield tell if sys.stderr.isatty() else None
     finally:
-        if width:
-            show(sys.stderr, f"\r{' ' * width}\r")
+        if shown:
+            show(sys.stderr, f"\r{' ' * len(shown)}\r")

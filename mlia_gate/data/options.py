@@ -29,3 +29,7 @@ class Options(Struct, frozen=True, kw_only=True):
     cache: bool = True
     jobs: int | None = None
     progress: Progress | None = None
+
+    def tell(self, what: str) -> None:
+        if self.progress:
+            self.progress(what)

@@ -23,7 +23,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self.cache, self.scratch, self.limits = Cache(options.cache), Scratch(), limits
         self._jobs = options.jobs
         self.runs_trials = options.what_if
-        self._progress = options.progress
+        self.tell = options.tell
         self._done = self._total = 0
         self._install = functools.cache(functools.partial(_install, progress=options.progress))
         self.what_if_seconds = limits.what_if_time / 1000  # that are left
@@ -31,10 +31,6 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def __exit__(self, *_: object) -> None:
         self.scratch.__exit__()
         self.cache.tidy()
-
-    def tell(self, what: str) -> None:
-        if self._progress:
-            self._progress(what)
 
     def knows(self, request: Request) -> bool:
         return self.cache.has(self._key(request))

@@ -17,7 +17,6 @@ from mlia_gate.plan.models import Comparison
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import leave_out
 from mlia_gate.policy.settings import samples
-from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import encodable
 
@@ -39,11 +38,7 @@ def compare(ref: str, head: Policy, asked: Listing, whole: Listing, options: Opt
         # So that its fix can merge.
         warnings.append(f"The policy on {base.name} is not valid, so it was left out: {error}")
     judge = old if old and options.base_policy else head
-    before = (
-        _still_there(old, whole.cache, options)
-        if old and old != head and not options.models
-        else {}
-    )
+    before = _still_there(old, options) if old and old != head and not options.models else {}
     more = {path: before[path] for path in before if judge is old and path not in models}
     lister = replace(head, models=asked.patterns)
     history = History(base, replace(whole, models=models | more), [lister, head], old or head)
@@ -83,11 +78,11 @@ def _other_samples(base: Base, old: Policy, head: Policy) -> Iterator[str]:
             yield f"the samples in `{head.name(path)}` may have changed: {Unknown.of(error)}"
 
 
-def _still_there(old: Policy, cache: Cache, options: Options) -> Models:
+def _still_there(old: Policy, options: Options) -> Models:
     """The models that the base's policy finds today."""
     if old.models is None:
         return {}
-    found = find.listing(old, cache)
+    found = find.listing(old, options)
     if options.commit:
         narrowing.to_commit(found, options.commit, old)
     return {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from mlia_gate.data.options import Options
 from mlia_gate.data.units import some
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats import table
@@ -29,7 +30,7 @@ class Listing(Struct):
     notes: list[str] = []
 
 
-def listing(policy: Policy, cache: Cache, named: Sequence[str] = ()) -> Listing:
+def listing(policy: Policy, options: Options, named: Sequence[str] = ()) -> Listing:
     """The policy's models, or those that are named on the command line."""
     patterns = Patterns.parse(named, policy.folder, os.getcwd()) if named else policy.models
     if patterns is None:
@@ -38,7 +39,7 @@ def listing(policy: Policy, cache: Cache, named: Sequence[str] = ()) -> Listing:
             "or name them on the command line."
         )
     lacking, reaching = absent.under(patterns, policy)
-    found = Listing(patterns, cache, absent=lacking)
+    found = Listing(patterns, Cache(options.cache), absent=lacking)
     unread = []
     for pattern in patterns.finding:
         start = policy.locate(pattern.prefix)
@@ -46,11 +47,11 @@ def listing(policy: Policy, cache: Cache, named: Sequence[str] = ()) -> Listing:
         root = None if named and not is_inside(start, policy.root or "") else policy.root
         names, outright = _names(pattern, patterns, policy, check_root=not named)
         unread += [name for name in names if table.is_unread(name, outright)]
-        models = {
-            path: file
-            for path in map(policy.locate, map(table.model_name, names))
-            if (file := _located(path, root, policy, found, outright))
-        }
+        models: Models = {}
+        for path in map(policy.locate, map(table.model_name, names)):
+            options.tell("Looking for models")
+            if file := _located(path, root, policy, found, outright):
+                models[path] = file
         found.models |= models
         if not models and pattern not in reaching:
             found.empty.append(pattern)

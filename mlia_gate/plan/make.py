@@ -17,15 +17,13 @@ from mlia_gate.plan.sources import may_have_one
 from mlia_gate.policy import load
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.subject import NO_BASE
-from mlia_gate.system.cache import Cache
 from mlia_gate.system.files import relative
 
 
 def make(policy: Policy, options: Options) -> Plan:
     # `asked` is the run's list. The policy's whole one also gives sources, renames and gaps.
-    cache = Cache(options.cache)
-    asked = find.listing(policy, cache, options.models)
-    whole = find.listing(policy, cache) if _needs_whole_list(policy, asked, options) else asked
+    asked = find.listing(policy, options, options.models)
+    whole = find.listing(policy, options) if _needs_whole_list(policy, asked, options) else asked
     listed = {*asked.models, *whole.models, *whole.absent}
     warnings = narrowing.to_commit(asked, options.commit, policy) if options.commit else []
     models = whole.models | asked.models

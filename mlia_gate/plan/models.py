@@ -61,7 +61,7 @@ class Planner:
         self._gone = {*history.removed, *history.was.values()} if history else set()
         self._settings = functools.cache(self._settings_of)
         self._own = functools.cache(lambda path: settings_of(head, head.name(path)))
-        self._cache = Cache(options.cache)
+        self._cache, self._tell = Cache(options.cache), options.tell
         self._weights = functools.cache(_weights_in)
         self._reader = Reader(self._cache)
         self.groups = groups(self._judge, models, self.known_as)
@@ -148,6 +148,7 @@ class Planner:
         return self._reader.limit(limit, group.paths[0], self._judge, self._head, own)
 
     def _limits(self, target: Target | None, path: str) -> tuple[Limit, ...]:
+        self._tell("Reading the limits")  # those in the firmware can take a while
         settings, head = self._settings(path), self._head
         own = () if settings.policy is head else self._own(path).on(target)
         limits = settings.on(target)

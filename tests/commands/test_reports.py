@@ -18,7 +18,10 @@ from hypothesis import strategies as st
 from junitparser import Error, Failure, JUnitXml, Skipped
 
 import mlia_gate
+from mlia_gate import checking
+from mlia_gate.data import options
 from mlia_gate.data.results import Changes, Check, Layer, Op, Rename, Report, Result
+from mlia_gate.policy import load
 from mlia_gate.report import junit, markdown, stored, terminal
 
 HOSTILE = [
@@ -350,6 +353,15 @@ def test_the_api_takes_a_shard_as_a_pair_or_as_text(mixed):
     pair, text, none = (mlia_gate.check(policy=policy, shard=s) for s in ((1, 2), "1/2", (3, 2)))
     assert pair == text and pair.shard.count == 2
     assert "no shard `3/2`" in none.errors[0]
+
+
+def test_each_step_that_can_be_slow_tells_of_itself(mixed):
+    told = []
+    checking.check(
+        load.named(str(mixed.path / "mlia-gate.toml")), options.Options(progress=told.append)
+    )
+    steps = ["Looking for models", "Reading the limits", "Reading the models", "Measuring"]
+    assert list(dict.fromkeys(line.partition(":")[0] for line in told)) == steps
 
 
 def test_slow_work_is_counted_on_a_terminal_and_the_line_is_then_cleared(monkeypatch, capsys):
