@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mlia_gate import checking
 from mlia_gate.advise import allowances, toolchain
 from mlia_gate.advise.draft import Block, Draft, comment, literal
-from mlia_gate.advise.survey import VENDORED, Survey
+from mlia_gate.advise.survey import VENDORED, Firmware, Survey
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Result
 from mlia_gate.data.units import quoted, some
@@ -88,10 +88,11 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
         *toolchain.release(draft, survey, compiled, names, options.progress),
     ]
     _add_rules(draft, arrays=any(model.declaration for family in families for model in family))
-    for family, members in zip(families, names, strict=True):
+    firmware = survey.firmware_of(families)
+    for family, members, (files, is_plain) in zip(families, names, firmware, strict=True):
         draft.blocks.append(block := Block(members))
         found += _add_contract(draft, block, family, first, compiled)
-        found += _add_firmware(block, family, survey, families)
+        found += _add_firmware(block, survey, files, is_plain)
     doubts += _allow_for_today(draft, options)
     return draft.text(), found, doubts
 
@@ -175,7 +176,7 @@ def _add_contract(
 
 
 def _add_firmware(
-    block: Block, family: Sequence[Model], survey: Survey, families: Sequence[Sequence[Model]]
+    block: Block, survey: Survey, files: Sequence[Firmware], is_plain: bool
 ) -> Iterator[str]:
     def reference(file: str, name: str) -> str:
         return f"{{ from = {quoted(file)}, name = {quoted(name)} }}"
@@ -184,7 +185,6 @@ def _add_firmware(
     if manifest:
         block.refer("rules.max-arena", reference(*manifest))
         yield f"`{manifest[0]}` gives the arena of {some(block.models)}."
-    files, is_plain = survey.firmware_of(family, families)
     if not files or all(table.by_name(name) is table.EXECUTORCH for name in block.models):
         return
     file, start = files[0], "" if is_plain else "# "

@@ -1,7 +1,6 @@
 """What a repository's own files say of its toolchain and its firmware."""
 
 import contextlib
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -105,15 +104,13 @@ class Survey:
         kind = option.title().replace("-", "_")
         return re.findall(rf"(?m)^\s*\[{kind}\.([\w.-]+)\]", self.inis[ini])
 
-    def firmware_of(
-        self, family: Sequence[Model], families: Sequence[Sequence[Model]]
-    ) -> tuple[list[Firmware], bool]:
-        """The files that may run these models, and whether one plainly does."""
-        if naming := self._naming(family):
-            return naming, len(naming) == 1
-        taken = {each.file for other in families for each in self._naming(other)}
+    def firmware_of(self, families: Sequence[Sequence[Model]]) -> list[tuple[list[Firmware], bool]]:
+        """For each family, the files that may run its models, and whether one plainly does."""
+        named = [self._naming(family) for family in families]
+        taken = {each.file for naming in named for each in naming}
         free = [each for each in self.firmware if each.file not in taken]
-        return free, len(free) == len(families) == 1
+        unnamed = free, len(free) == len(families) == 1
+        return [(naming, len(naming) == 1) if naming else unnamed for naming in named]
 
     def _naming(self, family: Sequence[Model]) -> list[Firmware]:
         marks = {table.stems(model.name)[0] for model in family}
@@ -125,11 +122,7 @@ class Survey:
         """A JSON file of the model's name that gives an arena's size, and that key."""
         file = f"{posixpath.splitext(model)[0]}.json"
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            keys = (
-                list(_arena_keys(msgspec.json.decode(self._text(file))))
-                if os.path.exists(self._policy.locate(file))
-                else []
-            )
+            keys = list(_arena_keys(msgspec.json.decode(self._text(file))))
             if len(keys) == 1:
                 return file, keys[0]
         return None

@@ -1,5 +1,7 @@
 """The checks on generated files: Vela's output, and C arrays. They need no key in the policy."""
 
+import re
+
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Target, memory_kind
 from mlia_gate.data.units import some
@@ -161,7 +163,6 @@ def _wrong_length(subject: Subject) -> Finding | None:
 
 
 def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> Finding:
-    import re
     import shlex
 
     command = shlex.join(["vela", f"./{source}", *board.arguments(board.ini_name)])
