@@ -4,16 +4,19 @@ To keep another release's files, write its policies into a new folder, and with 
 installed run `python tests/released/test_released.py FOLDER`.
 """
 
+import io
 import json
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 HERE = Path(__file__).parent
 sys.path += [str(HERE.parent), str(HERE.parent / "support")]
 
+import programs
 import zoo
 from conftest import Project
 from snippets import INI
@@ -21,9 +24,25 @@ from snippets import INI
 BASE = ("--base", "main")
 
 
+def firmware_files():
+    """What the policies from 0.2.0 on refer to."""
+    samples = io.BytesIO()
+    np.savez(samples, x=np.zeros((4, 21, 21, 3), np.float32), y=np.arange(4))
+    return {
+        "fw/main.cc": '#include "arena.h"\nconstexpr int kArena = ARENA_KB * 1024;',
+        "fw/inc/arena.h": "#ifdef BIG\n#define ARENA_KB 64\n#else\n#define ARENA_KB 1\n#endif",
+        "fw/prj.conf": "CONFIG_SRAM=0x20000",
+        "fw/manifest.json": '{"memory": {"flash": 1048576}}',
+        "fw/model_data.cc": zoo.as_c_array(zoo.GOOD),
+        "fw/samples.npz": samples.getvalue(),
+        "torch/net.pte": programs.exported(),
+        "torch/ops.cmake": f'set(OPS "{programs.QUANTIZE},{programs.DEQUANTIZE}")',
+    }
+
+
 def build(project):
     """A repository in which one model got worse, one came, one went and one moved."""
-    files = {
+    files = firmware_files() | {
         "models/kws.tflite": zoo.GOOD,
         "models/wake/word.tflite": zoo.float_io(),
         "models/gone/old.tflite": zoo.hybrid(),
@@ -73,6 +92,10 @@ def holds(new, old):
     return new == old
 
 
+def name_of(path):
+    return f"{path.parent.name}/{path.name}"
+
+
 def statuses(report):
     return {
         (result["model"], result["target"], check["rule"], check["blocking"]): check["status"]
@@ -81,7 +104,7 @@ def statuses(report):
     }
 
 
-@pytest.mark.parametrize("policy", sorted(HERE.glob("*/*.toml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("policy", sorted(HERE.glob("*/*.toml")), ids=name_of)
 def test_a_policy_asks_what_it_asked(project, policy):
     old = json.loads(policy.with_suffix(".json").read_bytes())
     build(project)
@@ -91,7 +114,7 @@ def test_a_policy_asks_what_it_asked(project, policy):
     assert holds(new, {key: old[key] for key in ("verdict", "errors", "warnings", "changes")})
 
 
-@pytest.mark.parametrize("path", sorted(HERE.glob("*/*.json")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/*.json")), ids=name_of)
 def test_a_report_opens_whole_and_renders(project, path):
     old = json.loads(path.read_bytes())
     paths = sorted(path.parent.glob("shard-*.json")) if old["shard"] else [path]
