@@ -103,7 +103,9 @@ def model(data):
     ):
         with contextlib.suppress(GateError):
             read(edited())
-    on_cpu = tuple(Placed(*op.key, ("?",)) for op in graph.operators() if not op.is_npu)
+    on_cpu = tuple(
+        Placed(*op.key, "constraint", ("?",)) for op in graph.operators() if not op.is_npu
+    )
     order = tuple((op.subgraph, -1 if op.is_npu else op.index) for op in graph.operators())
     build = Build(on_cpu, 0, order, as_is.memory(graph, graph, None, True, CORES["cortex-m"]))
     judge_by_every_rule(graph, build)
@@ -116,7 +118,7 @@ def judge_by_every_rule(graph, build):
         subject = Subject("m", Network(graph), target, placement=build, figures=build, base=base)
         assert min(filter(None, subject.network.macs.values()), default=0) >= 0
         layers.of(subject)
-        wording.of(graph).for_fallbacks(graph, subject.cpu_ops)
+        wording.of(graph).for_fallbacks(subject, subject.cpu_ops)
         for rule, value in LIMITS:
             if not rule.targets or rule.applies_to(target):
                 with contextlib.suppress(GateError):

@@ -9,6 +9,15 @@ from mlia_gate.data.graph import Port
 from mlia_gate.data.targets import Kernels
 
 Quantization = Literal["int8", "int16x8", "none"]
+# Why an operator is on the CPU.
+CpuCause = Literal[
+    "constraint",  # it breaks a constraint, which Vela names
+    "unsupported",  # the NPU has no such operator
+    "ignored",  # the profile lists it under `ignore-ops`
+    "unexplained",  # Vela named no constraint
+    "compiled",  # the file was compiled or exported so, and does not say why
+    "no-npu",  # the whole model runs on the CPU
+]
 
 
 class Edit(Struct, frozen=True):
@@ -24,7 +33,8 @@ class Placed(Struct, frozen=True, array_like=True):
 
     subgraph: int
     index: int
-    reasons: tuple[str, ...] = ()
+    cause: CpuCause
+    reasons: tuple[str, ...] = ()  # the cause in words, which are Vela's for a constraint
 
 
 class LayerCost(Struct, frozen=True, array_like=True):

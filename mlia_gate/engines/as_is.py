@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mlia_gate.data.facts import Build, Memory, Placed
+from mlia_gate.data.facts import Build, CpuCause, Memory, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
 from mlia_gate.engines.micro import arena
@@ -17,8 +17,9 @@ _FAST_SCRATCH = 3  # among an ethos-u operator's inputs
 def measure(model: Snapshot, board: Board | None, builds: Sequence[Kernels]) -> Build:
     graph = read(model.read())
     npu = [operator for operator in graph.operators() if operator.is_npu]
+    cause: CpuCause = "compiled" if npu else "no-npu"
     reasons = ("Vela left it on the CPU when it compiled this file",) if npu else ()
-    cpu_ops = tuple(Placed(*op.key, reasons) for op in graph.operators() if not op.is_npu)
+    cpu_ops = tuple(Placed(*op.key, cause, reasons) for op in graph.operators() if not op.is_npu)
     order = tuple((op.subgraph, -1 if op.is_npu else op.index) for op in graph.operators())
     sram, arena_in_sram = None, True
     if board:

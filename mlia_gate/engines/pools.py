@@ -26,7 +26,7 @@ def measure(graph: Graph, program: Program) -> Build:
         temp_pool=max([scratch, *(_workspace(graph, op) for op in kernels)]),
     )
     return Build(
-        tuple(Placed(*op.key, _NOT_DELEGATED) for op in kernels),
+        tuple(Placed(*op.key, "compiled", _NOT_DELEGATED) for op in kernels),
         sum(op.is_npu for op in graph.operators()),
         memory=memory,
     )

@@ -37,7 +37,7 @@ def _result(subject: Subject, batch: _Batch, figures: bool) -> Result:
             check, advice = judged
             checks.append(replace(check, advice=tuple(dict.fromkeys(worded(advice)))))
     if figures and cpu_ops:
-        worded(wording.of(subject.graph).for_fallbacks(subject.graph, cpu_ops))
+        worded(wording.of(subject.graph).for_fallbacks(subject, cpu_ops))
     build = known(subject.figures)
     speed = build.performance if build else None
     graph = known(subject.network.graph)

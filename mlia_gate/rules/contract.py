@@ -87,7 +87,7 @@ def _ports(
     return fails(
         "; ".join(faults[:6]),
         (),
-        wording.of(subject.graph).integer_io if is_float else "",
+        wording.of(subject.graph).for_ports("int8") if is_float else "",
         f"Export it with the {side}s that the firmware expects. If that changes too, write:",
         code=[f"{side}s = [{', '.join(quoted(str(each)) for each in found)}]"],
     )

@@ -17,7 +17,7 @@ def blaming(subject: Subject, holds: bool, message: str, ops: Sequence[Op] = ())
     if holds:
         return passes(message)
     ops = ops or subject.cpu_ops
-    advice = wording.of(subject.graph).for_fallbacks(subject.graph, ops)
+    advice = wording.of(subject.graph).for_fallbacks(subject, ops)
     idle = Advice("The NPU has nothing to compute here.")
     return Finding(False, message, tuple(ops), advice or (idle,))
 

@@ -60,7 +60,7 @@ def io_types(subject: Subject, allowed: tuple[str, ...]) -> Finding:
     ]
     if not wrong:
         return passes(f"every input and output is {' or '.join(allowed)}")
-    remedy = wording.of(subject.graph).integer_io.replace("tf.int8", f"tf.{allowed[0]}")
+    remedy = wording.of(subject.graph).for_ports(allowed[0])
     return fails(f"{', '.join(wrong[:6])}; needs {' or '.join(allowed)}", (), remedy)
 
 

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from mlia_gate.data.facts import CpuCause
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.data.targets import Kernels
 from mlia_gate.formats.tflite import PER_TENSOR, work
 from mlia_gate.rules.rule import Advice, kinds_of
+from mlia_gate.rules.subject import Subject
 
 QUANTIZE = (
     "Quantize the whole model: set `converter.optimizations = [tf.lite.Optimize.DEFAULT]`, "
@@ -17,9 +19,6 @@ QUANTIZE = (
 CALIBRATE = (
     "Only the weights are quantized. Convert with a representative dataset "
     "(`converter.representative_dataset`), so that the activations are int8 too."
-)
-INTEGER_IO = (
-    "Set `converter.inference_input_type` and `converter.inference_output_type` to `tf.int8`."
 )
 FLOAT_ISLAND = (
     "The converter has no int8 form of this step, so it stays in float. Build it from other "
@@ -74,7 +73,6 @@ _BY_REASON = [
         "Use a stride of 3 or less, if need be in two layers.",
     ),
     ("per-axis quantization is only", PER_TENSOR),
-    ("left it on the cpu and named no", "Replace the layer, or try a later release of Vela."),
     ("stride must be in", "Use a stride of 3 or less, if need be in two layers."),
     ("stride values|shape constraints", "Use `Conv2DTranspose` with `strides` of 1 or 2."),
     ("dynamic weights", "Multiply by constant weights, or keep both sides in int8."),
@@ -111,10 +109,14 @@ _BY_REASON = [
     ("shape must match the ofm", "Broadcast only one of the two inputs."),
     ("elements must match", FIX_BATCH),
     ("fused activation function", "Move the activation into a layer of its own."),
-    ("ignore-ops", "Take the operator out of the profile's `ignore-ops`."),
-    ("no such operator", "Replace the layer with ones that `mlia-gate operators` lists."),
-    ("when it compiled", "Run `mlia-gate explain` on the source model for the reasons."),
 ]
+# For operators of which Vela names no constraint.
+_BY_CAUSE: dict[CpuCause, str] = {
+    "unsupported": "Replace the layer with ones that `mlia-gate operators` lists.",
+    "ignored": "Take the operator out of the profile's `ignore-ops`.",
+    "unexplained": "Replace the layer, or try a later release of Vela.",
+    "compiled": "Run `mlia-gate explain` on the source model for the reasons.",
+}
 
 
 def is_float(graph: Graph, operator: Operator) -> bool:
@@ -137,6 +139,12 @@ def for_floats(graph: Graph) -> str:
         for tensor in graph.outputs_of(operator)
     )
     return FLOAT_ISLAND if quantized else QUANTIZE
+
+
+def for_ports(type: str) -> str:
+    """The remedy that gives a model's inputs and outputs this type."""
+    settings = "`converter.inference_input_type` and `converter.inference_output_type`"
+    return f"Set {settings} to `tf.{type}`."
 
 
 def for_other_builds(outcomes: Mapping[Kernels, str]) -> str:
@@ -169,36 +177,42 @@ def for_refusal(graph: Graph) -> list[str]:
     return found or ["Export the model again with a current TFLite converter."]
 
 
-def for_fallbacks(graph: Graph, ops: Sequence[Op]) -> tuple[Advice, ...]:
+def for_fallbacks(subject: Subject, ops: Sequence[Op]) -> tuple[Advice, ...]:
     """One line for each cause, however many operators share it."""
     if not ops:
         return ()
+    graph = subject.graph
+    causes = {(placed.subgraph, placed.index): placed.cause for placed in subject.build.cpu_ops}
     conversions = {operator.key for operator in graph.io_conversions()}
     floats = for_floats(graph)
     groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
     for op in ops:
         operator = graph.subgraphs[op.subgraph or 0].operators[op.index or 0]
         if operator.key in conversions:
-            cause = "converting float inputs or outputs", INTEGER_IO
+            group = "converting float inputs or outputs", for_ports("int8")
         elif operator.custom:
-            cause = "", for_custom(op.type)
+            group = "", for_custom(op.type)
         elif is_float(graph, operator) and not operator.calls:
-            cause = "float", floats
+            group = "float", floats
         else:
-            cause = "", _remedy(op)
-        groups[cause].append(op)
+            group = "", _remedy(op, causes[operator.key])
+        groups[group].append(op)
     return tuple(
         Advice(remedy, _about(state, members, alone=len(ops) == 1))
         for (state, remedy), members in groups.items()
     )
 
 
-def _remedy(op: Op) -> str:
-    words = " ".join(op.reasons)
-    if "no such operator" in words or "when it compiled" in words:
+def _remedy(op: Op, cause: CpuCause) -> str:
+    if cause in ("unsupported", "compiled"):
         for kinds, remedy in _BY_TYPE.items():
             if op.type in kinds.split():
                 return remedy
+    return _BY_CAUSE.get(cause) or _for_constraint(" ".join(op.reasons))
+
+
+def _for_constraint(words: str) -> str:
+    """The remedy for a constraint, given in Vela's words."""
     lower = words.lower()
     found = (
         remedy for phrases, remedy in _BY_REASON if any(p in lower for p in phrases.split("|"))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.results import Op
 from mlia_gate.rules.rule import Advice, kinds_of
+from mlia_gate.rules.subject import Subject
 
 QUANTIZE = (
     "Quantize the model with `prepare_pt2e`, calibration and `convert_pt2e`, with the quantizer "
@@ -29,7 +30,8 @@ _BY_NAME = {
 }
 
 
-def for_fallbacks(graph: Graph, ops: Sequence[Op]) -> tuple[Advice, ...]:
+def for_fallbacks(subject: Subject, ops: Sequence[Op]) -> tuple[Advice, ...]:
+    graph = subject.graph
     ends = {operator.key for operator in graph.io_conversions()}
     groups: dict[str, list[Op]] = defaultdict(list)
     for op in ops:

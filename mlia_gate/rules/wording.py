@@ -8,14 +8,15 @@ from mlia_gate.data.graph import Dialect, Graph
 from mlia_gate.data.results import Op
 from mlia_gate.rules import remedies, torch_remedies
 from mlia_gate.rules.rule import Advice
+from mlia_gate.rules.subject import Subject
 
 
 class Wording(Struct, frozen=True):
-    for_fallbacks: Callable[[Graph, Sequence[Op]], tuple[Advice, ...]]
+    for_fallbacks: Callable[[Subject, Sequence[Op]], tuple[Advice, ...]]
     for_floats: Callable[[Graph], str]
     for_custom: Callable[[str], str]
+    for_ports: Callable[[str], str]  # given the type that the inputs and outputs must have
     island: str  # what `for_floats` says of a model that is quantized already
-    integer_io: str
     fixed_shapes: str
     compile: str  # for the NPU in `{}`
     stand_in: str  # how to judge what a compiled file hides, short of an override
@@ -26,8 +27,8 @@ _WORDINGS: dict[Dialect, Wording] = {
         remedies.for_fallbacks,
         remedies.for_floats,
         remedies.for_custom,
+        remedies.for_ports,
         remedies.FLOAT_ISLAND,
-        remedies.INTEGER_IO,
         remedies.FIX_BATCH,
         "Compile the source model with `vela --accelerator-config {}`",
         "Check its source with it, as `model.tflite` for `model_vela.tflite`, on the same target "
@@ -37,8 +38,8 @@ _WORDINGS: dict[Dialect, Wording] = {
         torch_remedies.for_fallbacks,
         torch_remedies.for_floats,
         lambda _: "Build the layer from ATen operators, or register its kernel in the firmware.",
+        lambda _: "Run `QuantizeInputs` and `QuantizeOutputs` on the edge program.",
         torch_remedies.FLOAT_ISLAND,
-        "Run `QuantizeInputs` and `QuantizeOutputs` on the edge program.",
         "Export without `dynamic_shapes`.",
         'Quantize the model, and lower it with `EthosUCompileSpec("{}")` and `EthosUPartitioner`',
         "A `.pte` does not hold this, so add:",

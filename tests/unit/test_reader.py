@@ -306,6 +306,7 @@ def test_changed_wording_loses_the_reason_but_not_the_operator():
     graph = read(zoo.GOOD)
     placed = vela_trace.trace(graph, graph, "All is new", BOARDS["ethos-u55-32"], {"CONV_2D"})
     assert len(placed) == 5
+    assert placed[0, 0].cause == "unexplained"
     assert "named no constraint" in placed[0, 0].reasons[0]
 
 

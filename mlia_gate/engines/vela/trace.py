@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from mlia_gate.data.facts import Placed
+from mlia_gate.data.facts import CpuCause, Placed
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.targets import Board
 from mlia_gate.errors import GateError
@@ -35,22 +35,22 @@ def trace(
     """The source operator of each one that the compiled file has on the CPU."""
     warnings, supported = parse_warnings(log), supported - set(_OLD_LACKING.findall(log))
 
-    def reasons(operator: Operator) -> tuple[str, ...]:
+    def explain(operator: Operator) -> tuple[CpuCause, tuple[str, ...]]:
         if operator.type in board.ignore_ops:
-            return ("The profile lists it under `ignore-ops`",)
+            return "ignored", ("The profile lists it under `ignore-ops`",)
         name = operator.name
         given = warnings.get(name, []) + warnings.get(f"{name}_act", [])
         found = next((why for kind, why in given if kind == operator.type), None)
         found = found or next((why for _, why in given), (_NO_SUCH_OPERATOR,))
         lacking = operator.custom or operator.type not in supported
         if found[0] != _NO_SUCH_OPERATOR and not (lacking and board.release):
-            return found
+            return "constraint", found
         if lacking or (given and board.release):  # `supported` is by the gate's own release
             under = f" under Vela {board.release}" if board.release else ""
-            return (f"{_NO_SUCH_OPERATOR}: this NPU has no such operator{under}",)
-        return ("Vela left it on the CPU and named no constraint",)
+            return "unsupported", (f"{_NO_SUCH_OPERATOR}: this NPU has no such operator{under}",)
+        return "unexplained", ("Vela left it on the CPU and named no constraint",)
 
-    return {key: Placed(*op.key, reasons(op)) for key, op in _originals(source, compiled).items()}
+    return {key: Placed(*op.key, *explain(op)) for key, op in _originals(source, compiled).items()}
 
 
 def parse_warnings(log: str) -> dict[str, list[tuple[str, tuple[str, ...]]]]:
