@@ -93,7 +93,7 @@ def model(data):
     graph = read(data)
     if max((t.size for each in graph.subgraphs for t in each.tensors), default=0) > 1 << 30:
         return  # the default of `tensor-size`
-    assert all(kernels.fault(graph, op) != "" for op in graph.operators())
+    assert all(fault.reason for op in graph.operators() if (fault := kernels.fault(graph, op)))
     names.are_distinct(graph)
     weights.are_plain(graph)
     for edited in (

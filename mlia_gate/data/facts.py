@@ -153,4 +153,5 @@ class Disagreement(Struct, frozen=True):
     """Where TFLite Micro stops, or parts from LiteRT."""
 
     index: int | None  # in the first subgraph
+    cause: Literal["stops", "differs"]
     reason: str

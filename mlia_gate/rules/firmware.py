@@ -1,26 +1,21 @@
 """The rule on whether TFLite Micro's kernels run the model."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 from mlia_gate.data.graph import ETHOS_U, Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.data.targets import KERNELS, Kernels
 from mlia_gate.data.units import plural
+from mlia_gate.engines.micro import kernels
+from mlia_gate.engines.micro.cmsis_nn import Fault
 from mlia_gate.rules import remedies
 from mlia_gate.rules.rule import MICRO, Finding, fails, kinds_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
-
-# The kernel table is imported when used. It would slow every run by 3%.
-if TYPE_CHECKING:
-    from mlia_gate.engines.micro.cmsis_nn import Fault
 
 
 @rule("tflm-kernels", "TFLite Micro has a kernel for each operator on the CPU, for its types",
       targets=MICRO, needs="placement", only="tflite")  # fmt: skip
 def tflm_kernels(subject: Subject, _: bool) -> Finding:
-    from mlia_gate.engines.micro import kernels
-
     graph, operators = subject.graph, subject.cpu_operators()
     if graph.external_weights and not subject.on_npu:
         return fails(remedies.WEIGHTS_OUTSIDE, (), remedies.WEIGHTS_INSIDE)
@@ -39,7 +34,7 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
     ]
     floats = remedies.for_floats(graph)
     advice = [
-        each.remedy or (op and _remedy(graph, op, each.reason, floats)) or "" for op, each in found
+        fault.remedy or (op and _remedy(graph, op, fault, floats)) or "" for op, fault in found
     ]
     if all(fault.assertion for _, fault in found):
         advice.append(
@@ -50,17 +45,15 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
     if others := [build for build in target.builds if build not in failing]:
         advice.append(remedies.for_other_builds(dict.fromkeys(others, "runs it")))
     builds = " or ".join(KERNELS[build] for build in failing)
-    where = (
-        f" in a build with {builds}" if any("CMSIS-NN" in each.reason for _, each in found) else ""
-    )
+    where = f" in a build with {builds}" if any(fault.in_cmsis_nn for _, fault in found) else ""
     return fails(f"no kernel runs {kinds_of(ops)}{where}", ops, *advice)
 
 
-def _remedy(graph: Graph, op: Operator, fault: str, floats: str) -> str:
+def _remedy(graph: Graph, op: Operator, fault: Fault, floats: str) -> str:
     types = {tensor.type for tensor in graph.inputs_of(op) + graph.outputs_of(op)}
     if op.custom:
         return remedies.for_custom(op.type)
-    if "hybrid" in fault or "float16" in types:
+    if fault.hybrid or "float16" in types:
         return floats
     if "uint8" in types:
         return f"TFLite Micro computes in int8, not uint8. {remedies.QUANTIZE}"

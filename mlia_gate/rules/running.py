@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mlia_gate.data import figures
 from mlia_gate.data.facts import Labelled, Score
 from mlia_gate.data.units import plural, show_ratio
+from mlia_gate.engines.micro import kernels, silent
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.rules import remedies
 from mlia_gate.rules.rule import (
@@ -126,8 +127,6 @@ def max_output_error(subject: Subject, limit: float) -> Finding:
 @rule("tflm-matches-litert", "what is on the CPU runs in TFLite Micro, and gives LiteRT's outputs",
       targets=MICRO, needs="comparison", only="tflite")  # fmt: skip
 def tflm_matches_litert(subject: Subject, _: bool) -> Finding:
-    from mlia_gate.engines.micro import kernels, silent
-
     operators = subject.cpu_operators()
     if not operators:
         return passes("no operator runs on the CPU")
@@ -154,7 +153,7 @@ def tflm_matches_litert(subject: Subject, _: bool) -> Finding:
             "at its logits, or train it further."
         )
     seen = [fault.remedy for fault in silent.faults(subject.graph, op)]
-    verb = "first differs from LiteRT" if "differ" in found.reason else "stops"
+    verb = "first differs from LiteRT" if found.cause == "differs" else "stops"
     return fails(
         f"TFLite Micro {verb} at {op.type}", [pointed_at(op, found.reason)], *seen or [remedy]
     )

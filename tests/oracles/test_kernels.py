@@ -15,7 +15,7 @@ OPERATORS = [op for op in table.BUILTIN if op not in models.CONTROL]
 
 def faults(model):
     graph = read(model)
-    return [fault for op in graph.operators() if (fault := kernels.fault(graph, op))]
+    return [fault.reason for op in graph.operators() if (fault := kernels.fault(graph, op))]
 
 
 def assert_agree(named):

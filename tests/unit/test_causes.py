@@ -4,11 +4,12 @@ import pytest
 import zoo
 from msgspec.structs import replace
 
-from mlia_gate.data.facts import Build, Placed
+from mlia_gate.data.facts import Build, Disagreement, Placed
 from mlia_gate.data.targets import BOARDS, BUILT_IN
+from mlia_gate.engines.micro import kernels
 from mlia_gate.engines.vela import trace
 from mlia_gate.formats.tflite.reader import read
-from mlia_gate.rules import remedies
+from mlia_gate.rules import firmware, remedies, running
 from mlia_gate.rules.subject import Network, Subject
 
 GRAPH = read(zoo.GOOD)
@@ -61,3 +62,23 @@ def test_an_operator_that_the_npu_may_lack_is_remedied_by_its_type(cause, by_typ
     main = replace(GRAPH.subgraphs[0], operators=(replace(FIRST, type="DIV"),))
     subject = with_first_on_cpu(cause, graph=replace(GRAPH, subgraphs=(main,)))
     assert ("reciprocal" in remedy_for(subject)) is by_type
+
+
+def test_a_hybrid_operator_is_marked_and_advised_to_calibrate():
+    tensors = list(GRAPH.subgraphs[0].tensors)
+    tensors[FIRST.inputs[0]] = replace(tensors[FIRST.inputs[0]], type="float32")
+    graph = replace(GRAPH, subgraphs=(replace(GRAPH.subgraphs[0], tensors=tuple(tensors)),))
+    assert kernels.fault(graph, FIRST).hybrid
+    build = Build((Placed(0, 0, "no-npu"),), 0, ((0, 0),))
+    subject = Subject("m", Network(graph), BUILT_IN["cortex-m"], placement=build)
+    finding = firmware.tflm_kernels.judge(subject, True)
+    assert [advice.remedy for advice in finding.advice] == [remedies.CALIBRATE]
+
+
+@pytest.mark.parametrize(
+    ("cause", "verb"), [("stops", "stops"), ("differs", "first differs from LiteRT")]
+)
+def test_a_disagreement_is_worded_by_its_cause(cause, verb):
+    found = Disagreement(0, cause, "the shapes are different")
+    finding = running.tflm_matches_litert.judge(with_first_on_cpu("no-npu", comparison=found), True)
+    assert finding.message == f"TFLite Micro {verb} at {FIRST.type}"

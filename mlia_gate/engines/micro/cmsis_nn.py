@@ -22,13 +22,15 @@ class Fault(Struct, frozen=True):
     reason: str
     remedy: str = ""  # empty where it follows from the operator's types
     assertion: bool = False  # nothing else stands in the way, so a build with NDEBUG runs it
+    hybrid: bool = False  # it is refused for having float data and integer weights
+    in_cmsis_nn: bool = False  # it lies in CMSIS-NN, and not in TFLite Micro's own code
 
 
 def faults(graph: Graph, operator: Operator, build: Kernels, requests: int) -> Iterator[Fault]:
     """`requests` counts the scratch buffers that earlier operators have asked for."""
     inputs, output = operands(graph, operator)
     for verb, what, remedy in _troubles(operator, inputs, output, build):
-        yield Fault(f"CMSIS-NN {verb} {what}", remedy)
+        yield Fault(f"CMSIS-NN {verb} {what}", remedy, in_cmsis_nn=True)
     data, weights = inputs[:2]
     is_dense = operator.type == "FULLY_CONNECTED" and data.type == weights.type == "int8"
     if (
@@ -42,6 +44,7 @@ def faults(graph: Graph, operator: Operator, build: Kernels, requests: int) -> I
             "2 dimensions this early in a model",
             "Flatten the layer's input to 2 dimensions, or quantize its weights per channel.",
             assertion=True,
+            in_cmsis_nn=True,
         )
 
 

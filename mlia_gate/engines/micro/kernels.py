@@ -50,8 +50,8 @@ def faults(
     for subgraph, index in order:
         op = graph.subgraphs[subgraph].operators[index] if index >= 0 else None
         scratch = len(footprint(graph, op, build).scratch) if op else _NPU_REQUESTS
-        if op and (reason := fault(graph, op)):
-            yield op, Fault(reason)
+        if op and (refusal := fault(graph, op)):
+            yield op, refusal
         elif op:
             yield from ((op, each) for each in silent.faults(graph, op))
             if op.type == "FULLY_CONNECTED" and graph.inputs_of(op)[1].zero_point:
@@ -63,20 +63,23 @@ def faults(
         requests += scratch
 
 
-def fault(graph: Graph, operator: Operator) -> str | None:
+def fault(graph: Graph, operator: Operator) -> Fault | None:
     """Say why the reference kernel does not run this operator, or return None if it does."""
     kernel = _kernel(operator)
     if kernel is None:
-        return "TFLite Micro has no kernel for it"
-    refused = next(_refusals(graph, operator, kernel), None)
-    return refused and f"TFLite Micro's kernel does not take {refused}"
+        return Fault("TFLite Micro has no kernel for it")
+    return next(_refusals(graph, operator, kernel), None)
+
+
+def _not_taken(what: str, hybrid: bool = False) -> Fault:
+    return Fault(f"TFLite Micro's kernel does not take {what}", hybrid=hybrid)
 
 
 def _kernel(operator: Operator) -> table.Kernel | None:
     return (table.CUSTOM if operator.custom else table.BUILTIN).get(operator.type)
 
 
-def _refusals(graph: Graph, operator: Operator, kernel: table.Kernel) -> Iterator[str]:
+def _refusals(graph: Graph, operator: Operator, kernel: table.Kernel) -> Iterator[Fault]:
     """Only the first is used, so each check may rely on those before it."""
     if operator.type in ("CALL_ONCE", "VAR_HANDLE", "WHILE"):
         return
@@ -87,20 +90,25 @@ def _refusals(graph: Graph, operator: Operator, kernel: table.Kernel) -> Iterato
     if operator.type in table.WEIGHTS:
         required.add(1)
     if missing := required - inputs.keys():
-        yield f"an operator without input {min(missing)}"
+        yield _not_taken(f"an operator without input {min(missing)}")
     data = inputs[kernel.data]
     if kernel.types and data.type not in kernel.types:
-        yield _other(data, "input", kernel.types)
+        yield _not_taken(_other(data, "input", kernel.types))
     if operator.type in ("ASSIGN_VARIABLE", "IF") or operator.custom:
         return
     if not outputs:
-        yield "an operator without an output"
-    yield from _types(operator, kernel, inputs, outputs[0])
-    yield from _form(operator, kernel, inputs, outputs[0])
+        yield _not_taken("an operator without an output")
+    has_weights = table.WEIGHTS.get(operator.type, {}).get(data.type)
+    if has_weights and data.is_float and "int" in inputs[1].type:
+        types = f"{data.type} input, {inputs[1].type} weights"
+        yield _not_taken(f"hybrid operators ({types})", hybrid=True)
+    yield from map(_not_taken, _types(operator, kernel, inputs, outputs[0]))
+    yield from map(_not_taken, _form(operator, kernel, inputs, outputs[0]))
     if data.type in ("int8", "int16"):
-        yield from _quantization(operator.type, data, list(inputs.values()), outputs[0])
+        misquantized = _quantization(operator.type, data, list(inputs.values()), outputs[0])
+        yield from map(_not_taken, misquantized)
     if any(tensors[i].size for i in operator.intermediates if i >= 0):
-        yield "intermediate tensors that are not empty"
+        yield _not_taken("intermediate tensors that are not empty")
 
 
 def _other(tensor: Tensor, role: str, types: tuple[str, ...]) -> str:
@@ -111,11 +119,9 @@ def _types(
     operator: Operator, kernel: table.Kernel, inputs: dict[int, Tensor], output: Tensor
 ) -> Iterator[str]:
     data = inputs[kernel.data]
-    if weights := table.WEIGHTS.get(operator.type, {}).get(data.type):
-        if data.is_float and "int" in inputs[1].type:
-            yield f"hybrid operators ({data.type} input, {inputs[1].type} weights)"
-        if inputs[1].type not in weights:
-            yield _other(inputs[1], f"weights with {data.type} input", weights)
+    weights = table.WEIGHTS.get(operator.type, {}).get(data.type)
+    if weights and inputs[1].type not in weights:
+        yield _other(inputs[1], f"weights with {data.type} input", weights)
     results: tuple[str, ...] = ("int32",) if operator.type == "SHAPE" else ()
     results = table.OUTPUTS.get(operator.type, {}).get(data.type, results)
     if results and output.type not in results:

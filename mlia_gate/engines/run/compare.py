@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from mlia_gate.data.facts import Disagreement
 from mlia_gate.data.graph import Graph, Subgraph, Tensor
@@ -36,7 +37,7 @@ def measure(model: Snapshot, on_cpu: tuple[int, ...]) -> Disagreement | None:
     noise = _noise(main)
 
     @functools.cache
-    def fault(count: int) -> str:
+    def fault(count: int) -> Disagreement | None:
         if count == len(main.operators):
             return _fault(data, graph, noise)
         piece = part.cut(data, graph, on_cpu[:count])
@@ -44,15 +45,15 @@ def measure(model: Snapshot, on_cpu: tuple[int, ...]) -> Disagreement | None:
             piece, read(piece), _fed(data, graph, part.ends(main, on_cpu[:count])[0], noise)
         )
 
-    if not fault(len(on_cpu)):
-        return None
-    if graph.external_weights:  # which no part would carry
-        return Disagreement(None, fault(len(on_cpu)))
+    overall = fault(len(on_cpu))
+    if overall is None or graph.external_weights:  # which no part would carry
+        return overall
     count = bisect.bisect_left(range(len(on_cpu)), True, 1, key=lambda count: bool(fault(count)))
-    op = main.operators[on_cpu[count - 1]]
-    if graph.is_integer_lstm(op) and "differ" in fault(count):
+    op, first = main.operators[on_cpu[count - 1]], fault(count)
+    assert first
+    if graph.is_integer_lstm(op) and first.cause == "differs":
         raise GateError("LiteRT is no yardstick for a fused integer LSTM, where they first differ.")
-    return Disagreement(op.index, fault(count))
+    return replace(first, index=op.index)
 
 
 def _noise(main: Subgraph) -> _Trials:
@@ -83,19 +84,20 @@ def _fed(data: bytes, graph: Graph, tensors: list[int], noise: _Trials) -> _Tria
     return _by_litert(data, graph, noise, tensors)
 
 
-def _fault(data: bytes, graph: Graph, trials: _Trials) -> str:
-    """What TFLite Micro does wrong, or nothing."""
+def _fault(data: bytes, graph: Graph, trials: _Trials) -> Disagreement | None:
+    """What TFLite Micro does wrong, if anything, without the operator at which it does so."""
     ours = _outputs("TFLite Micro", data, graph, trials, ())
     if isinstance(ours, Unknown):
         if ours.cause == "unchecked":
             raise ours
-        return ours.reason.replace("crashed on this model", "aborts here").rstrip(".")
+        reason = ours.reason.replace("crashed on this model", "aborts here")
+        return Disagreement(None, "stops", reason.rstrip("."))
     main, theirs = graph.subgraphs[0], _by_litert(data, graph, trials)
     for number, index in enumerate(main.outputs):
         pairs = [(a[number], b[number]) for a, b in zip(ours, theirs, strict=True)]
         if difference := _difference(pairs, _step(main, index)):
-            return f"TFLite Micro and LiteRT differ {difference}"
-    return ""
+            return Disagreement(None, "differs", f"TFLite Micro and LiteRT differ {difference}")
+    return None
 
 
 def _by_litert(data: bytes, graph: Graph, trials: _Trials, inner: Sequence[int] = ()) -> _Trials:
