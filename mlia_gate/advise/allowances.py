@@ -68,20 +68,20 @@ def excuse(draft: Draft, block: Block, results: Sequence[Result], waive: bool) -
                 draft.waivers[result.model, check.rule, on] = _waiver(result.model, check, on)
                 yield f"`{result.model}` fails `{check.rule}`, which is waived for now: {why}."
             elif check.rule == "up-to-date":
-                draft.share(result.model, "source", f"false  # today: {why}")
+                draft.turn_off(result.model, "source", f"today: {why}")
             elif waive and check.rule == "min-npu-ratio" and result.metrics.cpu_operators:
                 # Naming what is on the CPU guards it better than a lower ratio would.
                 kinds = listed(sorted({op.type for op in result.cpu_ops}))
                 today = "the file hides it" if ratio is None else f"today {ratio:.1%}"
-                draft.share(result.model, key, f"false  # {today}", on)
+                draft.turn_off(result.model, key, today, on)
                 draft.share(result.model, "rules.allowed-cpu-ops", kinds, on)
             else:
-                draft.share(result.model, key, f"false  # today: {why}", on)
+                draft.turn_off(result.model, key, f"today: {why}", on)
                 draft.waivers.pop((result.model, check.rule, on), None)
                 if unbuilt or check.status == "error":
                     yield f"`{check.rule}` is turned off for `{result.model}`: {why}."
                 if check.rule == "min-npu-ratio":
-                    draft.share(result.model, "rules.no-new-cpu-ops", "false", on)
+                    draft.turn_off(result.model, "rules.no-new-cpu-ops", on=on)
 
 
 def is_unbuilt(result: Result) -> bool:

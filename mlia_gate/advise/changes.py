@@ -1,6 +1,7 @@
 """The changes that can be tried by compiling again, and which of them could help a rule."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,20 +9,36 @@ from msgspec.structs import replace
 from mlia_gate.data.facts import Edit
 from mlia_gate.data.figures import ARENA, FLASH, SRAM, TIME, Figure
 from mlia_gate.data.targets import BOARDS, Board
+from mlia_gate.data.units import quoted
 from mlia_gate.formats.tflite import weights
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import Subject, known
 from mlia_gate.rules.values import Growth
 
-RETRAIN = "Accuracy was not measured, and the model needs retraining with this."
+
+class Setting(Struct, frozen=True):
+    """A key of a profile with its value. Vela has an option of the same name."""
+
+    key: str
+    value: int | str
+
+    def in_toml(self) -> str:
+        value = quoted(self.value) if isinstance(self.value, str) else self.value
+        return f"{self.key} = {value}"
 
 
 class Change(Struct, frozen=True):
-    family: str  # of its changes that fix a rule, only the first is advised
+    # Of a family's changes that fix a rule, only the first is advised.
+    family: Literal["npu", "schedule", "io", "prune", "cluster", "2:4"]
     label: str
     board: Board
     edit: Edit | None = None
     note: str = ""
+    setting: Setting | None = None  # that makes this change in a profile
+
+    @property
+    def changes_weights(self) -> bool:
+        return bool(self.edit and self.edit.changes_weights)
 
 
 def other_npus(board: Board) -> list[Change]:
@@ -42,12 +59,16 @@ def other_npus(board: Board) -> list[Change]:
 def schedules(board: Board, cache_sizes: Sequence[int]) -> list[Change]:
     fast = replace(board, optimise="Performance")
     changes = [
-        Change("schedule", f"arena-cache-size = {size}", replace(fast, arena_cache_size=size))
+        _schedule(Setting("arena-cache-size", size), replace(fast, arena_cache_size=size))
         for size in cache_sizes
         if size > 0
     ]
     other = "Size" if board.optimise == "Performance" else "Performance"
-    return [*changes, Change("schedule", f'optimise = "{other}"', replace(board, optimise=other))]
+    return [*changes, _schedule(Setting("optimise", other), replace(board, optimise=other))]
+
+
+def _schedule(setting: Setting, board: Board) -> Change:
+    return Change("schedule", setting.in_toml(), board, setting=setting)
 
 
 def integer_io(subject: Subject, board: Board) -> list[Change]:
@@ -61,7 +82,7 @@ def reweighted(board: Board, prune: float = 0.0, clusters: int = 0) -> Change:
         f"{clusters} clusters" if clusters else "",
     ]
     label, edit = " and ".join(filter(None, parts)), Edit(False, prune, clusters)
-    return Change("prune" if prune else "cluster", label, board, edit, RETRAIN)
+    return Change("prune" if prune else "cluster", label, board, edit)
 
 
 def weight_changes(subject: Subject, board: Board) -> list[Change]:
@@ -72,7 +93,7 @@ def weight_changes(subject: Subject, board: Board) -> list[Change]:
     return [
         *(reweighted(board, prune=share) for share in (0.5, 0.6, 0.7, 0.8, 0.9)),
         *(reweighted(board, clusters=count) for count in (32, 16, 8, 4)),
-        Change("2:4", "2:4 sparsity", board, Edit(prune="2:4"), RETRAIN),
+        Change("2:4", "2:4 sparsity", board, Edit(prune="2:4")),
     ]
 
 
@@ -92,7 +113,7 @@ def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[Change]
     # Placement is the same on every U55 and U65, and on every U85.
     smallest = ("ethos-u55-32", "ethos-u85-128")
     for change in other_npus(board):
-        if rule.needs == "figures" or change.label == smallest[board.family != "U85"]:
+        if rule.needs == "figures" or change.board.accelerator == smallest[board.family != "U85"]:
             yield change
 
 

@@ -10,12 +10,19 @@ from mlia_gate.policy import load
 from mlia_gate.policy.keys import Policy
 from mlia_gate.system.files import read_named
 
-Line = tuple[str, str]  # a key and what follows its `=`. A key that starts with `#` is a comment
+
+class SharedLine(Struct, frozen=True):
+    """A line of an override, which several models may have in common."""
+
+    key: str
+    value: str  # all that follows the `=`
+    on: str  # its target, if it is for only one
+    turns_off: bool = False
 
 
 class Block(Struct):
     models: list[str]
-    lines: dict[str, str] = {}
+    lines: dict[str, str] = {}  # a key that starts with `#` is commented out
     on: str = ""
     referring: set[str] = set()  # the keys whose value lies in the firmware
 
@@ -31,12 +38,18 @@ class Draft(Struct):
     rules: list[str] = []
     profiles: list[str] = []
     boards: set[str] = set()  # the profiles that have the team's own settings for Vela
-    shared: dict[tuple[Line, str], list[str]] = {}  # by a line and its target, the models with it
+    inis: set[str] = set()  # the configurations of Vela that a profile names, even in a comment
+    shared: dict[SharedLine, list[str]] = {}  # the models that have each line
     blocks: list[Block] = []  # one for each model, with its source and its copies
     waivers: dict[tuple[str, str, str], list[str]] = {}  # by model, rule and target
 
     def share(self, model: str, key: str, value: str, on: str = "") -> None:
-        self.shared.setdefault(((key, value), on), []).append(model)
+        self.shared.setdefault(SharedLine(key, value, on), []).append(model)
+
+    def turn_off(self, model: str, key: str, why: str = "", on: str = "") -> None:
+        """Set a key to `false` for a model, with the reason as a comment."""
+        value = f"false  # {why}" if why else "false"
+        self.shared.setdefault(SharedLine(key, value, on, turns_off=True), []).append(model)
 
     def text(self) -> str:
         common, own, turned_off = self._blocks()
@@ -54,12 +67,13 @@ class Draft(Struct):
         by_models = {frozenset(block.models): block for block in own if not block.on}
         common: dict[object, Block] = {}
         turned_off: dict[object, Block] = {}
-        for ((key, value), on), models in self.shared.items():
+        for line, models in self.shared.items():
             block = by_models.get(frozenset(models))
-            if block is None or on or key.startswith("rules.max-"):  # that follows the budgets
-                others = turned_off if value.startswith("false") else common
-                block = others.setdefault((tuple(models), on), Block(models, on=on))
-            block.lines[key] = value
+            follows_the_budgets = line.key.startswith("rules.max-")
+            if block is None or line.on or follows_the_budgets:
+                others = turned_off if line.turns_off else common
+                block = others.setdefault((tuple(models), line.on), Block(models, on=line.on))
+            block.lines[line.key] = line.value
         return list(common.values()), own, list(turned_off.values())
 
     def policy(self) -> Policy:

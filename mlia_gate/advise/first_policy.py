@@ -1,8 +1,9 @@
 """Write the policy that a repository's models and firmware call for, and that they pass today."""
 
+import contextlib
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,13 +16,16 @@ from mlia_gate.data.results import Report, Result
 from mlia_gate.data.units import quoted, some
 from mlia_gate.errors import GateError
 from mlia_gate.formats import table
+from mlia_gate.measure import loading
+from mlia_gate.measure.session import Session
 from mlia_gate.plan import absent, find
 from mlia_gate.plan.make import make
-from mlia_gate.plan.plan import Model
+from mlia_gate.plan.plan import Limits, Model, Version
 from mlia_gate.policy import load, settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns
-from mlia_gate.rules.subject import known
+from mlia_gate.rules import contract
+from mlia_gate.rules.subject import Subject, known
 from mlia_gate.rules.table import RULES
 from mlia_gate.system import git
 from mlia_gate.system.files import repository_root
@@ -32,6 +36,7 @@ _RULES = {
     "cortex-a-compatible": "true",
 }  # fmt: skip
 _MUST_HOLD = ("readable", "converts-to-tflite", "compiled-for-target")
+_Ports = tuple[contract.Expected, ...]  # a model's inputs, or its outputs
 
 
 class _BadBoard(GateError):
@@ -89,9 +94,11 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
     ]
     _add_rules(draft, arrays=any(model.declaration for family in families for model in family))
     firmware = survey.firmware_of(families)
+    ports = _ports([model for family in families for model in family], plan.limits, options)
     for family, members, (files, is_plain) in zip(families, names, firmware, strict=True):
         draft.blocks.append(block := Block(members))
-        found += _add_contract(draft, block, family, first, compiled)
+        _add_ports(block, ports)
+        found += _add_origins(draft, family, first, compiled)
         found += _add_firmware(block, survey, files, is_plain)
     doubts += _allow_for_today(draft, options)
     return draft.text(), found, doubts
@@ -122,10 +129,13 @@ def _ignored(policy: Policy, models: set[str]) -> list[str]:
 
 
 def _trial(policy: Policy, models: Collection[str], given: Sequence[str]) -> Policy:
-    """It shows each model's ports, and the NPU of each that is compiled."""
+    """A policy that shows which models can be checked, and the NPU of each that is compiled.
+
+    It has a rule only because each model must have one.
+    """
     listed = Patterns(tuple(Pattern(name, False, name) for name in sorted(models)))
     targets = tuple(load.targets(policy, given)) or policy.targets
-    return replace(policy, models=listed, targets=targets, rules={"inputs": (), "outputs": ()})
+    return replace(policy, models=listed, targets=targets, rules={"inputs": ()})
 
 
 def _passes(result: Result, rule: str) -> bool:
@@ -152,19 +162,36 @@ def _add_rules(draft: Draft, arrays: bool) -> None:
             draft.rules += [f"# Holds when {RULES[name].summary}.", f"{name} = {value}"]
 
 
-def _add_contract(
-    draft: Draft, block: Block, family: Sequence[Model], first: Report, compiled: Collection[str]
-) -> Iterator[str]:
-    general = {r.model: r for r in first.results if r.target is None and r.model in block.models}
+def _ports(
+    models: Sequence[Model], limits: Limits, options: Options
+) -> dict[tuple[str, str], _Ports]:
+    """Read the ports of these models. The keys are a model's name, and `inputs` or `outputs`."""
+    versions = {model.name: model.head for model in models if isinstance(model.head, Version)}
+    with Session(limits, options) as session:
+        networks = loading.load(session, versions.values())
+    found = {}
+    for name, version in versions.items():
+        with contextlib.suppress(GateError):
+            inputs, outputs = Subject(name, networks[version]).ports()
+            found[name, "inputs"] = tuple(map(contract.described, inputs))
+            found[name, "outputs"] = tuple(map(contract.described, outputs))
+    return found
+
+
+def _add_ports(block: Block, ports: Mapping[tuple[str, str], _Ports]) -> None:
+    """Ask for the inputs, and for the outputs, that all of a block's models have."""
     for side in ("inputs", "outputs"):
-        lines = {
-            check.code
-            for result in general.values()
-            for check in result.checks
-            if check.rule == side
-        }
-        if len(lines) == 1 and (code := lines.pop()):
-            block.lines[f"rules.{side}"] = code[0].partition(" = ")[2]
+        distinct = {ports.get((model, side), ()) for model in block.models}
+        if len(distinct) == 1 and (common := distinct.pop()):
+            block.lines[f"rules.{side}"] = contract.in_toml(common)
+
+
+def _add_origins(
+    draft: Draft, family: Sequence[Model], first: Report, compiled: Collection[str]
+) -> Iterator[str]:
+    """Mark the compiled models, and give a copy its `source` where the names do not show it."""
+    names = {model.name for model in family}
+    general = {r.model: r for r in first.results if r.target is None and r.model in names}
     for model in family:
         if model.name in compiled:
             draft.share(model.name, "rules.compiled", "true")

@@ -73,7 +73,8 @@ def _board(draft: Draft, survey: Survey, npu: str) -> str:
         lines += [f"vela-config = {quoted(ini)}"] if ini else []
         lines += (f"{key} = {quoted(value)}" for key, value in chosen.items())
         if any(key not in scripted and len(names) != 1 for key, names in choices.items()):
-            if not any(quoted(ini) in line for line in draft.profiles):
+            if ini not in draft.inis:
+                draft.inis.add(ini)
                 draft.profiles += [_CHOOSE, *(f"# {line}" for line in lines), ""]
             continue
         board, where = BOARDS[npu], f"`{ini}`" if ini else "Vela's own configuration"
@@ -85,6 +86,7 @@ def _board(draft: Draft, survey: Survey, npu: str) -> str:
         except GateError as error:
             draft.profiles += [f"# {where} was left out: {comment(str(error))}", ""]
             continue
+        draft.inis.add(ini)
         draft.profiles += [*lines, ""]
         return f"The board with {npu} is {system} with {mode}, in {where}."
     return ""
@@ -135,13 +137,10 @@ def release(
     for family in families if usual else ():
         own = {made[name] for name in family if name in compiled and compiled[name].compiled_by}
         for name in family if own - {usual} else ():
-            other = made.get(name, min(own - {usual}))
-            value = (
-                f'"{other}"  # as it was compiled'
-                if other
-                else "false  # it was compiled before 3.9"
-            )
-            draft.share(name, "vela-version", value)
+            if other := made.get(name, min(own - {usual})):
+                draft.share(name, "vela-version", f'"{other}"  # as it was compiled')
+            else:
+                draft.turn_off(name, "vela-version", "it was compiled before 3.9")
 
 
 def _usable(release: str | None) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mlia_gate.advise.changes import RETRAIN, Change, candidates
+from mlia_gate.advise.changes import Change, candidates
 from mlia_gate.data.figures import ACCURACY, CYCLES, NPU_RATIO, OUTPUT_ERROR
 from mlia_gate.data.results import Check, Metrics, Result, Trial
 from mlia_gate.errors import Unknown
@@ -19,6 +19,7 @@ from mlia_gate.rules.subject import NO_SAMPLES, Subject
 
 Outcome = tuple[Change, Subject | Unknown]  # the subject as the change leaves it
 _NO_TIME = Unknown("unchecked", "Time ran out. Raise `what-if-time` under [limits].")
+_RETRAIN = "Accuracy was not measured, and the model needs retraining with this."
 
 
 def tried(
@@ -63,15 +64,16 @@ def _request(subject: Subject, change: Change) -> Request:
 
 def _scoring(subject: Subject, change: Change, most: int) -> Request | Unknown | None:
     """Only a change to the weights changes the outputs."""
-    reweights = change.edit and not change.edit.integer_io
-    return running.score(subject, most, change.edit) if reweights else None
+    return running.score(subject, most, change.edit) if change.changes_weights else None
 
 
 def _note(change: Change, after: Subject) -> str:
-    if change.note != RETRAIN or after.samples is NO_SAMPLES:
+    if not change.changes_weights:
         return change.note
+    if after.samples is NO_SAMPLES:
+        return _RETRAIN
     if isinstance(after.score, Unknown):
-        return f"{RETRAIN} It could not be run: {after.score}"
+        return f"{_RETRAIN} It could not be run: {after.score}"
     return "It was run on the samples as it is. Retraining with this wins some accuracy back."
 
 
@@ -174,9 +176,8 @@ def _sentence(
     how, figures = f"with {change.label}", shown(fixes)
     if change.family == "npu":
         how = f"on {change.label}, the smallest Ethos-U that passes"
-    elif change.family == "schedule":
-        key, value = change.label.replace('"', "").split(" = ")
-        how = f"with `{change.label}` in a profile (`vela --{key} {value}`)"
+    elif setting := change.setting:
+        how = f"with `{setting.in_toml()}` in a profile (`vela --{setting.key} {setting.value}`)"
         if before.npu_cycles and after.npu_cycles:
             figures += f", at {after.npu_cycles:,} cycles{CYCLES.caveat(after)}"
             figures += f" against {before.npu_cycles:,}"

@@ -27,6 +27,10 @@ class Edit(Struct, frozen=True):
     prune: float | Literal["2:4"] = 0.0
     clusters: int = 0
 
+    @property
+    def changes_weights(self) -> bool:
+        return bool(self.prune or self.clusters)
+
 
 class Placed(Struct, frozen=True, array_like=True):
     """An operator that is left on the CPU."""

@@ -1,6 +1,7 @@
 """Rules on what the firmware takes for granted about a model's file, its ports and its work."""
 
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -55,6 +56,11 @@ def described(port: Port) -> Expected:
     return Expected(port.type, tuple(sizes))
 
 
+def in_toml(ports: Iterable[Expected]) -> str:
+    """The value of `inputs` or `outputs` that asks for these ports."""
+    return f"[{', '.join(quoted(str(port)) for port in ports)}]"
+
+
 @rule("inputs", "the inputs have these types and shapes, in this order",
       PORTS, '["int8[1, 96, 96, 1]"]')  # fmt: skip
 def inputs(subject: Subject, expected: tuple[Expected, ...]) -> Finding:
@@ -89,7 +95,7 @@ def _ports(
         (),
         wording.of(subject.graph).for_ports("int8") if is_float else "",
         f"Export it with the {side}s that the firmware expects. If that changes too, write:",
-        code=[f"{side}s = [{', '.join(quoted(str(each)) for each in found)}]"],
+        code=[f"{side}s = {in_toml(found)}"],
     )
 
 

@@ -17,7 +17,7 @@ def apply(edit: Edit, data: bytes, graph: Graph) -> bytes:
     model = bytearray(data)
     if edit.integer_io:
         _drop_conversions(model, Buffer(data).root(), graph)
-    if edit.prune or edit.clusters:
+    if edit.changes_weights:
         _edit_weights(model, graph, edit)
     return bytes(model)
 
