@@ -13,20 +13,38 @@ TOSA_ENGINES = {"converter": "tosa-converter-for-tflite", "tosa-checker": "tosa-
 
 
 @functools.cache
-def _installed() -> dict[str, str]:
-    # importlib.metadata would take a third of a cached run.
+def _records() -> dict[str, str]:
+    """The `.dist-info` folder of each installed distribution, by its name."""
     found: dict[str, str] = {}
     for folder in filter(os.path.isdir, sys.path):
         for entry in os.listdir(folder):
             if entry.endswith(".dist-info"):
-                name, _, number = entry.removesuffix(".dist-info").partition("-")
-                found.setdefault(name.lower().replace("_", "-"), number)
+                name = entry.partition("-")[0].lower().replace("_", "-")
+                found.setdefault(name, os.path.join(folder, entry))
     return found
+
+
+@functools.cache
+def _installed() -> dict[str, str]:
+    """The version of each installed distribution, by its name."""
+    return {
+        name: os.path.basename(record).removesuffix(".dist-info").partition("-")[2]
+        for name, record in _records().items()
+    }
 
 
 def version(*distributions: str) -> str | None:
     """The version of the first of these that is installed."""
     return next(filter(None, map(_installed().get, distributions)), None)
+
+
+def installer(distribution: str) -> str:
+    """The tool that installed it, such as `pip` or `uv`. It is empty if that is not recorded."""
+    try:
+        with open(os.path.join(_records()[distribution], "INSTALLER"), encoding="utf-8") as file:
+            return file.read().strip()
+    except (KeyError, OSError):
+        return ""
 
 
 @functools.cache

@@ -1,17 +1,14 @@
 """Rules on what the ExecuTorch runtime needs in order to run a program."""
 
 import re
-from typing import TYPE_CHECKING
 
 from mlia_gate.data import figures
 from mlia_gate.data.units import plural, quoted, some
 from mlia_gate.errors import GateError
+from mlia_gate.formats.executorch.selection import Selection
 from mlia_gate.rules import budgets, values
 from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
-
-if TYPE_CHECKING:
-    from mlia_gate.formats.executorch.selection import Selection
 
 _LINKED_WHOLE = ("quantized_decomposed::", "cortex_m::")
 _ALWAYS_THERE = r"executorch_prim::.*|aten::sym_(size\.int|numel)|aten::_local_scalar_dense"
@@ -26,9 +23,7 @@ def max_temp_pool(subject: Subject, limit: int) -> Finding:
 
 @rule("executorch-kernels", "the firmware's selective build has each kernel that a program calls",
       values.KERNELS, '["aten::add.out"]', only="executorch")  # fmt: skip
-def executorch_kernels(subject: Subject, given: "Selection | tuple[str, ...]") -> Finding:
-    from mlia_gate.formats.executorch.selection import Selection
-
+def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> Finding:
     built = Selection("policy", "", "", frozenset(given)) if isinstance(given, tuple) else given
     calls = (op for op in subject.graph.operators() if "::" in op.type)
     first = {

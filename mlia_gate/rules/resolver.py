@@ -1,21 +1,19 @@
 """The rule on what the firmware registers with TFLite Micro."""
 
 import re
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from mlia_gate.data.graph import Operator
 from mlia_gate.data.units import plural
+from mlia_gate.engines.micro import kernels
 from mlia_gate.errors import GateError
+from mlia_gate.formats.c.interpreter import Interpreter
+from mlia_gate.formats.c.resolver import Resolver
+from mlia_gate.formats.settings import how_to_settle
 from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.values import RESOLVER
-
-# The kernel table and the reader of C++ are imported when used. They would slow every run by 5%.
-if TYPE_CHECKING:
-    from mlia_gate.formats.c.interpreter import Interpreter
-    from mlia_gate.formats.c.resolver import Resolver
 
 # AllOpsResolver was removed in May 2023. It never had these, nor any `Signal...` operator.
 _TOO_NEW = (
@@ -28,16 +26,14 @@ _DEFINES = "Give the `defines` of your build with this rule, or `defines = []` f
 class Registrations(Struct, frozen=True):
     path: str
     has_defines: bool
-    resolvers: list["Resolver"]
-    interpreters: list["Interpreter"]
+    resolvers: list[Resolver]
+    interpreters: list[Interpreter]
 
 
 @rule("op-resolver",
       "a resolver in this file registers each operator that the deployed model needs",
       RESOLVER, '"src/main.cc"', MICRO, "placement", only="tflite")  # fmt: skip
 def op_resolver(subject: Subject, file: Registrations) -> Finding:
-    from mlia_gate.engines.micro import kernels
-
     path, resolvers = file.path, file.resolvers
     if not resolvers:
         raise GateError(
@@ -99,7 +95,7 @@ def op_resolver(subject: Subject, file: Registrations) -> Finding:
     )
 
 
-def _missing(resolver: "Resolver", needed: dict[str, str]) -> list[str]:
+def _missing(resolver: Resolver, needed: dict[str, str]) -> list[str]:
     def has(kind: str, method: str) -> bool:
         built_in = method not in ("", "AddCustom")
         had_it = resolver.everything and kind not in _TOO_NEW and not kind.startswith("Signal")
@@ -108,28 +104,26 @@ def _missing(resolver: "Resolver", needed: dict[str, str]) -> list[str]:
     return [kind for kind, method in needed.items() if not has(kind, method)]
 
 
-def _fits(resolver: "Resolver") -> set[bool]:
+def _fits(resolver: Resolver) -> set[bool]:
     """Whether it has room, for each size that it may have."""
     registered = len(resolver.methods) + len(resolver.custom)
     return {each.number is None or each.number >= registered for each in resolver.sizes}
 
 
-def _overfull(resolver: "Resolver") -> bool:
+def _overfull(resolver: Resolver) -> bool:
     return _fits(resolver) == {False}
 
 
-def _variable(resolver: "Resolver") -> str:
+def _variable(resolver: Resolver) -> str:
     return str((re.findall(r"[A-Za-z_]\w*", resolver.name) or ["resolver"])[-1])
 
 
-def _is_given(resolver: "Resolver", interpreter: "Interpreter") -> bool:
+def _is_given(resolver: Resolver, interpreter: Interpreter) -> bool:
     return _variable(resolver) in interpreter.resolver
 
 
-def _require_certainty(file: Registrations, resolver: "Resolver", needed: dict[str, str]) -> None:
+def _require_certainty(file: Registrations, resolver: Resolver, needed: dict[str, str]) -> None:
     """It does not pass while the build may give another resolver, or leave this one no room."""
-    from mlia_gate.formats.settings import how_to_settle
-
     place, sizes = f"the resolver in `{file.path}`", [each.number for each in resolver.sizes]
     if sizes and not any(sizes):
         raise GateError(f"the size of {place} is not known. Give its `include-dirs` or `defines`.")
@@ -144,13 +138,11 @@ def _require_certainty(file: Registrations, resolver: "Resolver", needed: dict[s
         raise GateError(f"{place} may be too small in some builds. {settle}")
 
 
-def _has_npu(resolver: "Resolver") -> bool:
+def _has_npu(resolver: Resolver) -> bool:
     return "AddEthosU" in resolver.methods
 
 
-def _no_room_for_state(
-    subject: Subject, file: Registrations, resolver: "Resolver"
-) -> Finding | None:
+def _no_room_for_state(subject: Subject, file: Registrations, resolver: Resolver) -> Finding | None:
     handles = [op for op in subject.cpu_operators() if op.type == "VAR_HANDLE"]
     own = [each for each in file.interpreters if _is_given(resolver, each)]
     if not (handles and (built := own or file.interpreters)):

@@ -24,7 +24,7 @@ def preload() -> None:
     for name in [name for name in os.environ if name.startswith("KERAS_")]:
         del os.environ[name]
     os.environ.update(_ENVIRONMENT)
-    from mlia_gate.engines.convert import pipeline  # noqa: F401
+    from mlia_gate.engines.convert import pipeline  # noqa: F401, PLC0415
 
 
 def convert(
@@ -32,6 +32,6 @@ def convert(
 ) -> Conversion:
     """Convert one model. Give each a job of its own: TensorFlow numbers names as it goes."""
     preload()
-    from mlia_gate.engines.convert import pipeline
+    from mlia_gate.engines.convert import pipeline  # noqa: PLC0415
 
     return pipeline.convert(model.path, quantization, calibration.path if calibration else None)

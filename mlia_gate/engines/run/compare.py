@@ -5,7 +5,6 @@ Either runtime may abort, so each try is a process. A fault is traced by running
 
 import bisect
 import functools
-import importlib
 import re
 from collections.abc import Sequence
 
@@ -30,7 +29,9 @@ _Trials = list[list[Array]]  # for each run, its inputs or its outputs
 
 def measure(model: Snapshot, on_cpu: tuple[int, ...]) -> Disagreement | None:
     """`on_cpu` are operators of the first subgraph."""
-    importlib.import_module("ai_edge_litert.interpreter")  # once for all tries
+    # Each try is forked from this process, and so finds LiteRT imported.
+    import ai_edge_litert.interpreter  # noqa: F401, PLC0415
+
     data = model.read()
     graph = read(data)
     main = graph.subgraphs[0]

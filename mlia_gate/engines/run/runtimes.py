@@ -27,7 +27,7 @@ def _is_stateful(graph: Graph) -> bool:
 
 
 def interpreter(data: bytes, kernels: str, keep_all: bool = False) -> Any:
-    from ai_edge_litert import interpreter as module
+    from ai_edge_litert import interpreter as module  # noqa: PLC0415
 
     try:
         made = module.Interpreter(
@@ -65,7 +65,7 @@ def litert(data: bytes, graph: Graph, inner: Sequence[int] = ()) -> Runner:
 
 
 def micro(data: bytes, graph: Graph) -> Runner:
-    from tflite_micro import runtime
+    from tflite_micro import runtime  # noqa: PLC0415
 
     tensors = (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors)
     largest = sorted(tensor.size for tensor in tensors if not tensor.constant)[-64:]

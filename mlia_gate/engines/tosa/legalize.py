@@ -79,7 +79,7 @@ def _ask(engine: str, data: bytes | memoryview, graph: Graph, text: bool) -> Tos
 
 
 def _converter(path: str, places: _Places, text: bool) -> Tosa:
-    import tosa_converter_for_tflite as converter
+    import tosa_converter_for_tflite as converter  # noqa: PLC0415
 
     sink = io.BytesIO()
     converter.tflite_flatbuffer_to_tosa_mlir(
@@ -100,7 +100,7 @@ def _converter(path: str, places: _Places, text: bool) -> Tosa:
 
 
 def _checker(path: str, places: _Places, text: bool) -> Tosa:
-    from tosa_checker import TOSAChecker
+    from tosa_checker import TOSAChecker  # noqa: PLC0415
 
     checker = TOSAChecker(path)
     compatible = checker.is_tosa_compatible()

@@ -9,8 +9,8 @@ from typing import Any
 from mlia_gate.data.facts import Build, Edit, LayerCost, Performance, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
-from mlia_gate.engines import installed
-from mlia_gate.engines.vela import config, trace
+from mlia_gate.engines import as_is, installed
+from mlia_gate.engines.vela import command, config, trace
 from mlia_gate.engines.vela.config import System
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.tflite import edits, names, weights
@@ -55,14 +55,14 @@ def earlier_layers(model: Snapshot, board: Board) -> list[LayerCost]:
 
 def constraints(board: Board) -> dict[str, list[str]]:
     """Each operator that the NPU has, with the conditions on it."""
-    from ethosu import regor
+    from ethosu import regor  # noqa: PLC0415
 
     table = regor.tflite_operator_constraints("EthosU85" if board.family == "U85" else "EthosU55")
     return {name.replace("ARGMAX", "ARG_MAX"): list(table[name]) for name in sorted(table)}
 
 
 def _compile(data: bytes | memoryview, system: System) -> Any:
-    from ethosu import regor
+    from ethosu import regor  # noqa: PLC0415
 
     workers.printed()
     try:
@@ -98,8 +98,6 @@ def _build(
     segments = len(order) - len(cpu_ops)
     if not builds:
         return Build(cpu_ops, segments, order)
-    from mlia_gate.engines import as_is  # which would add 5% to a run that needs no figures
-
     speed = performance(graph, compiled)
     sram = next((used for name, used, _ in speed.areas if name == "Sram"), 0) if segments else None
     memory = as_is.memory(compiled, graph, sram, system.arena_in_sram, builds)
@@ -111,8 +109,6 @@ def _run(
 ) -> tuple[bytes, str, Callable[[Graph, Graph], Performance]]:
     """Return the compiled file, what Vela printed, and a way to its figures."""
     if not installed.uses_core(board):
-        from mlia_gate.engines.vela import command
-
         done = command.run(bytes(data), board)
         return done.model, done.log, functools.partial(command.performance, done, board=board)
     output = _compile(data, system)

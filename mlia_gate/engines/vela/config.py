@@ -1,6 +1,7 @@
 """Turn a Board into the two texts that Vela's core takes."""
 
 import configparser
+import difflib
 import itertools
 from collections.abc import Mapping
 
@@ -141,8 +142,6 @@ def _is_velas(key: str) -> bool:
     """Vela passes over other keys in silence, so one that is nearly its own is an error."""
     if key in _KEYS:
         return True
-    import difflib
-
     if difflib.get_close_matches(key.lower(), [each.lower() for each in _KEYS], cutoff=0.85):
         raise GateError(f"Vela would ignore `{key}` in its configuration. {suggest(key, _KEYS)}")
     return False

@@ -1,7 +1,6 @@
 """Install a release of Vela, in a folder of its own that no other Python has on its path."""
 
 import contextlib
-import importlib.metadata
 import importlib.util
 import os
 import re
@@ -92,17 +91,12 @@ def _refuse_committed(place: str) -> None:
 def _installer() -> list[str]:
     """The tool that installed the gate, since it has the user's index settings."""
     uv = shutil.which("uv")
-    if _came_by_uv() and uv and os.path.isabs(uv):
+    if installed.installer(installed.VELA) == "uv" and uv and os.path.isabs(uv):
         return [uv, "pip", "install", "--python", sys.executable, "--compile-bytecode"]
     python = sys.executable
     if not importlib.util.find_spec("pip"):  # as in the Action's environment
         python = getattr(sys, "_base_executable", python)
     return [python, "-I", "-m", "pip", "install", "--no-user", "--no-input"]
-
-
-def _came_by_uv() -> bool:
-    installer = importlib.metadata.distribution(installed.VELA).read_text("INSTALLER")
-    return (installer or "").strip() == "uv"
 
 
 def _install(release: str, place: str, progress: Progress | None) -> None:

@@ -15,18 +15,15 @@ _STRING = rb'"(?:[^"\\\n]++|\\.)*+"?'
 _IGNORED = rb'/\*.*?(?:\*/|\Z)|//[^\r\n]*|\\\r?\n|R"([^\s()\\"]{0,16})\(.*?(?:\)\1"|\Z)'
 # Literals are matched so that the braces, quotes and slashes in them are passed over.
 _CHARACTER = rb"'(?:[^'\\\n]|\\.){1,4}'"
-_LEXEME = re.compile(b"|".join([_IGNORED, _CHARACTER, _STRING]), re.S)
-_INITIALIZER = re.compile(
-    rb"""\{(?P<list>[^{}"',]*+,[^{}"']*+)|%b|%b\s*+(?:%b\s*+)*+""" % (_CHARACTER, _STRING, _STRING),
-    re.S,
-)
+_LEXEME = b"(?s)" + b"|".join([_IGNORED, _CHARACTER, _STRING])
+_LIST = rb"""\{(?P<list>[^{}"',]*+,[^{}"']*+)"""
+_INITIALIZER = rb"(?s)%b|%b|%b\s*+(?:%b\s*+)*+" % (_LIST, _CHARACTER, _STRING, _STRING)
 _NUMBER = re.compile(
-    rb"(?:\([\w :]+\) ?|\w+<[\w :]+> ?)?\(? ?([-+]?) ?"
-    rb"(0x[0-9a-f]+|0b[01]+|[0-9]{1,10})[ul]* ?\)?",
-    re.I,
+    rb"(?i)(?:\([\w :]+\) ?|\w+<[\w :]+> ?)?\(? ?([-+]?) ?"
+    rb"(0x[0-9a-f]+|0b[01]+|[0-9]{1,10})[ul]* ?\)?"
 )
 # Python lacks `\?`, and takes exactly two digits after `\x`.
-_ESCAPE = re.compile(rb"\\(?:\\|\?|x(?![0-9a-fA-F]{2}(?![0-9a-fA-F]))([0-9a-fA-F]+))")
+_ESCAPE = rb"\\(?:\\|\?|x(?![0-9a-fA-F]{2}(?![0-9a-fA-F]))([0-9a-fA-F]+))"
 MODEL = "__the_model__"  # in an outline, it stands for the array's contents
 _CHUNK = 1 << 20
 _HEAD = 1 << 14  # most models start within this, which spares a scan of the whole file
@@ -71,7 +68,7 @@ def _model(found: list[re.Match[bytes]]) -> bytes:
 
 
 def contents(source: bytes, cache: Cache) -> bytes:
-    """Like `extract`, which takes a second for a large model."""
+    """Like `extract`, but through the cache."""
     if source[4:8] in IDENTIFIERS:
         return source
     if isinstance(model := unpacked(_parts(source, cache)[1]), Unknown):
@@ -107,7 +104,7 @@ def without_comments(source: bytes) -> bytes:
     if source.startswith((b"\xff\xfe", b"\xfe\xff")):  # what `xxd -i >` writes in PowerShell
         source = source.decode("utf-16", errors="replace").encode()
     source = source.removeprefix(b"\xef\xbb\xbf")
-    return _LEXEME.sub(lambda match: match[0] if match[0][0] in b"\"'" else b" ", source)
+    return re.sub(_LEXEME, lambda match: match[0] if match[0][0] in b"\"'" else b" ", source)
 
 
 def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
@@ -115,7 +112,7 @@ def _initializers(source: bytes) -> Iterator[re.Match[bytes]]:
     code = without_comments(source)
     if re.match(rb'\s*+[-("0-9]', code):  # the inside of an array, for `#include`
         code = b"{%b}" % code
-    for match in _INITIALIZER.finditer(code):
+    for match in re.finditer(_INITIALIZER, code):
         if match["list"]:
             if _width(match["list"]):
                 yield match
@@ -179,8 +176,9 @@ def _from_numbers(body: bytes) -> bytes:
 
 
 def _from_strings(literals: bytes) -> bytes:
+    escapes = re.compile(_ESCAPE)
     try:
-        inner = (_ESCAPE.sub(_escape, text[1:-1]) for text in re.findall(_STRING, literals, re.S))
+        inner = (escapes.sub(_escape, text[1:-1]) for text in re.findall(_STRING, literals, re.S))
         return b"".join(text.decode("unicode_escape").encode("latin-1") for text in inner)
     except UnicodeError:
         raise ModelError("the model's string has a broken escape. Generate it again.") from None

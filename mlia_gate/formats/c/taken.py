@@ -6,10 +6,10 @@ from mlia_gate.formats.c.array import without_comments
 
 _SIGNS = (rb"#[ \t]*(?:include|embed)", rb"INCBIN", rb"\.incbin")
 _OPERAND = rb'(?:"([^"\n]{1,500})"|<([^>\n]{1,500})>|(\w++))'
-_DIRECTIVE = re.compile(rb"(?m)^[ \t]*+#[ \t]*+(\w*+)[ \t]*+(?:%b)?(.*)" % _OPERAND)
+_DIRECTIVE = rb"(?m)^[ \t]*+#[ \t]*+(\w*+)[ \t]*+(?:%b)?(.*)" % _OPERAND
 # incbin.h's macro, with or without a type first, and the assembler's directive in a string or not.
-_INCBIN = re.compile(rb'\bINCBIN\s*+\((?:[\w\s*:]{1,100}+,){1,2}\s*+(?:"([^"\n]{1,500})"|(\w++))')
-_ASSEMBLER = re.compile(rb'\.incbin[ \t]++\\?"([^"\\\n]{1,500})\\?"')
+_INCBIN = rb'\bINCBIN\s*+\((?:[\w\s*:]{1,100}+,){1,2}\s*+(?:"([^"\n]{1,500})"|(\w++))'
+_ASSEMBLER = rb'\.incbin[ \t]++\\?"([^"\\\n]{1,500})\\?"'
 
 
 def names(source: bytes) -> list[str]:
@@ -17,10 +17,10 @@ def names(source: bytes) -> list[str]:
     last = max((match.end() for sign in _SIGNS for match in re.finditer(sign, source)), default=0)
     code = without_comments(source[: last + 1000]) if last else b""  # a long array may follow
     macros: dict[bytes, list[bytes]] = {}
-    operands = [(match[1], match[2]) for match in _INCBIN.finditer(code)]
-    operands += [(match[1], None) for match in _ASSEMBLER.finditer(code)]
+    operands = [(match[1], match[2]) for match in re.finditer(_INCBIN, code)]
+    operands += [(match[1], None) for match in re.finditer(_ASSEMBLER, code)]
     before, end = b"", 0  # the last character of code, directives aside
-    for match in _DIRECTIVE.finditer(code):
+    for match in re.finditer(_DIRECTIVE, code):
         before, end = code[end : match.start()].rstrip()[-1:] or before, match.end()
         directive, quoted, bracketed, word, rest = match.groups()
         if directive == b"define" and (text := re.fullmatch(rb'"([^"]+)"', rest.strip())):

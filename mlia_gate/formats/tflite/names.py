@@ -26,7 +26,7 @@ def made_distinct(data: bytes) -> bytes:
     Offsets only point forward. So new tensor tables follow the model, and after them comes a
     second copy of it, in which they find their shapes and quantization.
     """
-    import flatbuffers
+    import flatbuffers  # noqa: PLC0415
 
     builder = flatbuffers.Builder(len(data) + 1024)
     builder.Prep(16, len(data))
