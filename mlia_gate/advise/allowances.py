@@ -4,7 +4,7 @@ import datetime
 import math
 from collections.abc import Iterator, Sequence
 
-from mlia_gate.advise.draft import Block, Draft, comment, listed
+from mlia_gate.advise.draft import Block, PolicyDraft, comment, listed
 from mlia_gate.data.figures import ARENA, FLASH, SRAM, TIME, Figure
 from mlia_gate.data.results import Check, Result
 from mlia_gate.data.units import quoted
@@ -51,7 +51,9 @@ def _budget(figure: Figure, value: float) -> str:
     return f'"{math.ceil(value * _HEADROOM / 1024)} KiB"  # today {value:,} B'
 
 
-def excuse(draft: Draft, block: Block, results: Sequence[Result], waive: bool) -> Iterator[str]:
+def excuse(
+    draft: PolicyDraft, block: Block, results: Sequence[Result], waive: bool
+) -> Iterator[str]:
     """Let these results pass, in plain sight. It yields what the reader must be told."""
     several = len({result.target for result in results if result.target}) > 1
     for result in results:

@@ -27,7 +27,7 @@ class Setting(Struct, frozen=True):
         return f"{self.key} = {value}"
 
 
-class Change(Struct, frozen=True):
+class TrialChange(Struct, frozen=True):
     # Of a family's changes that fix a rule, only the first is advised.
     family: Literal["npu", "schedule", "io", "prune", "cluster", "2:4"]
     label: str
@@ -41,7 +41,7 @@ class Change(Struct, frozen=True):
         return bool(self.edit and self.edit.changes_weights)
 
 
-def other_npus(board: Board) -> list[Change]:
+def other_npus(board: Board) -> list[TrialChange]:
     """Smallest first."""
     npus = (
         each for each in BOARDS.values() if not (each.family == "U85" and board.release[:2] == "3.")
@@ -50,13 +50,13 @@ def other_npus(board: Board) -> list[Change]:
     others.sort(key=lambda other: (other.macs, other.family))
     in_dram = "Its arena is in DRAM."
     return [
-        Change("npu", other.accelerator, other, note="" if other.family == "U55" else in_dram)
+        TrialChange("npu", other.accelerator, other, note="" if other.family == "U55" else in_dram)
         for other in others
         if other.accelerator != board.accelerator
     ]
 
 
-def schedules(board: Board, cache_sizes: Sequence[int]) -> list[Change]:
+def schedules(board: Board, cache_sizes: Sequence[int]) -> list[TrialChange]:
     fast = replace(board, optimise="Performance")
     changes = [
         _schedule(Setting("arena-cache-size", size), replace(fast, arena_cache_size=size))
@@ -67,25 +67,25 @@ def schedules(board: Board, cache_sizes: Sequence[int]) -> list[Change]:
     return [*changes, _schedule(Setting("optimise", other), replace(board, optimise=other))]
 
 
-def _schedule(setting: Setting, board: Board) -> Change:
-    return Change("schedule", setting.in_toml(), board, setting=setting)
+def _schedule(setting: Setting, board: Board) -> TrialChange:
+    return TrialChange("schedule", setting.in_toml(), board, setting=setting)
 
 
-def integer_io(subject: Subject, board: Board) -> list[Change]:
-    change = Change("io", "int8 inputs and outputs", board, Edit(integer_io=True))
+def integer_io(subject: Subject, board: Board) -> list[TrialChange]:
+    change = TrialChange("io", "int8 inputs and outputs", board, Edit(integer_io=True))
     return [change] if subject.graph.io_conversions() else []
 
 
-def reweighted(board: Board, prune: float = 0.0, clusters: int = 0) -> Change:
+def reweighted(board: Board, prune: float = 0.0, clusters: int = 0) -> TrialChange:
     parts = [
         f"{prune * 100:g}% pruning" if prune else "",
         f"{clusters} clusters" if clusters else "",
     ]
     label, edit = " and ".join(filter(None, parts)), Edit(False, prune, clusters)
-    return Change("prune" if prune else "cluster", label, board, edit)
+    return TrialChange("prune" if prune else "cluster", label, board, edit)
 
 
-def weight_changes(subject: Subject, board: Board) -> list[Change]:
+def weight_changes(subject: Subject, board: Board) -> list[TrialChange]:
     """Mildest first."""
     types = {tensor.type for _, tensor in weights.editable(subject.graph)}
     if not subject.build.segments or not types & {"int8", "uint8"}:
@@ -93,11 +93,11 @@ def weight_changes(subject: Subject, board: Board) -> list[Change]:
     return [
         *(reweighted(board, prune=share) for share in (0.5, 0.6, 0.7, 0.8, 0.9)),
         *(reweighted(board, clusters=count) for count in (32, 16, 8, 4)),
-        Change("2:4", "2:4 sparsity", board, Edit(prune="2:4")),
+        TrialChange("2:4", "2:4 sparsity", board, Edit(prune="2:4")),
     ]
 
 
-def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[Change]:
+def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[TrialChange]:
     rule = limit.rule
     if rule.needs in ("score", "comparison"):
         return

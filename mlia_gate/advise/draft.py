@@ -31,7 +31,7 @@ class Block(Struct):
         self.referring.add(key)
 
 
-class Draft(Struct):
+class PolicyDraft(Struct):
     folder: str
     root: str | None
     top: list[str] = []

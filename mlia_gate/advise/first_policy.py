@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from mlia_gate import checking
 from mlia_gate.advise import allowances, toolchain
-from mlia_gate.advise.draft import Block, Draft, comment, literal
-from mlia_gate.advise.survey import VENDORED, Firmware, Survey
+from mlia_gate.advise.draft import Block, PolicyDraft, comment, literal
+from mlia_gate.advise.survey import VENDORED, ResolverFile, Survey
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Result
 from mlia_gate.data.units import quoted, some
@@ -73,7 +73,7 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
     if not families:
         raise GateError(f"no model here can be checked. {doubts[-1]}")
 
-    draft, survey = Draft(folder, policy.root), Survey(policy)
+    draft, survey = PolicyDraft(folder, policy.root), Survey(policy)
     if not own_board:
         survey.forget_board()
     draft.top = [
@@ -153,7 +153,7 @@ def _pattern(model: str) -> str:
     return literal(f"{top}/**/{files}" if deeper else files)
 
 
-def _add_rules(draft: Draft, arrays: bool) -> None:
+def _add_rules(draft: PolicyDraft, arrays: bool) -> None:
     draft.rules = ["no-flex-ops = true"]  # so that it loads
     targets = (None, *settings.all_targets(draft.policy()))
     draft.rules = []
@@ -187,7 +187,7 @@ def _add_ports(block: Block, ports: Mapping[tuple[str, str], _Ports]) -> None:
 
 
 def _add_origins(
-    draft: Draft, family: Sequence[Model], first: Report, compiled: Collection[str]
+    draft: PolicyDraft, family: Sequence[Model], first: Report, compiled: Collection[str]
 ) -> Iterator[str]:
     """Mark the compiled models, and give a copy its `source` where the names do not show it."""
     names = {model.name for model in family}
@@ -203,7 +203,7 @@ def _add_origins(
 
 
 def _add_firmware(
-    block: Block, survey: Survey, files: Sequence[Firmware], is_plain: bool
+    block: Block, survey: Survey, files: Sequence[ResolverFile], is_plain: bool
 ) -> Iterator[str]:
     def reference(file: str, name: str) -> str:
         return f"{{ from = {quoted(file)}, name = {quoted(name)} }}"
@@ -224,7 +224,7 @@ def _add_firmware(
         yield f"`{file.file}` runs {some(block.models)}."
 
 
-def _refuse_bad_board(draft: Draft, results: Sequence[Result]) -> None:
+def _refuse_bad_board(draft: PolicyDraft, results: Sequence[Result]) -> None:
     for target in sorted(draft.boards):
         sources = [
             each
@@ -236,7 +236,7 @@ def _refuse_bad_board(draft: Draft, results: Sequence[Result]) -> None:
             raise _BadBoard(faults[0].message)
 
 
-def _allow_for_today(draft: Draft, options: Options) -> list[str]:
+def _allow_for_today(draft: PolicyDraft, options: Options) -> list[str]:
     """A second round finds what no waiver covers."""
     waived: list[str] = []
     families = list(draft.blocks)

@@ -40,7 +40,7 @@ _ARENA = (
 )
 
 
-class Firmware(Struct, frozen=True):
+class ResolverFile(Struct, frozen=True):
     """A file with an op resolver."""
 
     file: str
@@ -79,13 +79,13 @@ class Survey:
     def _texts(self, pattern: str) -> Iterator[tuple[str, str]]:
         return ((name, self._text(name)) for name in self._names if re.search(pattern, name))
 
-    def _firmware(self, name: str, text: str) -> Firmware:
+    def _firmware(self, name: str, text: str) -> ResolverFile:
         folder = posixpath.dirname(name)
         headers = re.findall(r'#\s*include\s*"([^"\n]+)"', text)
         nearby = (self._text(posixpath.join(folder, header)) for header in headers[:40])
         own, *others = (re.findall(_ARENA, each) for each in (text, *nearby))
         arenas = own or [arena for each in others for arena in each]
-        return Firmware(name, list(dict.fromkeys(arenas)), set(re.findall(r"\w+", text)))
+        return ResolverFile(name, list(dict.fromkeys(arenas)), set(re.findall(r"\w+", text)))
 
     def forget_board(self) -> None:
         self.inis = {}
@@ -104,7 +104,9 @@ class Survey:
         kind = option.title().replace("-", "_")
         return re.findall(rf"(?m)^\s*\[{kind}\.([\w.-]+)\]", self.inis[ini])
 
-    def firmware_of(self, families: Sequence[Sequence[Model]]) -> list[tuple[list[Firmware], bool]]:
+    def firmware_of(
+        self, families: Sequence[Sequence[Model]]
+    ) -> list[tuple[list[ResolverFile], bool]]:
         """For each family, the files that may run its models, and whether one plainly does."""
         named = [self._naming(family) for family in families]
         taken = {each.file for naming in named for each in naming}
@@ -112,7 +114,7 @@ class Survey:
         unnamed = free, len(free) == len(families) == 1
         return [(naming, len(naming) == 1) if naming else unnamed for naming in named]
 
-    def _naming(self, family: Sequence[Model]) -> list[Firmware]:
+    def _naming(self, family: Sequence[Model]) -> list[ResolverFile]:
         marks = {table.stems(model.name)[0] for model in family}
         marks |= {getattr(model.declaration, "name", "") for model in family}
         marks = {mark for mark in marks if len(mark) > 2 and mark.lower() != "model"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from mlia_gate.advise.draft import Draft, comment, listed
+from mlia_gate.advise.draft import PolicyDraft, comment, listed
 from mlia_gate.advise.survey import Survey
 from mlia_gate.data.options import Progress
 from mlia_gate.data.results import Result
@@ -22,7 +22,7 @@ _CHOOSE = "# Choose your board's sections, and name this profile in `targets`."
 
 
 def targets(
-    draft: Draft, survey: Survey, compiled: Compiled, families: Families, given: Sequence[str]
+    draft: PolicyDraft, survey: Survey, compiled: Compiled, families: Families, given: Sequence[str]
 ) -> Iterator[str]:
     """It yields what was found."""
     npus = Counter(result.target or "" for result in compiled.values())
@@ -56,7 +56,7 @@ def targets(
                 draft.share(name, "targets", f"{listed(own)}  # as it was compiled")
 
 
-def _board(draft: Draft, survey: Survey, npu: str) -> str:
+def _board(draft: PolicyDraft, survey: Survey, npu: str) -> str:
     """Add a profile for how the team runs Vela for this NPU. Return what was found."""
     keys = ("system-config", "memory-mode", "optimise")
     scripted = {key: value for key in keys if (value := survey.only(key))}
@@ -92,7 +92,7 @@ def _board(draft: Draft, survey: Survey, npu: str) -> str:
     return ""
 
 
-def _target(draft: Draft, result: Result, boards: Mapping[str, str]) -> str:
+def _target(draft: PolicyDraft, result: Result, boards: Mapping[str, str]) -> str:
     """A program that was exported for another of Vela's memory modes needs a profile."""
     npu, kind = result.target or "", memory_kind(result.memory_mode or "")
     if not kind:
@@ -111,7 +111,11 @@ def _target(draft: Draft, result: Result, boards: Mapping[str, str]) -> str:
 
 
 def release(
-    draft: Draft, survey: Survey, compiled: Compiled, families: Families, progress: Progress | None
+    draft: PolicyDraft,
+    survey: Survey,
+    compiled: Compiled,
+    families: Families,
+    progress: Progress | None,
 ) -> Iterator[str]:
     made = {name: _usable(result.compiled_by) for name, result in compiled.items()}
     common = Counter(filter(None, made.values()))

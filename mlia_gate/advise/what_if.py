@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mlia_gate.advise.changes import Change, candidates
+from mlia_gate.advise.changes import TrialChange, candidates
 from mlia_gate.data.figures import ACCURACY, CYCLES, NPU_RATIO, OUTPUT_ERROR
 from mlia_gate.data.results import Check, Metrics, Result, Trial
 from mlia_gate.errors import Unknown
@@ -17,13 +17,13 @@ from mlia_gate.measure.subjects import Measured
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import NO_SAMPLES, Subject
 
-Outcome = tuple[Change, Subject | Unknown]  # the subject as the change leaves it
+Outcome = tuple[TrialChange, Subject | Unknown]  # the subject as the change leaves it
 _NO_TIME = Unknown("unchecked", "Time ran out. Raise `what-if-time` under [limits].")
 _RETRAIN = "Accuracy was not measured, and the model needs retraining with this."
 
 
 def tried(
-    session: Session, plans: Sequence[tuple[Subject, Sequence[Change]]]
+    session: Session, plans: Sequence[tuple[Subject, Sequence[TrialChange]]]
 ) -> list[list[Outcome]]:
     # In turn across the models and in the order given, so that all get some of the time.
     turns = [(turn, subject, change) for subject, row in plans for turn, change in enumerate(row)]
@@ -39,7 +39,7 @@ def tried(
     facts: dict[Any, Any] = session.fetch(asked, deadline)
     session.what_if_seconds = deadline - time.monotonic()
 
-    def outcome(subject: Subject, change: Change) -> Subject | Unknown:
+    def outcome(subject: Subject, change: TrialChange) -> Subject | Unknown:
         network, fact = subject.network, facts.get(_request(subject, change), _NO_TIME)
         if isinstance(fact, Unknown):
             return fact
@@ -56,18 +56,18 @@ def tried(
     return [[(change, outcome(subject, change)) for change in row] for subject, row in plans]
 
 
-def _request(subject: Subject, change: Change) -> Request:
+def _request(subject: Subject, change: TrialChange) -> Request:
     assert subject.network.file and subject.target
     arguments = subject.network.file, change.board, subject.target.builds, True
     return CompileEdited(*arguments, change.edit) if change.edit else Compile(*arguments)
 
 
-def _scoring(subject: Subject, change: Change, most: int) -> Request | Unknown | None:
+def _scoring(subject: Subject, change: TrialChange, most: int) -> Request | Unknown | None:
     """Only a change to the weights changes the outputs."""
     return running.score(subject, most, change.edit) if change.changes_weights else None
 
 
-def _note(change: Change, after: Subject) -> str:
+def _note(change: TrialChange, after: Subject) -> str:
     if not change.changes_weights:
         return change.note
     if after.samples is NO_SAMPLES:
@@ -78,7 +78,7 @@ def _note(change: Change, after: Subject) -> str:
 
 
 def trial(
-    change: Change,
+    change: TrialChange,
     after: Subject | Unknown,
     fixes: Sequence[Limit] = (),
     broken: Sequence[Limit] = (),
@@ -157,13 +157,13 @@ def _advised(
     return replace(result, checks=checks, advice=advice, notes=notes, what_if=tuple(trials))
 
 
-def _fair(change: Change, limits: list[Limit]) -> list[Limit]:
+def _fair(change: TrialChange, limits: list[Limit]) -> list[Limit]:
     """The base was measured on the model's own NPU, so it is no yardstick for another."""
     return [limit for limit in limits if not (limit.rule.base and change.family == "npu")]
 
 
 def _sentence(
-    change: Change, fixes: list[Limit], before: Metrics, after: Metrics, broken: list[Limit]
+    change: TrialChange, fixes: list[Limit], before: Metrics, after: Metrics, broken: list[Limit]
 ) -> str:
     def listed(limits: list[Limit], verb: str) -> str:
         names = " and ".join(f"`{limit.rule.name}`" for limit in limits)

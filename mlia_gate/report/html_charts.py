@@ -13,7 +13,7 @@ _MOST_LABELS = 12
 _FARTHEST_BUDGET = 5  # times the peak: a larger budget would flatten the bars
 
 
-class Span(Struct, frozen=True):
+class Stretch(Struct, frozen=True):
     x: float
     width: float
 
@@ -28,7 +28,7 @@ class Bar(Struct, frozen=True):
 
 class Chart(Struct, frozen=True):
     bars: tuple[Bar, ...]
-    cpu: tuple[Span, ...]  # where CPU operators lie, which have no figure
+    cpu: tuple[Stretch, ...]  # where CPU operators lie, which have no figure
     ticks: tuple[float, ...]  # the values of the grid lines, from the top of the plot down to 0
     first: Layer
     last: Layer
@@ -79,14 +79,14 @@ def sram_budgets(result: Result) -> list[tuple[float, bool]]:
     return sorted(limits, key=lambda each: (not each[1], each[0]))
 
 
-def cpu_spans(layers: Sequence[Layer]) -> tuple[Span, ...]:
+def cpu_spans(layers: Sequence[Layer]) -> tuple[Stretch, ...]:
     """Where the CPU operators lie among all. One among thousands is still wide enough to see."""
     groups = _groups(layers)
     spans, start = [], 0
     for on_cpu, run in groupby(any(layer.runs_on == "cpu" for layer in group) for group in groups):
         length = len(list(run))
         if on_cpu:
-            spans.append(Span(percent(start, len(groups)), percent(length, len(groups))))
+            spans.append(Stretch(percent(start, len(groups)), percent(length, len(groups))))
         start += length
     return tuple(spans)
 

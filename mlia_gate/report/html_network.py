@@ -30,7 +30,7 @@ class Column(Struct, frozen=True):
     height: int
 
 
-class Network(Struct, frozen=True):
+class Diagram(Struct, frozen=True):
     subgraphs: dict[int, list[Column]]
     named: bool  # whether the boxes have room for a type
     folded: bool
@@ -41,7 +41,7 @@ class Network(Struct, frozen=True):
     column_width: int
 
 
-def network(layers: Sequence[Layer], new: Collection[tuple[int | None, int | None]]) -> Network:
+def network(layers: Sequence[Layer], new: Collection[tuple[int | None, int | None]]) -> Diagram:
     """`new` holds the subgraph and index of each operator that newly fell to the CPU."""
 
     def kind(layer: Layer) -> tuple[int, str | None, bool]:
@@ -59,7 +59,7 @@ def network(layers: Sequence[Layer], new: Collection[tuple[int | None, int | Non
         fresh = [kind(group[0])[2] for group in members]
         subgraphs[subgraph] = _columns(members, fresh, width, height)
     left_out = sum(map(len, groups[MOST_BOXES:]))
-    return Network(subgraphs, named, folded, left_out, _GAP, width, height, _GAP + width + _STUB)
+    return Diagram(subgraphs, named, folded, left_out, _GAP, width, height, _GAP + width + _STUB)
 
 
 def _feeders(groups: Sequence[tuple[Layer, ...]]) -> list[list[int]]:

@@ -5,7 +5,7 @@ import zoo
 from msgspec.structs import replace
 
 from mlia_gate.advise import changes
-from mlia_gate.advise.draft import Draft
+from mlia_gate.advise.draft import PolicyDraft
 from mlia_gate.data.facts import Build, Disagreement, Placed
 from mlia_gate.data.targets import BOARDS, BUILT_IN
 from mlia_gate.engines.micro import kernels
@@ -93,7 +93,7 @@ def test_a_schedule_carries_the_setting_that_makes_it():
 
 
 def test_what_is_turned_off_comes_last_in_a_first_policy():
-    draft = Draft(".", None)
+    draft = PolicyDraft(".", None)
     draft.turn_off("a.tflite", "rules.compiled", "today: it is not")
     draft.share("b.tflite", "rules.compiled", "true")
     lines = [line for line in draft.text().splitlines() if line.startswith("rules.")]

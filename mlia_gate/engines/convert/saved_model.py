@@ -24,7 +24,7 @@ _INIT = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
 
-class Source(Struct, frozen=True):
+class SavedModel(Struct, frozen=True):
     folder: str
     proto: Any
     signatures: tuple[str, ...]
@@ -33,7 +33,7 @@ class Source(Struct, frozen=True):
     unknown: dict[str, str]  # operations that TensorFlow lacks, and a node of each
 
 
-def read(folder: str) -> Source:
+def read(folder: str) -> SavedModel:
     try:
         proto = parse_saved_model(folder)
     except (OSError, ValueError):
@@ -63,7 +63,7 @@ def read(folder: str) -> Source:
         outputs += [_port(prefix + name, info) for name, info in sorted(signature.outputs.items())]
     checked = type(proto)(saved_model_schema_version=1)
     _copy_checked(meta, reach, signatures, checked.meta_graphs.add())
-    return Source(folder, checked, signatures, tuple(inputs), tuple(outputs), reach.unknown)
+    return SavedModel(folder, checked, signatures, tuple(inputs), tuple(outputs), reach.unknown)
 
 
 def _own_files(folder: str) -> list[str]:
@@ -188,7 +188,7 @@ def _copy_checked(meta: Any, reach: Reach, signatures: Sequence[str], copy: Any)
         copy.saver_def.CopyFrom(meta.saver_def)
 
 
-def write(source: Source, data: Sequence[Array], folder: str) -> Feeds:
+def write(source: SavedModel, data: Sequence[Array], folder: str) -> Feeds:
     """Write the checked copy, with each input fixed to the shape of its samples."""
     (meta,) = source.proto.meta_graphs
     nodes = {node.name: node for node in meta.graph_def.node}

@@ -104,7 +104,7 @@ def _tensors(graph: Graph) -> list[Tensor]:
     return [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
 
 
-def _buffers(graph: Graph, prints: _Footprints) -> list[planner.Buffer]:
+def _buffers(graph: Graph, prints: _Footprints) -> list[planner.Allocation]:
     """What the planner places, in the runtime's order, which settles ties."""
     lives = Lifetimes(graph)
     offsets = chain(graph.plan, repeat(-1))

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 # Size, first step, last step, and an offset that was fixed offline or else -1.
-Buffer = tuple[int, int, int, int]
+Allocation = tuple[int, int, int, int]
 # Occupied addresses: the sorted edges of ranges that do not touch, as start, end, start, end.
 _Ranges = list[int]
 
@@ -12,7 +12,7 @@ _SEARCH_STEPS = 1_000_000  # and this many more for each buffer:
 _SEARCH_STEPS_EACH = 20
 
 
-def extent(buffers: Sequence[Buffer]) -> int:
+def extent(buffers: Sequence[Allocation]) -> int:
     """Return where the plan ends.
 
     Fixed buffers come first, then the largest, and of equals the later. Each takes the lowest

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mlia_gate.data.facts import Disagreement
 from mlia_gate.data.graph import Graph, Subgraph, Tensor
 from mlia_gate.engines.run import part, runtimes
-from mlia_gate.engines.run.runtimes import Array, Refused
+from mlia_gate.engines.run.runtimes import Array, RuntimeRefusal
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
@@ -127,9 +127,11 @@ def _run(runtime: str, data: bytes, graph: Graph, trials: _Trials, inner: Sequen
     workers.printed()
     try:
         return [[(a.dtype.str, a.shape, a.tobytes()) for a in run(inputs)] for inputs in trials]
-    except Refused as error:
+    except RuntimeRefusal as error:
         said = next(filter(str.strip, workers.printed().splitlines()), "")
-        reason = error if runtime == "LiteRT" or not said else Refused(re.sub(r"^\S+/", "", said))
+        reason = error
+        if said and runtime != "LiteRT":
+            reason = RuntimeRefusal(re.sub(r"^\S+/", "", said))
         raise Unknown("refused", f"{runtime} will not run it: {reason}") from None
 
 

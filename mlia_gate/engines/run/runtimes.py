@@ -14,7 +14,7 @@ Runner = Callable[[Sequence[Array]], list[Array]]
 _LEAST_ARENA = 64 << 20
 
 
-class Refused(GateError):
+class RuntimeRefusal(GateError):
     """A runtime declined to load or to run the model."""
 
     def __init__(self, error: object) -> None:
@@ -38,7 +38,7 @@ def interpreter(data: bytes, kernels: str, keep_all: bool = False) -> Any:
         )
         made.allocate_tensors()
     except (ValueError, RuntimeError) as error:
-        raise Refused(error) from None
+        raise RuntimeRefusal(error) from None
     return made
 
 
@@ -95,6 +95,6 @@ def _fresh(start: Callable[[], Runner], graph: Graph) -> Runner:
                 kept[:] = [start()]
             return kept[0](inputs)
         except (ValueError, RuntimeError) as error:
-            raise Refused(error) from None
+            raise RuntimeRefusal(error) from None
 
     return run

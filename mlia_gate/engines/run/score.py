@@ -37,7 +37,7 @@ def measure(
     first = names.index(min(names)) if converted else 0
     try:
         return _Run(data, graph, first).score(samples.path, most)
-    except runtimes.Refused as error:
+    except runtimes.RuntimeRefusal as error:
         raise ModelError(f"the runtime cannot run this model: {error}.") from None
     except GateError as error:
         raise GateError(f"the samples cannot be used: {error}") from None

@@ -12,7 +12,7 @@ def measure(model: Snapshot) -> list[int]:
     operators = read(data).subgraphs[0].operators
     try:
         nodes = runtimes.interpreter(data, "AUTO")._get_ops_details()[len(operators) :]
-    except runtimes.Refused as error:
+    except runtimes.RuntimeRefusal as error:
         raise ModelError(f"LiteRT cannot load this model: {error}.") from None
     producers = {index: op for op in operators for index in op.outputs}
     taken: set[int] = set()
