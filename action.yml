@@ -14,6 +14,9 @@ inputs:
   base:
     description: The branch, tag or commit to compare with, or "none". By default it follows from the event.
     default: ""
+  base-dir:
+    description: A folder that stands for the repository's root at the base, with the models that git does not track.
+    default: ""
   base-policy:
     description: Judge by the base's policy, so that a change cannot loosen its own rules.
     default: "false"
@@ -166,6 +169,7 @@ runs:
         MLIA_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         MLIA_INPUT_POLICY: ${{ inputs.policy }}
         MLIA_INPUT_BASE: ${{ inputs.base }}
+        MLIA_INPUT_BASE_DIR: ${{ inputs.base-dir }}
         MLIA_INPUT_BASE_POLICY: ${{ inputs.base-policy }}
         MLIA_INPUT_SHARD: ${{ inputs.shard }}
         MLIA_INPUT_COMMENT_ID: ${{ inputs.comment-id }}
@@ -269,6 +273,7 @@ runs:
         MLIA_FETCH_ERROR: ${{ steps.fetch.outputs.error }}
         MLIA_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         MLIA_INPUT_POLICY: ${{ inputs.policy }}
+        MLIA_INPUT_BASE_DIR: ${{ inputs.base-dir }}
         MLIA_INPUT_BASE_POLICY: ${{ inputs.base-policy }}
         MLIA_INPUT_WHAT_IF: ${{ inputs.what-if }}
         MLIA_INPUT_SHARD: ${{ inputs.shard }}

@@ -1,20 +1,20 @@
-"""Plan, measure, judge: from a Plan to its Report."""
+"""Plan, measure, judge: from a policy to its Report."""
 
 from msgspec.structs import replace
 
-from mlia_gate import __version__
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Result, verdict_of, with_vela
 from mlia_gate.engines import installed
-from mlia_gate.judge import totals, waivers
-from mlia_gate.judge.results import judge
+from mlia_gate.judge import results, totals, waivers
+from mlia_gate.measure.batch import batches, measure
 from mlia_gate.measure.session import Session
-from mlia_gate.measure.subjects import batches, is_converted, measure
 from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Plan
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.rule import RUNS
 from mlia_gate.system import contents
+from mlia_gate.version import VERSION
+from mlia_gate.what_if import trials
 
 
 def check(policy: Policy, options: Options) -> Report:
@@ -22,38 +22,41 @@ def check(policy: Policy, options: Options) -> Report:
 
 
 def carry_out(plan: Plan, options: Options) -> Report:
-    results: list[Result] = []
+    """Measure and judge the models of a Plan, a batch at a time."""
+    found: list[Result] = []
     modified: list[str] = []
-    with Session(plan.limits, options) as session:
-        most, downloading = plan.limits.model_size, "Downloading the base's models"
-        contents.download(plan.old_files, most, lambda: session.tell(downloading))
+    most_bytes = plan.resources.model_size
+    contents.download(plan.old_files, most_bytes, lambda: options.tell("Downloading the base"))
+    with Session(plan.resources, options) as session:
         for models in batches(plan):
-            measured = measure(session, plan, models, options.figures)
-            judged = judge(measured, options.figures)
+            batch = measure(session, plan, models)
+            judged = results.of_models(batch, options.figures)
             if options.what_if:
-                from mlia_gate.advise import what_if
-
-                judged = what_if.for_failures(session, measured, judged)
-            results += [*judged, *totals.judge(plan.totals, measured)]
-            modified += [each.model.name for each in measured if each.modified]
-    results.sort(key=lambda result: result.order)
-    start = plan.report
+                judged = trials.for_failures(session, batch, judged)
+            found += [*judged, *totals.of_totals(plan.totals, batch)]
+            modified += [model.name for model in models if batch[model.name].is_modified]
+    found.sort(key=lambda result: result.order)
+    report = plan.report
+    errors = (*dict.fromkeys(plan.absent.values()), *report.errors)
     return replace(
-        start,
-        verdict=verdict_of(results, start.errors),
-        results=tuple(results),
-        warnings=(*start.warnings, *waivers.warnings(plan, results)),
-        changes=start.changes and replace(start.changes, modified=tuple(sorted(modified))),
-        engines=with_vela(engines(plan, tosa="tosa" in plan.needs), results),
+        report,
+        verdict=verdict_of(found, errors),
+        results=tuple(found),
+        errors=errors,
+        warnings=(*report.warnings, *waivers.warnings(plan, found)),
+        changes=report.changes and replace(report.changes, modified=tuple(sorted(modified))),
+        engines=with_vela(engines(plan, tosa="tosa" in plan.needs), found),
     )
 
 
 def engines(plan: Plan, tosa: bool) -> dict[str, str]:
-    """The version of each engine that the run used."""
-    packages = [installed.VELA, installed.TOSA_ENGINES[plan.tosa_engine] if tosa else ""]
-    found = {"mlia-gate": __version__} | {name: installed.version(name) for name in packages}
+    """Return the version of the gate, and of each engine that the run used."""
+    packages = [installed.VELA]
+    if tosa:
+        packages.append(installed.TOSA_ENGINES[plan.tosa_engine])
     if plan.needs & set(RUNS):
-        found |= {name: installed.version(name) for name in (installed.LITERT, installed.MICRO)}
-    if any(map(is_converted, plan.models)):
+        packages += [installed.LITERT, installed.MICRO]
+    found = {"mlia-gate": VERSION} | {name: installed.version(name) for name in packages}
+    if any(model.is_converted for model in plan.models):
         found["tensorflow"] = installed.tensorflow_version()
     return {name: version for name, version in found.items() if version}

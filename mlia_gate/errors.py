@@ -1,5 +1,8 @@
 """Errors that a user can act on. Their text is shown as it is, with no traceback."""
 
+import difflib
+import os
+import sys
 from collections.abc import Iterable
 from typing import Literal
 
@@ -9,12 +12,19 @@ Cause = Literal[
     "faulty",  # the model is damaged, or is built so that it has no such figure
     "crashed",  # an engine crashed on the model
     "hidden",  # compiling removed the answer, which the model's source has
+    "outside-git",  # git ignores the model, so the base commit has no old version of it
+    "unbuilt",  # in the hook: it needs a build product that is not there
+    "unadded",  # in the hook: it needs a file that the commit will lack
     "unchecked",  # there is an answer, and something else kept the gate from it
 ]
 
 
 class GateError(Exception):
     """The message names the cause and the fix."""
+
+
+class NotFound(GateError):
+    """A file, or a name in one, that the policy refers to is not there."""
 
 
 class Unknown(GateError):
@@ -37,7 +47,7 @@ class Unknown(GateError):
 
     @staticmethod
     def of(error: Exception) -> "Unknown":
-        """What has not said otherwise was not checked, so it can never pass."""
+        """Turn any error into an Unknown. One with no cause of its own can never pass."""
         if isinstance(error, Unknown):
             return error
         reason = str(error) or "there is not enough memory to read it."
@@ -48,7 +58,7 @@ class Unknown(GateError):
         return Unknown("unchecked", reason)
 
     def on_base(self, name: str) -> "Unknown":
-        """The same, said of the model's old version."""
+        """Return the same, said of the model's old version."""
         broken = self.cause in ("refused", "faulty", "crashed")
         start = f"the model on {name} is itself broken" if broken else f"on {name}"
         return Unknown(self.cause, f"{start}: {self.reason}", in_base=True)
@@ -65,10 +75,26 @@ class ModelError(Unknown):
 READ_ERRORS = (GateError, OSError, MemoryError)
 
 
+def describe(error: BaseException) -> str:
+    """Return what to tell the user of any error, also of one that the gate did not expect."""
+    if isinstance(error, GateError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted."
+    if isinstance(error, MemoryError):
+        return "out of memory."
+    if os.environ.get("MLIA_GATE_DEBUG"):
+        sys.excepthook(type(error), error, error.__traceback__)
+    return (
+        f"this is a bug in mlia-gate ({type(error).__name__}: {error}). "
+        "Please report it, with the output of a run with MLIA_GATE_DEBUG=1."
+    )
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid name, or else all of them."""
-    import difflib
-
     names = list(valid)
     folded = {option.lower(): option for option in names}
     if len(longer := [option for option in names if option.startswith(f"{name.lower()}-")]) > 1:

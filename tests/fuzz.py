@@ -122,7 +122,7 @@ def judge_by_every_rule(graph, build):
         for rule, value in LIMITS:
             if not rule.targets or rule.applies_to(target):
                 with contextlib.suppress(GateError):
-                    Limit(rule, value).judge(subject)
+                    Limit(rule, value).apply(subject)
 
 
 def models():

@@ -17,10 +17,11 @@ sys.path.append(str(Path(__file__).with_name("support")))  # when this file is r
 from conftest import ROOT, Project, need
 from snippets import INI
 
+from mlia_gate.data.options import Resources
 from mlia_gate.data.results import Report
 from mlia_gate.engines import installed
 from mlia_gate.policy import load
-from mlia_gate.policy.keys import Limits, schema
+from mlia_gate.policy.keys import schema
 from mlia_gate.policy.settings import rules_in_use
 
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
@@ -68,7 +69,7 @@ def test_policies_load(project, text):
         text += "\n[rules]\nno-flex-ops = true"
     policy = load.named(str(project.write("mlia-gate.toml", text)))
     assert rules_in_use(policy)
-    assert policy.limits == Limits()  # the ones that the manual gives are the defaults
+    assert policy.limits == Resources()  # the ones that the manual gives are the defaults
 
 
 @pytest.mark.parametrize(

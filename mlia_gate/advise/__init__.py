@@ -1,1 +1,1 @@
-"""Other uses of the same steps: `explain`, `--what-if` and the first policy."""
+"""Other uses of the same steps: `explain`, the first policy, and what a target supports."""

@@ -6,7 +6,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate import checking
-from mlia_gate.advise import changes, what_if
 from mlia_gate.data.facts import Tosa
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import (
@@ -23,16 +22,18 @@ from mlia_gate.data.targets import BUILT_IN, DEFAULT
 from mlia_gate.data.units import short_name, show_ratio, show_size
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import layers, status
-from mlia_gate.judge.results import judge
-from mlia_gate.measure import needs
+from mlia_gate.judge.results import of_models
+from mlia_gate.measure import questions
+from mlia_gate.measure.batch import measure
 from mlia_gate.measure.session import Session
-from mlia_gate.measure.subjects import measure
 from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Place, Plan
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import settings_of
 from mlia_gate.rules import keyless, remedies
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
+from mlia_gate.what_if import changes
+from mlia_gate.what_if.trials import trial, tried
 
 _WORTH_NAMING = 0.05  # of the cycles
 _LOW_UTILIZATION = 0.25
@@ -63,19 +64,17 @@ def plan_for(policy: Policy, options: Options) -> Plan:
     if len(plan.models) != 1:
         raise GateError(f"`{options.models[0]}` is {len(plan.models)} models. Name one.")
     (model,) = plan.models
-    places = model.places or (
-        Place(settings_of(policy, model.name).pinned(BUILT_IN[DEFAULT]), None, ()),
-    )
-    return replace(plan, families=((replace(model, places=places),),))
+    places = model.places or (Place(settings_of(policy, model.name).pinned(BUILT_IN[DEFAULT]), ()),)
+    return replace(plan, models=(replace(model, places=places),))
 
 
 def explain(plan: Plan, options: Options, extras: Extras) -> tuple[Report, Tosa | None]:
     has_trials = bool(options.what_if or extras.prune or extras.clusters)
-    with Session(plan.limits, replace(options, what_if=has_trials)) as session:
-        (measured,) = measure(session, plan, plan.models, figures=True)
-        general, *subjects = measured.subjects
-        tosa = session.ask(needs.tosa(general.network, plan.tosa_engine, extras.mlir))
-        results = judge([measured], figures=True)
+    with Session(plan.resources, replace(options, what_if=has_trials, figures=True)) as session:
+        batch = measure(session, plan, plan.models)
+        general, *subjects = (case.subject for case in batch[plan.models[0].name].cases())
+        tosa = session.ask(questions.tosa(general.network, plan.tosa_engine, extras.mlir))
+        results = of_models(batch, figures=True)
         conversion = known(general.network.conversion)
         notes = (keyless.conversion_note(conversion),) if conversion and conversion.tflite else ()
         results[0] = replace(results[0], notes=notes)
@@ -105,8 +104,8 @@ def _trials(session: Session, subject: Subject, everything: bool, extras: Extras
         found += changes.schedules(board, [sram * part // 4 // 1024 * 1024 for part in (3, 2)])
         found += changes.integer_io(subject, board) + changes.weight_changes(subject, board)
         found += changes.other_npus(board)
-    (outcomes,) = what_if.tried(session, [(subject, list(dict.fromkeys(found)))])
-    return [what_if.trial(*outcome) for outcome in outcomes]
+    (outcomes,) = tried(session, [(subject, list(dict.fromkeys(found)))])
+    return [trial(*outcome) for outcome in outcomes]
 
 
 def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Result:

@@ -11,24 +11,27 @@ from mlia_gate import checking
 from mlia_gate.advise import allowances, toolchain
 from mlia_gate.advise.draft import Block, PolicyDraft, comment, literal
 from mlia_gate.advise.survey import VENDORED, ResolverFile, Survey
-from mlia_gate.data.options import Options
+from mlia_gate.data.options import Options, Resources
 from mlia_gate.data.results import Report, Result
 from mlia_gate.data.units import quoted, some
 from mlia_gate.errors import GateError
 from mlia_gate.formats import table
 from mlia_gate.measure import loading
 from mlia_gate.measure.session import Session
-from mlia_gate.plan import absent, find
+from mlia_gate.plan import narrowing
+from mlia_gate.plan.inspector import Inspector
+from mlia_gate.plan.inventory import inventory
 from mlia_gate.plan.make import make
-from mlia_gate.plan.plan import Limits, Model, Version
+from mlia_gate.plan.plan import Model, Source, Version
 from mlia_gate.policy import load, settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns
 from mlia_gate.rules import contract
-from mlia_gate.rules.subject import Subject, known
+from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.table import RULES
 from mlia_gate.system import git
 from mlia_gate.system.files import repository_root
+from mlia_gate.system.tree import WorkingTree
 
 _RULES = {
     "min-npu-ratio": '"95%"', "no-new-cpu-ops": "true", "no-flex-ops": "true",
@@ -62,15 +65,18 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
         for check in result.checks:
             if check.rule in _MUST_HOLD and check.status in ("fail", "error"):
                 left_out[result.model] = check.message
-    families = [
-        kept for each in plan.families if (kept := [m for m in each if m.name not in left_out])
+    found_together = narrowing.clusters(plan.by_name, narrowing.needs_in(plan))
+    names = [
+        kept for cluster in found_together if (kept := [n for n in cluster if n not in left_out])
     ]
-    names = [[model.name for model in family] for family in families]
+    clusters = [[plan.by_name[name] for name in cluster] for cluster in names]
     patterns = dict.fromkeys(_pattern(name) for name in sorted(own) if name not in left_out)
-    for path in absent.under(Patterns.parse(patterns, folder), policy)[0] if families else ():
-        left_out[policy.name(path)] = "it is not checked out"
+    if clusters:
+        wildcards = replace(policy, models=Patterns.parse(patterns, folder))
+        for path in inventory(WorkingTree(policy.root), wildcards, Inspector(options)).absent:
+            left_out[policy.name(path)] = "it is not checked out"
     doubts = [f"Left out `{name}`: {why}" for name, why in left_out.items()]
-    if not families:
+    if not clusters:
         raise GateError(f"no model here can be checked. {doubts[-1]}")
 
     draft, survey = PolicyDraft(folder, policy.root), Survey(policy)
@@ -92,13 +98,13 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
         *toolchain.targets(draft, survey, compiled, names, given),
         *toolchain.release(draft, survey, compiled, names, options.progress),
     ]
-    _add_rules(draft, arrays=any(model.declaration for family in families for model in family))
-    firmware = survey.firmware_of(families)
-    ports = _ports([model for family in families for model in family], plan.limits, options)
-    for family, members, (files, is_plain) in zip(families, names, firmware, strict=True):
+    _add_rules(draft, arrays=any(model.declaration for cluster in clusters for model in cluster))
+    firmware = survey.firmware_of(clusters)
+    ports = _ports([model for cluster in clusters for model in cluster], plan.resources, options)
+    for cluster, members, (files, is_plain) in zip(clusters, names, firmware, strict=True):
         draft.blocks.append(block := Block(members))
         _add_ports(block, ports)
-        found += _add_origins(draft, family, first, compiled)
+        found += _add_origins(draft, cluster, first, compiled)
         found += _add_firmware(block, survey, files, is_plain)
     doubts += _allow_for_today(draft, options)
     return draft.text(), found, doubts
@@ -106,7 +112,7 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
 
 def _models(policy: Policy, options: Options) -> tuple[set[str], dict[str, str]]:
     """The team's own, and why each other is left out."""
-    found = find.listing(policy, options).models
+    found = inventory(WorkingTree(policy.root), policy, Inspector(options)).models
     models = [policy.name(path) for path in found if table.by_name(path) is not table.UNREAD]
     if not models:
         raise GateError(
@@ -163,11 +169,11 @@ def _add_rules(draft: PolicyDraft, arrays: bool) -> None:
 
 
 def _ports(
-    models: Sequence[Model], limits: Limits, options: Options
+    models: Sequence[Model], resources: Resources, options: Options
 ) -> dict[tuple[str, str], _Ports]:
     """Read the ports of these models. The keys are a model's name, and `inputs` or `outputs`."""
     versions = {model.name: model.head for model in models if isinstance(model.head, Version)}
-    with Session(limits, options) as session:
+    with Session(resources, options) as session:
         networks = loading.load(session, versions.values())
     found = {}
     for name, version in versions.items():
@@ -187,19 +193,19 @@ def _add_ports(block: Block, ports: Mapping[tuple[str, str], _Ports]) -> None:
 
 
 def _add_origins(
-    draft: PolicyDraft, family: Sequence[Model], first: Report, compiled: Collection[str]
+    draft: PolicyDraft, cluster: Sequence[Model], first: Report, compiled: Collection[str]
 ) -> Iterator[str]:
     """Mark the compiled models, and give a copy its `source` where the names do not show it."""
-    names = {model.name for model in family}
+    names = {model.name for model in cluster}
     general = {r.model: r for r in first.results if r.target is None and r.model in names}
-    for model in family:
+    for model in cluster:
         if model.name in compiled:
             draft.share(model.name, "rules.compiled", "true")
-        sources = known(model.sources) or ()
-        by_name = table.stems(sources[0])[0] in table.stems(model.name) if sources else True
-        if len(sources) == 1 and not by_name and _passes(general[model.name], "up-to-date"):
-            draft.share(model.name, "source", quoted(sources[0]))
-            yield f"`{model.name}` holds the bytes of `{sources[0]}`."
+        source = model.source.name if isinstance(model.source, Source) else None
+        by_bytes = source and table.stems(source)[0] not in table.stems(model.name)
+        if source and by_bytes and _passes(general[model.name], "up-to-date"):
+            draft.share(model.name, "source", quoted(source))
+            yield f"`{model.name}` holds the bytes of `{source}`."
 
 
 def _add_firmware(
@@ -239,11 +245,11 @@ def _refuse_bad_board(draft: PolicyDraft, results: Sequence[Result]) -> None:
 def _allow_for_today(draft: PolicyDraft, options: Options) -> list[str]:
     """A second round finds what no waiver covers."""
     waived: list[str] = []
-    families = list(draft.blocks)
+    clusters = list(draft.blocks)
     for waive in (True, False):
         results = checking.check(draft.policy(), replace(options, figures=True)).results
         _refuse_bad_board(draft, results)
-        for block in families:
+        for block in clusters:
             own = [result for result in results if result.model in block.models]
             waived += allowances.excuse(draft, block, own, waive)
             if waive:

@@ -3,11 +3,10 @@
 from msgspec.structs import replace
 
 from mlia_gate.data import kernel_table
-from mlia_gate.data.options import Options
+from mlia_gate.data.options import Options, Resources
 from mlia_gate.data.targets import Target
 from mlia_gate.measure.requests import Constraints
 from mlia_gate.measure.session import Session
-from mlia_gate.plan.plan import Limits
 from mlia_gate.rules import cortex_a
 from mlia_gate.rules.subject import need
 
@@ -26,7 +25,7 @@ def operators(target: Target) -> dict[str, list[str]]:
             name: [f"Fused activations: {', '.join(fused)}"] if fused else []
             for name, fused in sorted(cortex_a.SUPPORTED.items())
         }
-    with Session(Limits(), Options()) as session:
+    with Session(Resources(), Options()) as session:
         table: dict[str, list[str]] = need(
             session.ask(Constraints(replace(target.board, release="")))
         )

@@ -105,18 +105,18 @@ class Survey:
         return re.findall(rf"(?m)^\s*\[{kind}\.([\w.-]+)\]", self.inis[ini])
 
     def firmware_of(
-        self, families: Sequence[Sequence[Model]]
+        self, clusters: Sequence[Sequence[Model]]
     ) -> list[tuple[list[ResolverFile], bool]]:
-        """For each family, the files that may run its models, and whether one plainly does."""
-        named = [self._naming(family) for family in families]
+        """For each cluster, the files that may run its models, and whether one plainly does."""
+        named = [self._naming(cluster) for cluster in clusters]
         taken = {each.file for naming in named for each in naming}
         free = [each for each in self.firmware if each.file not in taken]
-        unnamed = free, len(free) == len(families) == 1
+        unnamed = free, len(free) == len(clusters) == 1
         return [(naming, len(naming) == 1) if naming else unnamed for naming in named]
 
-    def _naming(self, family: Sequence[Model]) -> list[ResolverFile]:
-        marks = {table.stems(model.name)[0] for model in family}
-        marks |= {getattr(model.declaration, "name", "") for model in family}
+    def _naming(self, cluster: Sequence[Model]) -> list[ResolverFile]:
+        marks = {table.stems(model.name)[0] for model in cluster}
+        marks |= {getattr(model.declaration, "name", "") for model in cluster}
         marks = {mark for mark in marks if len(mark) > 2 and mark.lower() != "model"}
         return [each for each in self.firmware if marks & each.words]
 

@@ -11,18 +11,19 @@ from mlia_gate.data.options import Progress
 from mlia_gate.data.results import Result
 from mlia_gate.data.targets import BOARDS, DEFAULT, memory_kind
 from mlia_gate.data.units import quoted, some
-from mlia_gate.engines.vela import config, releases
+from mlia_gate.engines import vela_config
+from mlia_gate.engines.vela import releases
 from mlia_gate.errors import GateError
 from mlia_gate.policy import profiles
 
 Compiled = Mapping[str, Result]  # each compiled model, on the NPU that it is for
-Families = Sequence[Sequence[str]]
+Clusters = Sequence[Sequence[str]]
 _BOARD = "{}-board"
 _CHOOSE = "# Choose your board's sections, and name this profile in `targets`."
 
 
 def targets(
-    draft: PolicyDraft, survey: Survey, compiled: Compiled, families: Families, given: Sequence[str]
+    draft: PolicyDraft, survey: Survey, compiled: Compiled, clusters: Clusters, given: Sequence[str]
 ) -> Iterator[str]:
     """It yields what was found."""
     npus = Counter(result.target or "" for result in compiled.values())
@@ -48,9 +49,11 @@ def targets(
             yield found
     names = [boards.get(name, name) for name in usual]
     draft.top.append(f"targets = {listed(names)}  # `mlia-gate targets` lists the others")
-    for family in families:
-        made = {name: _target(draft, compiled[name], boards) for name in family if name in compiled}
-        for name in family if made else ():
+    for cluster in clusters:
+        made = {
+            name: _target(draft, compiled[name], boards) for name in cluster if name in compiled
+        }
+        for name in cluster if made else ():
             own = [made[name]] if name in made else list(dict.fromkeys(made.values()))
             if own != names and (name in made or not set(own) <= set(names)):
                 draft.share(name, "targets", f"{listed(own)}  # as it was compiled")
@@ -82,7 +85,7 @@ def _board(draft: PolicyDraft, survey: Survey, npu: str) -> str:
         mode = chosen.get("memory-mode", board.memory_mode)
         try:
             text = survey.inis.get(ini)
-            config.resolve(replace(board, system_config=system, memory_mode=mode, ini=text))
+            vela_config.resolve(replace(board, system_config=system, memory_mode=mode, ini=text))
         except GateError as error:
             draft.profiles += [f"# {where} was left out: {comment(str(error))}", ""]
             continue
@@ -114,7 +117,7 @@ def release(
     draft: PolicyDraft,
     survey: Survey,
     compiled: Compiled,
-    families: Families,
+    clusters: Clusters,
     progress: Progress | None,
 ) -> Iterator[str]:
     made = {name: _usable(result.compiled_by) for name, result in compiled.items()}
@@ -130,7 +133,7 @@ def release(
         )
         yield f"{where} Vela {usual}."
         try:
-            if len(compiled) < sum(map(len, families)):
+            if len(compiled) < sum(map(len, clusters)):
                 releases.ensure(usual, progress)
         except GateError as error:
             yield f"It is not pinned yet, as {error}"
@@ -138,9 +141,9 @@ def release(
             return
         source = survey.pins.get(usual, "the compiled models")
         draft.top.append(f'vela-version = "{usual}"  # from {source}')
-    for family in families if usual else ():
-        own = {made[name] for name in family if name in compiled and compiled[name].compiled_by}
-        for name in family if own - {usual} else ():
+    for cluster in clusters if usual else ():
+        own = {made[name] for name in cluster if name in compiled and compiled[name].compiled_by}
+        for name in cluster if own - {usual} else ():
             if other := made.get(name, min(own - {usual})):
                 draft.share(name, "vela-version", f'"{other}"  # as it was compiled')
             else:

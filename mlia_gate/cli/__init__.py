@@ -9,12 +9,15 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from types import ModuleType
+from typing import Any, NoReturn
 
-from mlia_gate import __version__
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, describe
+from mlia_gate.report.plain import for_log
+from mlia_gate.version import VERSION
 
-# Each is a module here with `add_arguments` and `run`. Only the one that is called is imported.
+# Each is a module here with `add_arguments` and `run`. Only the one that is called is imported,
+# since some need Jinja or an HTTP client.
 COMMANDS = {
     "check": "judge models by the policy",
     "hook": "the pre-commit entry point",
@@ -27,71 +30,77 @@ COMMANDS = {
     "operators": "list what a target supports",
     "rules": "list the rules",
     "schema": "print the policy's JSON Schema",
-    "action": "",  # the steps of action.yml
+    "action": "",  # the steps of action.yml, which the help leaves out
 }
 
 
-def _help(prog: str) -> argparse.HelpFormatter:
-    return argparse.HelpFormatter(prog, width=100)  # finding the terminal's slows every run
+class _GivenOnce(argparse.Action):
+    """Stores an option's value. argparse itself would drop an earlier one without a word."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        earlier = getattr(namespace, self.dest, self.default)
+        if option_string and earlier not in (self.default, values):
+            parser.error(
+                f"`{option_string}` is given twice, as `{earlier}` and as `{values}`. It takes one "
+                "value, so run the command once for each."
+            )
+        setattr(namespace, self.dest, values)
 
 
-def _parse(argv: Sequence[str]) -> tuple[str, argparse.Namespace]:
-    if argv and argv[0] in COMMANDS:
-        parser = argparse.ArgumentParser(
-            f"mlia-gate {argv[0]}", description=COMMANDS[argv[0]], formatter_class=_help
-        )
-        importlib.import_module(f"{__name__}.{argv[0]}").add_arguments(parser)
-        args, left = parser.parse_known_args(argv[1:])
-        # Models may stand between options. The parser for that is slower.
-        parse = parser.parse_intermixed_args if argv[0] == "check" else parser.parse_args
-        return argv[0], parse(argv[1:]) if left else args
+def _parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
+    """Return the command's module and its arguments."""
+    if not argv or argv[0] not in COMMANDS:
+        _overview().parse_args(argv)  # which prints the help or the version, and exits
+        raise GateError("the command comes first.")
+    name, *words = argv
+    command = importlib.import_module(f"{__name__}.{name}")
+    parser = argparse.ArgumentParser(f"mlia-gate {name}", description=COMMANDS[name])
+    parser.register("action", None, _GivenOnce)
+    command.add_arguments(parser)
+    if name == "hook":  # pre-commit passes file names as they are, also `-notes.txt`
+        words = [f"./{w}" if w.startswith("-") and os.path.lexists(w) else w for w in words]
+    # Models may stand between the options of `check`.
+    parse = parser.parse_intermixed_args if name == "check" else parser.parse_args
+    return command, parse(words)
+
+
+def _overview() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "mlia-gate",
         description="A merge check for neural networks that ship on Arm.",
         epilog="Exit codes: 0 the policy holds, 1 a rule failed, 2 something could not be decided.",
     )
-    parser.add_argument("--version", action="version", version=f"mlia-gate {__version__}")
+    parser.add_argument("--version", action="version", version=f"mlia-gate {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in filter(COMMANDS.get, COMMANDS):
-        commands.add_parser(name, help=COMMANDS[name])
-    parser.parse_args(argv)
-    raise GateError("the command comes first.")
+    for name, summary in COMMANDS.items():
+        if summary:
+            commands.add_parser(name, help=summary)
+    return parser
 
 
 def main(argv: Sequence[str]) -> int:
+    """Run one command, and return its exit code."""
     try:
-        name, args = _parse(argv)
-        code: int = sys.modules[f"{__name__}.{name}"].run(args)
+        command, args = _parse(argv)
+        code: int = command.run(args)
         sys.stdout.flush()
         return code
+    except BrokenPipeError:
+        return 2
     except (Exception, KeyboardInterrupt) as error:
-        from mlia_gate.report.text import for_log
-
-        if not isinstance(error, BrokenPipeError):
-            print(for_log(f"mlia-gate: {describe(error)}"), file=sys.stderr)
+        print(for_log(f"mlia-gate: {describe(error)}"), file=sys.stderr)
         return 2
 
 
-def describe(error: BaseException) -> str:
-    if isinstance(error, GateError):
-        return str(error)
-    if isinstance(error, OSError):
-        return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
-    if isinstance(error, KeyboardInterrupt):
-        return "interrupted."
-    if isinstance(error, MemoryError):
-        return "out of memory."
-    if os.environ.get("MLIA_GATE_DEBUG"):
-        sys.excepthook(type(error), error, error.__traceback__)
-    return (
-        f"this is a bug in mlia-gate ({type(error).__name__}: {error}). "
-        "Please report it, with the output of a run with MLIA_GATE_DEBUG=1."
-    )
-
-
 def run() -> NoReturn:
-    """The whole process."""
-    gc.disable()  # the gate makes few cycles, and collecting takes a tenth of a short run
+    """Be the whole process."""
+    gc.disable()  # the gate makes few cycles, so collecting them is wasted work
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A stream that is closed would hand its number to the next file that is opened.
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
@@ -103,4 +112,4 @@ def run() -> NoReturn:
     code = main(sys.argv[1:])
     with contextlib.suppress(OSError):
         sys.stderr.flush()
-    os._exit(code)  # nor does taking the interpreter apart serve anyone
+    os._exit(code)  # all is written, so Python need not take itself apart

@@ -9,11 +9,25 @@ import tempfile
 import msgspec
 from msgspec.structs import replace
 
-from mlia_gate.cli import check, describe, output
+from mlia_gate.cli import check
+from mlia_gate.cli.output import Outputs
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Status, error_report
-from mlia_gate.errors import GateError
-from mlia_gate.github import annotations, clone, draft, facts_cache, inputs, runner, trust
+from mlia_gate.engines.vela import releases
+from mlia_gate.errors import GateError, describe
+from mlia_gate.github import (
+    annotations,
+    base,
+    clone,
+    comment,
+    downloads,
+    draft,
+    event,
+    facts_cache,
+    inputs,
+    runner,
+    trust,
+)
 from mlia_gate.github.inputs import Inputs
 from mlia_gate.policy import load
 from mlia_gate.report import markdown, stored
@@ -51,9 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _fetch() -> None:
-    """With the token. A failure is handed on, and becomes the check's error report."""
-    from mlia_gate.github import base, downloads, event
-
+    """Download what the check needs, with the token. A failure becomes the check's error report."""
     try:
         given, trigger = inputs.load(), event.load()
         runner.set_outputs({"scope": facts_cache.scope(given)})
@@ -63,35 +75,44 @@ def _fetch() -> None:
                 "Check on `pull_request`, and comment on forks from `workflow_run` with `reports`."
             )
         os.chdir(given.working_directory)
-        root = repository_root(os.path.dirname(given.policy))
-        if root is None:
-            if given.base == "none":
-                return
+        if root := repository_root(os.path.dirname(given.policy)):
+            checkout = clone.Clone(root)
+            with checkout.logged_in():
+                found = base.fetch(checkout, trigger, given.base)
+                if found:
+                    runner.log(f"The base is {found.commit}.")
+                    runner.set_outputs({"base": found.commit, "name": found.name})
+                _bring_models(given, found.commit if found else None)
+        elif given.base == "none":
+            _bring_models(given, None)
+        else:
             raise GateError(
                 "There is no git repository here. Run `actions/checkout` first, with git "
                 "installed, and set `working-directory` to its `path`."
             )
-        checkout = clone.Clone(root)
-        with checkout.logged_in():
-            if found := base.fetch(checkout, trigger, given.base):
-                runner.log(f"The base is {found.commit}.")
-                runner.set_outputs({"base": found.commit, "name": found.name})
-            with contextlib.suppress(GateError):  # the check reports a bad policy
-                policy = load.find(given.policy, False)
-                plan = downloads.bring(
-                    policy, found.commit if found else None, given.by_base_policy
-                )
-                runner.set_outputs(
-                    {"releases": "_".join(plan.releases), "extras": " ".join(plan.extras)}
-                )
     except Exception as error:
         runner.set_outputs({"error": describe(error)})
 
 
-def _install() -> None:
-    """Without the token, since a 3.x is built from source. The check reports what fails here."""
-    from mlia_gate.engines.vela import releases
+def _bring_models(given: Inputs, base_commit: str | None) -> None:
+    """Download the policy's models, and tell the next steps which engines to install for them."""
+    with contextlib.suppress(GateError):  # the check reports a bad policy
+        policy = load.find(given.policy, have_models=False)
+        plan = downloads.bring(policy, replace(_options(given, base_commit), cache=False))
+        runner.set_outputs({"releases": "_".join(plan.releases), "extras": " ".join(plan.extras)})
 
+
+def _options(given: Inputs, base_commit: str | None) -> Options:
+    return Options(
+        base=base_commit,
+        base_dir=given.base_dir or None,
+        base_policy=given.by_base_policy and bool(base_commit or given.base_dir),
+        what_if=given.what_if == "true",
+    )
+
+
+def _install() -> None:
+    """Install Vela without the token, as a 3.x is built from source. The check reports a fault."""
     try:
         for release in os.environ["MLIA_RELEASES"].split("_"):
             releases.ensure(release)
@@ -101,7 +122,7 @@ def _install() -> None:
 
 
 def _check() -> None:
-    """Without the token: judge or merge, and write all that will be published."""
+    """Judge the models or merge reports, without the token, and write all that is published."""
     folder = tempfile.mkdtemp(prefix="mlia-gate-report-", dir=os.environ.get("RUNNER_TEMP"))
     paths = defaults = {kind: os.path.join(folder, name) for kind, name in _FILES.items()}
     given = Inputs(comment="never")  # with bad inputs it is not known which comment is ours
@@ -109,30 +130,30 @@ def _check() -> None:
         given = inputs.load()
         os.chdir(given.working_directory)
         named = {kind: os.path.abspath(path) for kind in paths if (path := getattr(given, kind))}
-        report = _report(given, named)
+        report = _report(given, Outputs(named, given.template or None))
         paths = defaults | named
     except Exception as error:
         report = error_report(describe(error))
 
     try:
-        summary, comment = _render(report, given, paths, given.template or None)
+        summary, text = _render(report, given, Outputs(paths, given.template or None))
     except GateError as error:  # a bad template, or a report that cannot be written
         report = replace(report, verdict="error", errors=(*report.errors, str(error)))
         paths = defaults | {kind: path for kind, path in paths.items() if _writable(path)}
-        summary, comment = _render(report, given, paths, None)
+        summary, text = _render(report, given, Outputs(paths))
 
     runner.add_summary(summary)
     # The job that made a report has already annotated its files.
     annotations.write(replace(report, results=(), warnings=()) if given.reports else report)
     counts = report.counts()
-    outputs = paths | {name: str(counts[status]) for name, status in _COUNTS.items()}
+    step_outputs = paths | {name: str(counts[status]) for name, status in _COUNTS.items()}
     # A run that was cancelled, or is waiting for approval, left nothing to say.
-    has_report = not given.reports or any(map(os.path.exists, _parts(given)))
+    has_report = not given.reports or any(map(os.path.exists, _report_files(given)))
     if given.comment != "never" and not given.shard and has_report:
-        outputs["draft"] = os.path.join(folder, "comment")
-        write_atomically(outputs["draft"], msgspec.json.encode(comment))
-    outputs["facts"] = facts_cache.trim(os.environ.get("MLIA_GATE_CACHE_DIR", ""))
-    runner.set_outputs(outputs | {"verdict": report.verdict})
+        step_outputs["draft"] = os.path.join(folder, "comment")
+        write_atomically(step_outputs["draft"], msgspec.json.encode(text))
+    step_outputs["facts"] = facts_cache.trim(os.environ.get("MLIA_GATE_CACHE_DIR", ""))
+    runner.set_outputs(step_outputs | {"verdict": report.verdict})
 
 
 def _writable(path: str) -> bool:
@@ -144,47 +165,38 @@ def _writable(path: str) -> bool:
         return False
 
 
-def _report(given: Inputs, paths: dict[str, str]) -> Report:
-    """It raises only if a report would replace an input, which the default places cannot."""
-    args = argparse.Namespace(
-        **paths, template=given.template, policy=given.policy or None, shard=given.shard or None
-    )
+def _report(given: Inputs, outputs: Outputs) -> Report:
+    """Make the report. It raises only if one of these outputs would replace an input."""
     if given.reports:
-        parts = _parts(given)
-        output.prepare(args, parts)
-        return stored.load(parts)
+        files = _report_files(given)
+        outputs.clear(files)
+        return stored.load(files)
     if problem := os.environ.get("MLIA_FETCH_ERROR"):
-        output.prepare(args, [given.policy])
+        outputs.clear([given.policy])
         return error_report(problem)
-    base = os.environ.get("MLIA_FETCHED_BASE") or None
-    by_base_policy, what_if = given.by_base_policy and bool(base), given.what_if == "true"
-    return check.judged(args, Options(base=base, base_policy=by_base_policy, what_if=what_if))
+    options = _options(given, os.environ.get("MLIA_FETCHED_BASE") or None)
+    return check.report_for(given.policy or None, options, outputs, given.shard or None)
 
 
-def _parts(given: Inputs) -> list[str]:
-    return [path for line in given.reports.splitlines() for path in _found(line.strip())]
+def _report_files(given: Inputs) -> list[str]:
+    """Expand the `reports` input. A pattern that finds nothing stays, as a missing file."""
+    files = []
+    for pattern in filter(None, map(str.strip, given.reports.splitlines())):
+        found = [] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+        files += found or [pattern]
+    return files
 
 
-def _found(pattern: str) -> list[str]:
-    """A pattern that finds nothing stays, and is reported as a missing file."""
-    if not pattern or os.path.exists(pattern):
-        return [pattern] if pattern else []
-    return sorted(glob.glob(pattern, recursive=True)) or [pattern]
-
-
-def _render(
-    report: Report, given: Inputs, paths: dict[str, str], template: str | None
-) -> tuple[str, draft.Draft]:
-    summary = markdown.render(report, template, runner.SUMMARY_BYTES)
-    comment = draft.of(report, given.comment_id, given.comment, template)
-    output.emit(report, argparse.Namespace(**paths, template=template))
-    return summary, comment
+def _render(report: Report, given: Inputs, outputs: Outputs) -> tuple[str, draft.Draft]:
+    """Write the reports, and return the job summary and the comment."""
+    summary = markdown.render(report, outputs.template, runner.SUMMARY_BYTES)
+    text = draft.of(report, given.comment_id, given.comment, outputs.template)
+    outputs.emit(report)
+    return summary, text
 
 
 def _comment() -> None:
-    """With the token. Whatever happens here leaves the verdict as it is."""
-    from mlia_gate.github import comment
-
+    """Post the comment, with the token. Whatever happens here leaves the verdict as it is."""
     try:
         text = msgspec.json.decode(read_bytes(os.environ["MLIA_DRAFT"]), type=draft.Draft)
         comment.post(text, inputs.given("comment_author"))

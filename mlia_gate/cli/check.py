@@ -6,10 +6,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from mlia_gate import checking
-from mlia_gate.cli import describe, output
+from mlia_gate.cli import output
+from mlia_gate.cli.output import Outputs
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, error_report
 from mlia_gate.data.units import parse_shard
+from mlia_gate.errors import describe
 from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Plan
 from mlia_gate.policy import load
@@ -28,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="replaces the policy's targets",
     )
     add("--base", metavar="REF", help="compare with the models in this git commit")
+    add("--base-dir", metavar="DIR", help="a copy of the base, for models that git does not track")
     add("--base-policy", action="store_true", help="judge by the base's policy, if it has one")
     add("--shard", metavar="I/N", help="do part I of N; `report` merges the parts")
     add(
@@ -40,40 +43,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    figures = args.what_if or bool(output.requested(args).keys() - {"junit"})
+    outputs = Outputs.of(args)
+    shows_figures = bool(outputs.paths.keys() - {"junit"})
     options = Options(
         models=args.models,
         targets=args.target,
         base=args.base,
+        base_dir=args.base_dir,
         base_policy=args.base_policy,
         what_if=args.what_if,
-        figures=figures,
+        figures=args.what_if or shows_figures,
         cache=not args.no_cache,
         jobs=args.jobs,
     )
-    return output.emit(judged(args, options), args)
+    return outputs.emit(report_for(args.policy, options, outputs, args.shard))
 
 
-def judged(
-    args: argparse.Namespace,
+def report_for(
+    policy_path: str | None,
     options: Options,
-    plan_for: Callable[[Policy, Options], Plan] = make,
+    outputs: Outputs,
+    shard: str | None = None,
+    make_plan: Callable[[Policy, Options], Plan] = make,
     carry_out: Callable[[Plan, Options], Report] = checking.carry_out,
 ) -> Report:
-    """Whatever goes wrong becomes the report, unless writing that would replace an input."""
-    inputs = [args.policy, *options.models]
+    """Plan a run, remove its earlier reports, and carry it out.
+
+    Whatever goes wrong becomes the report, unless writing that would replace an input.
+    """
+    inputs = [policy_path, *options.models]
     with output.progress_line() as progress:
-        options = replace(options, progress=progress)
         try:
-            if (shard := getattr(args, "shard", None)) is not None:
-                options = replace(options, shard=parse_shard(shard))
-            policy = load.find(args.policy, bool(options.models))
+            part = None if shard is None else parse_shard(shard)
+            options = replace(options, shard=part, progress=progress)
+            policy = load.find(policy_path, have_models=bool(options.models))
             inputs += policy.files
-            plan = plan_for(policy, options)
+            plan = make_plan(policy, options)
         except Exception as error:
-            output.prepare(args, inputs)
+            outputs.clear(inputs)
             return error_report(describe(error))
-        output.prepare(args, [*inputs, *plan.inputs])
+        outputs.clear([*inputs, *plan.inputs])
         try:
             return carry_out(plan, options)
         except Exception as error:

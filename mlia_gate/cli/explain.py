@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from mlia_gate.advise import explain
 from mlia_gate.cli import output
-from mlia_gate.cli.check import judged
+from mlia_gate.cli.check import report_for
+from mlia_gate.cli.output import Outputs
 from mlia_gate.data import units
 from mlia_gate.data.facts import Tosa
 from mlia_gate.data.options import Options
@@ -18,7 +19,7 @@ from mlia_gate.errors import GateError
 from mlia_gate.plan.plan import Plan
 from mlia_gate.policy.keys import Policy
 from mlia_gate.report import explanation
-from mlia_gate.report.text import for_log
+from mlia_gate.report.plain import for_log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,14 +72,15 @@ def run(args: argparse.Namespace) -> int:
         report, tosa = explain.explain(plan, options, extras)
         return report
 
-    report = judged(args, options, plan_for, carry_out)
+    outputs = Outputs.of(args)
+    report = report_for(args.policy, options, outputs, make_plan=plan_for, carry_out=carry_out)
     if args.mlir and tosa and tosa.mlir:
         program = _mlir(tosa, args.full)
-        output.emit(report, args, lambda *_: program)
+        outputs.emit(report, lambda *_: program)
         return 0
     if args.mlir and report.verdict != "error":
         report = replace(report, verdict="error", errors=("there is no TOSA program to print.",))
-    return output.emit(report, args, functools.partial(explanation.render, tosa=args.tosa))
+    return outputs.emit(report, functools.partial(explanation.render, tosa=args.tosa))
 
 
 def _mlir(tosa: Tosa, full: bool) -> str:

@@ -1,6 +1,8 @@
 """mlia-gate init"""
 
 import argparse
+import importlib.metadata
+import json
 import os
 import re
 import sys
@@ -15,7 +17,7 @@ from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError
 from mlia_gate.policy import load
 from mlia_gate.report import terminal
-from mlia_gate.system.files import relative, repository_root, write_atomically
+from mlia_gate.system.files import relative, repository_root, working_folder, write_atomically
 
 _NEXT_STEPS = """
 Wrote mlia-gate.toml. Read it: each budget is what the model needs today.
@@ -58,10 +60,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    folder = os.getcwd()
-    path, shared = (os.path.join(folder, name) for name in load.FILE_NAMES)
-    if existing := path if os.path.lexists(path) else load.at(shared) and shared:
-        name = os.path.basename(existing)
+    folder = working_folder()
+    path, pyproject = (os.path.join(folder, name) for name in load.FILE_NAMES)
+    if os.path.lexists(path) or load.at(pyproject):
+        name = os.path.basename(path if os.path.lexists(path) else pyproject)
         raise GateError(
             f"`{name}` holds a policy, and `init` overwrites nothing. Edit or remove it."
         )
@@ -98,10 +100,7 @@ def _next_steps(folder: str, tensorflow: bool) -> str:
 
 
 def _origin() -> tuple[str, str]:
-    """The git URL and the commit that this copy was installed from, where pip recorded them."""
-    import importlib.metadata
-    import json
-
+    """Return the git URL and the commit that this copy came from, if pip recorded them."""
     try:
         record = importlib.metadata.distribution("mlia-gate").read_text("direct_url.json")
         origin = json.loads(record or "{}")

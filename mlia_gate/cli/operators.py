@@ -1,11 +1,14 @@
 """mlia-gate operators"""
 
 import argparse
+from collections.abc import Iterator
 
 from mlia_gate.advise import support
 from mlia_gate.policy import load
 from mlia_gate.report import escape, tables
-from mlia_gate.report.text import for_log
+from mlia_gate.report.plain import for_log
+
+_Sections = dict[str, list[str]]  # each heading, with its constraints
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,17 +19,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     (target,) = load.targets(load.find(args.policy, have_models=True), [args.target])
-    table = support.operators(target)
-    shared = [
-        line for line in next(iter(table.values()), []) if all(line in v for v in table.values())
-    ]
-    sections = {"All operators": shared} if shared else {}
-    sections |= {name: [c for c in lines if c not in shared] for name, lines in table.items()}
-    title = f"The {len(table)} operators of {target.name}"
-    markdown = args.format == "markdown"
-    print(f"# {escape.prose(title)}" if markdown else for_log(title))
-    for name, lines in sections.items():
-        print(f"\n## {name}" if markdown else name, end="\n\n" if markdown and lines else "\n")
-        for line in lines:
-            print(f"- {escape.prose(line)}" if markdown else f"    {line}")
+    constraints = support.operators(target)
+    title = f"The {len(constraints)} operators of {target.name}"
+    sections = _with_shared_first(constraints)
+    print("\n".join((_as_markdown if args.format == "markdown" else _as_text)(title, sections)))
     return 0
+
+
+def _with_shared_first(constraints: _Sections) -> _Sections:
+    """Move the constraints that every operator has into a section of their own."""
+    first, *others = constraints.values()
+    shared = [line for line in first if all(line in lines for lines in others)]
+    sections = {"All operators": shared} if shared else {}
+    for operator, lines in constraints.items():
+        sections[operator] = [line for line in lines if line not in shared]
+    return sections
+
+
+def _as_text(title: str, sections: _Sections) -> Iterator[str]:
+    yield for_log(title)
+    for heading, lines in sections.items():
+        yield heading
+        yield from (f"    {line}" for line in lines)
+
+
+def _as_markdown(title: str, sections: _Sections) -> Iterator[str]:
+    yield f"# {escape.prose(title)}"
+    for heading, lines in sections.items():
+        yield f"\n## {heading}\n" if lines else f"\n## {heading}"
+        yield from (f"- {escape.prose(line)}" for line in lines)

@@ -1,20 +1,20 @@
-"""The report options that several commands share, and writing what they ask for."""
+"""The options that several commands share, and writing the reports that they ask for."""
 
 import argparse
 import contextlib
-import importlib
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
-from mlia_gate.cli import describe
+from msgspec import Struct
+
 from mlia_gate.data.options import Progress
 from mlia_gate.data.results import Report
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, describe
 from mlia_gate.formats import table
-from mlia_gate.report import terminal
+from mlia_gate.report import stored, terminal
 from mlia_gate.system.files import files_of, write_atomically
 
 FORMATS = {
@@ -23,9 +23,12 @@ FORMATS = {
     "json": "JSON",
     "html": "one self-contained page",
 }
+_DATA_SUFFIXES = (".toml", ".ini", ".npy", ".npz")
+TerminalText = Callable[[Report, bool], str]  # from a report, and whether to use colour
 
 
 def add_arguments(parser: argparse.ArgumentParser, *formats: str) -> None:
+    """Add an option for each of these formats, or for all of them."""
     for name in formats or FORMATS:
         text = f"write {FORMATS[name]}; - is standard output"
         parser.add_argument(f"--{name}", metavar="FILE", help=text)
@@ -41,6 +44,8 @@ def add_work_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def at_least(least: int) -> Callable[[str], int]:
+    """Return an argument type for whole numbers from this one up."""
+
     def whole_number(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"this takes a whole number from {least} up")
@@ -49,67 +54,85 @@ def at_least(least: int) -> Callable[[str], int]:
     return whole_number
 
 
-def requested(args: argparse.Namespace) -> dict[str, str]:
-    return {name: path for name in FORMATS if (path := getattr(args, name, None))}
+class Outputs(Struct, frozen=True):
+    """The reports that a run writes, besides the terminal's."""
+
+    paths: dict[str, str] = {}  # by format
+    template: str | None = None
+
+    @staticmethod
+    def of(args: argparse.Namespace) -> "Outputs":
+        paths = {name: path for name in FORMATS if (path := getattr(args, name, None))}
+        return Outputs(paths, getattr(args, "template", None))
+
+    def clear(self, inputs: Iterable[str | None]) -> None:
+        """Remove earlier reports, so that none passes for this run's. Never remove an input."""
+        paths = list(self.paths.values())
+        if len(set(map(os.path.realpath, paths))) < len(paths):
+            raise GateError("two reports cannot go to the same place.")
+        earlier = [p for p in paths if p != "-" and os.path.isfile(p) and not _is_stream(p)]
+        read = _real_files([self.template, *inputs]) if earlier else set()
+        for path in paths:
+            # `check --json a.tflite b.tflite` is an easy slip, and a bad policy hides its inputs.
+            looks_like_input = table.by_name(path) or path.lower().endswith(_DATA_SUFFIXES)
+            is_input = path in earlier and (os.path.realpath(path) in read or _is_binary(path))
+            if looks_like_input or is_input:
+                raise GateError(
+                    f"a report would replace `{path}`. Give the option a file of its own."
+                )
+        for path in earlier:
+            os.remove(path)
+
+    def emit(self, report: Report, text: TerminalText = terminal.render) -> int:
+        """Write each file, show the report, and return the exit code."""
+        problems = []
+        for name, path in self.paths.items():
+            try:
+                _write(path, self._render(name, report))
+            except Exception as error:  # the other reports are still written
+                cause = error.strerror if isinstance(error, OSError) else describe(error)
+                problems.append(f"cannot write `{path}`: {cause}")
+        stream = sys.stderr if "-" in self.paths.values() else sys.stdout
+        show(stream, text(report, _takes_colour(stream)))
+        if problems:
+            raise GateError("; ".join(problems))
+        return report.exit_code
+
+    def _render(self, name: str, report: Report) -> str:
+        """Render one format. Jinja and junit-xml are loaded only for those that use them."""
+        if name == "junit":
+            from mlia_gate.report import junit  # noqa: PLC0415
+
+            return junit.render(report)
+        if name == "markdown":
+            from mlia_gate.report import markdown  # noqa: PLC0415
+
+            return markdown.render(report, self.template)
+        if name == "html":
+            from mlia_gate.report import html  # noqa: PLC0415
+
+            return html.render(report)
+        return stored.render(report)
 
 
-def prepare(args: argparse.Namespace, inputs: Iterable[str | None] = ()) -> None:
-    """Remove earlier reports, so that none can be taken for this run's. Never remove an input."""
-    paths = list(requested(args).values())
-    if len(set(map(os.path.realpath, paths))) < len(paths):
-        raise GateError("two reports cannot go to the same place.")
-    existing = [
-        path for path in paths if path != "-" and os.path.isfile(path) and not _is_stream(path)
-    ]
-    given = filter(None, (getattr(args, "template", None), *inputs)) if existing else ()
-    read = {os.path.realpath(file) for path in given for file in files_of(path)}
-    for path in paths:
-        # `check --json a.tflite b.tflite` is an easy slip, and a bad policy hides its inputs.
-        is_data = table.by_name(path) or path.lower().endswith((".toml", ".ini", ".npy", ".npz"))
-        if is_data or (path in existing and (os.path.realpath(path) in read or _is_binary(path))):
-            raise GateError(f"a report would replace `{path}`. Give the option a file of its own.")
-    for path in existing:
-        os.remove(path)
+def _real_files(paths: Iterable[str | None]) -> set[str]:
+    return {os.path.realpath(file) for path in paths if path for file in files_of(path)}
 
 
 def _is_binary(path: str) -> bool:
-    """No report is, so this is a model or data under any name."""
+    """Tell a model or data under any name from a report, which is always text."""
     with open(path, "rb") as file:
         return b"\0" in file.read(64)
 
 
 def _is_stream(path: str) -> bool:
-    return os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/")) or (
-        os.path.exists(path) and not os.path.isfile(path)
-    )
+    if os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return True
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
-def _render(name: str, report: Report, args: argparse.Namespace) -> str:
-    """Only the module of a format that is asked for is imported."""
-    module = importlib.import_module(f"mlia_gate.report.{'stored' if name == 'json' else name}")
-    text: str = (
-        module.render(report, args.template) if name == "markdown" else module.render(report)
-    )
-    return text
-
-
-def emit(
-    report: Report, args: argparse.Namespace, text: Callable[[Report, bool], str] | None = None
-) -> int:
-    """Show the report, write each file that was asked for, and return the exit code."""
-    files, problems = requested(args), []
-    for name, path in files.items():
-        try:
-            _write(path, _render(name, report, args))
-        except Exception as error:  # the other reports are still written
-            cause = error.strerror if isinstance(error, OSError) else describe(error)
-            problems.append(f"cannot write `{path}`: {cause}")
-    stream = sys.stderr if "-" in files.values() else sys.stdout
-    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    show(stream, (text or terminal.render)(report, colour))
-    if problems:
-        raise GateError("; ".join(problems))
-    return report.exit_code
+def _takes_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def _write(path: str, text: str) -> None:
@@ -123,7 +146,7 @@ def _write(path: str, text: str) -> None:
 
 
 def show(stream: TextIO, text: str) -> None:
-    """A reader that has left, as `head` does, changes neither the reports nor the exit code."""
+    """Print text. A reader that has left, as `head` does, changes nothing else about the run."""
     try:
         stream.write(text)
         stream.flush()
@@ -139,7 +162,8 @@ def progress_line() -> Iterator[Progress | None]:
     def tell(what: str) -> None:
         nonlocal shown
         seconds = time.monotonic() - started
-        if seconds > 1 and (line := f"{what}, {seconds:.0f} s".ljust(len(shown))) != shown:
+        line = f"{what}, {seconds:.0f} s".ljust(len(shown))
+        if seconds > 1 and line != shown:
             shown = line
             show(sys.stderr, f"\r{line}")
 

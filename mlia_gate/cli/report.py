@@ -3,6 +3,7 @@
 import argparse
 
 from mlia_gate.cli import output
+from mlia_gate.cli.output import Outputs
 from mlia_gate.report import stored
 
 
@@ -12,5 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    output.prepare(args, args.reports)
-    return output.emit(stored.load(args.reports), args)
+    outputs = Outputs.of(args)
+    outputs.clear(args.reports)
+    return outputs.emit(stored.load(args.reports))

@@ -1,4 +1,4 @@
-"""What a run is asked to do, apart from its policy."""
+"""What a run is asked to do, and what it may spend on that."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,23 +7,25 @@ from msgspec import Struct
 Progress = Callable[[str], None]  # is told what goes on, a few times a second
 
 
-class Commit(Struct, frozen=True):
-    """What the hook is asked about. Paths are absolute."""
+class Resources(Struct, frozen=True):
+    """What the gate itself may spend, from the policy's [limits]. Times are in milliseconds."""
 
-    touched: frozenset[str]
-    everything: bool  # every model may be affected, as when the policy changes
-    tracked: frozenset[str] | None  # all that the commit will hold; None outside git
-    merged: tuple[str, ...]  # the other parents of a merge
-    firmware: bool  # it may touch a file that a limit comes from, or a header of an array
+    model_size: int = 1 << 30
+    tensor_size: int = 1 << 30
+    operators: int = 100_000
+    time: float = 600_000  # for one engine on one model
+    memory: int = 8 << 30
+    what_if_time: float = 120_000  # for a whole run
 
 
 class Options(Struct, frozen=True, kw_only=True):
     models: Sequence[str] = ()  # these replace the policy's list
     targets: Sequence[str] = ()
-    base: str | None = None
+    base: str | None = None  # a git commit
+    base_dir: str | None = None
+    accepted: Sequence[str] = ()  # more commits: a model as one of them has it has not changed
     base_policy: bool = False
     shard: tuple[int, int] | None = None
-    commit: Commit | None = None
     what_if: bool = False
     figures: bool = True  # measure all of them, not only those that the rules need
     cache: bool = True

@@ -160,7 +160,7 @@ class Result(Struct, frozen=True):
 class Rename(Struct, frozen=True):
     old: str
     new: str
-    guessed: bool = False  # git does not see the rename
+    guessed: bool = False  # neither git nor equal bytes show the rename
 
 
 class Changes(Struct, frozen=True):
@@ -173,6 +173,7 @@ class Changes(Struct, frozen=True):
     renamed: tuple[Rename, ...] = ()
     loosened: tuple[str, ...] = ()  # how the policy was weakened
     vela: tuple[str, ...] = ()  # where `vela-version` changed
+    not_in_git: tuple[str, ...] = ()  # git ignores these, so it is unknown whether they changed
 
 
 class Shard(Struct, frozen=True):
@@ -216,7 +217,10 @@ class Report(Struct, frozen=True):
 
     def changed(self) -> bool:
         """Whether any model, or the policy's strictness, differs from the base."""
-        return self.changes is not None and self.changes != Changes(self.changes.ref)
+        changes = self.changes
+        return changes is not None and changes != Changes(
+            changes.ref, not_in_git=changes.not_in_git
+        )
 
 
 def verdict_of(results: Iterable[Result], errors: tuple[str, ...]) -> Verdict:

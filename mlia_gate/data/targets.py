@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["ethos-u", "cortex-m", "cortex-a"]
+TargetKind = Literal["ethos-u", "cortex-m", "cortex-a"]
 # A build of TFLite Micro: its own kernels, or CMSIS-NN's for the DSP extension or for Helium.
 Kernels = Literal["reference", "dsp", "helium"]
 KERNELS: dict[Kernels, str] = {
@@ -80,7 +80,7 @@ class Board(Struct, frozen=True):
 
 class Target(Struct, frozen=True):
     name: str
-    kind: Kind
+    kind: TargetKind
     board: Board | None = None
     builds: tuple[Kernels, ...] = ("helium",)  # the model must suit each. An Ethos-U's usual core
     assertions: bool = True  # the firmware is built without NDEBUG

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from mlia_gate.data.facts import Build, CpuCause, Memory, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
+from mlia_gate.engines import vela_config
 from mlia_gate.engines.micro import arena
-from mlia_gate.engines.vela import config as vela_config
 from mlia_gate.formats.tflite import work
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system.contents import Snapshot

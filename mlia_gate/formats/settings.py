@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from mlia_gate.data.units import parse_size, some
-from mlia_gate.errors import GateError, suggest
+from mlia_gate.errors import GateError, NotFound, suggest
 from mlia_gate.formats.c import arithmetic, cpp
 from mlia_gate.formats.c.constants import Constants, Value
 
@@ -29,7 +29,7 @@ def in_json(text: str, name: str) -> Found:
         items = dict(enumerate(value)) if isinstance(value, list) else value
         keys = {str(key): each for key, each in items.items()} if isinstance(items, dict) else {}
         if step not in keys:
-            raise GateError(f"there is no `{name}` in it. {suggest(step, keys) if keys else ''}")
+            raise NotFound(f"there is no `{name}` in it. {suggest(step, keys) if keys else ''}")
         value, place = keys[step], max(text.find(f'"{step}"', place), place)
     return Found(_size(name, value), text.count("\n", 0, place) + 1)
 
@@ -43,7 +43,7 @@ def in_lines(text: str, name: str) -> Found:
             written = line.strip() if match[1] == "+" else match[2].strip().strip("\"'")
             found[_size(name, written)] = number
     if not found:
-        raise GateError(f"there is no line `{name}=...` in it.")
+        raise NotFound(f"there is no line `{name}=...` in it.")
     if len(found) > 1:
         lines = " and ".join(map(str, sorted(found.values())))
         raise GateError(f"`{name}` has other values on lines {lines}. Keep one.")
@@ -67,7 +67,7 @@ def in_c(constants: Constants, name: str, shown: Callable[[str], str]) -> Found:
     if not definitions and name in constants.by_name:
         raise GateError(f"`{name}` is a variable, which may change. Make it `const`.")
     if not definitions:
-        raise GateError(
+        raise NotFound(
             f"no constant, macro or array of bytes `{name}` is compiled in it or its includes. "
             "Correct the name, or give the `defines` or `include-dirs` that the build has."
         )

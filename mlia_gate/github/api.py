@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import urllib3
 
-from mlia_gate import __version__
 from mlia_gate.errors import GateError
 from mlia_gate.github.event import variable
-from mlia_gate.report.text import plain
+from mlia_gate.report.plain import plain
+from mlia_gate.version import VERSION
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ class Api:
         headers = {
             "Accept": "application/vnd.github+json",
             "Authorization": f"Bearer {self._token}",
-            "User-Agent": f"mlia-gate/{__version__}",
+            "User-Agent": f"mlia-gate/{VERSION}",
             "X-GitHub-Api-Version": "2022-11-28",
         }
         try:

@@ -11,12 +11,12 @@ from mlia_gate.github.event import Event, PullRequest
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-class Base(Struct, frozen=True):
+class BaseCommit(Struct, frozen=True):
     commit: str
     name: str = ""  # for reports, which otherwise show the short hash
 
 
-def fetch(clone: Clone, event: Event, wanted: str) -> Base | None:
+def fetch(clone: Clone, event: Event, wanted: str) -> BaseCommit | None:
     """`wanted` is the `base` input. None means that this run has no base, never that it failed."""
     if wanted == "none":
         return None
@@ -32,38 +32,40 @@ def fetch(clone: Clone, event: Event, wanted: str) -> Base | None:
     return base
 
 
-def _named(clone: Clone, name: str) -> Base:
+def _named(clone: Clone, name: str) -> BaseCommit:
     if _COMMIT.fullmatch(name):
-        return Base(name)
-    return Base(clone.commit(name) or clone.remote_commit(name.removeprefix("origin/")), name)
+        return BaseCommit(name)
+    return BaseCommit(clone.commit(name) or clone.remote_commit(name.removeprefix("origin/")), name)
 
 
-def _of_event(clone: Clone, event: Event) -> Base | None:
+def _of_event(clone: Clone, event: Event) -> BaseCommit | None:
     if event.name == "pull_request" or event.pull_request:
         return _of_pull_request(clone, event.pull_request or PullRequest())
     if event.name == "merge_group":
         group = event.merge_group
-        return Base(group.base_sha, group.base_ref.removeprefix("refs/heads/"))
+        return BaseCommit(group.base_sha, group.base_ref.removeprefix("refs/heads/"))
     # After a branch is deleted, the checkout is of the default branch.
     if event.name not in ("push", "workflow_dispatch") or event.deleted:
         return None
     if event.before.strip("0") and not (event.ref or "").startswith("refs/tags/"):
-        return Base(event.before)
+        return BaseCommit(event.before)
     # A new branch or a manual run: what has this branch changed?
     default, ref = event.repository.default_branch, event.ref or ""
     if not default or not ref.startswith("refs/heads/") or ref == f"refs/heads/{default}":
         return None
     tip = clone.commit(f"refs/remotes/origin/{default}") or clone.remote_commit(default)
-    return Base(clone.merge_base(clone.commit("HEAD"), tip), default)
+    return BaseCommit(clone.merge_base(clone.commit("HEAD"), tip), default)
 
 
-def _of_pull_request(clone: Clone, pull: PullRequest) -> Base:
+def _of_pull_request(clone: Clone, pull: PullRequest) -> BaseCommit:
     parents = clone.parents()
     if parents[1:] == [pull.head.sha]:
         # GitHub's test merge. The event's `base.sha` can lag behind its first parent.
-        return Base(parents[0], pull.base.ref)
+        return BaseCommit(parents[0], pull.base.ref)
     # The workflow checked out the branch itself, which lacks the base branch's later changes.
-    return Base(clone.merge_base(clone.commit("HEAD"), _checked(pull.base.sha)), pull.base.ref)
+    return BaseCommit(
+        clone.merge_base(clone.commit("HEAD"), _checked(pull.base.sha)), pull.base.ref
+    )
 
 
 def _checked(commit: str) -> str:

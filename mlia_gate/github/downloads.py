@@ -6,36 +6,49 @@ No engine runs here. What cannot be had is left for the check to report.
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from mlia_gate.data.options import Options
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.github import runner
 from mlia_gate.github.clone import Clone
+from mlia_gate.plan.inspector import Inspector
+from mlia_gate.plan.inventory import inventory
 from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Plan
+from mlia_gate.plan.scope import hidden_folder
 from mlia_gate.policy.keys import Policy
 from mlia_gate.system import contents, git, lfs
+from mlia_gate.system.contents import File
 from mlia_gate.system.files import Scratch, confine, files_of, read_bytes, relative, repository_root
+from mlia_gate.system.tree import WorkingTree
 
 
-def bring(policy: Policy, base: str | None, by_base_policy: bool) -> Plan:
-    root, paths = policy.root, make(policy, Options(cache=False)).inputs
-    submodules = {repository_root(os.path.dirname(path)) for path in paths} - {None, root}
-    if base and root:
-        _each(filter(None, submodules), lambda folder: _fetch_submodule(root, base, folder))
-    options = Options(base=base, base_policy=by_base_policy and bool(base), cache=False)
-    _unpack(paths, root)
-    plan = make(policy, options)
-    if _unpack(plan.inputs - paths, root):  # an array or the base's policy named more
-        plan = make(policy, options)
+class _DownloadingTree(WorkingTree):
+    """The working tree, in which a file is fetched from Git LFS when it is first looked up."""
+
+    def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
+        _unpack(paths, self.git_root)
+        return super().files(paths)
+
+
+def bring(policy: Policy, options: Options) -> Plan:
+    """Plan the run, and download each file that the Plan reads, of the head and of the base."""
+    tree = _DownloadingTree(policy.root, hidden_folder(policy, options))
+    if (root := policy.root) and (base := options.base):
+        models = inventory(tree, policy, Inspector(options)).models.values()
+        roots = {repository_root(os.path.dirname(os.path.realpath(m.holder))) for m in models}
+        submodules = filter(None, roots - {root})
+        _each(submodules, lambda folder: _fetch_submodule(root, base, folder))
+    plan = make(policy, options, tree)
     files = {file.path: file for file in plan.old_files}
-    contents.download(files.values(), most := plan.limits.model_size * 8)
+    most_bytes = plan.resources.model_size * 8  # a C array may be that large
+    contents.download(files.values(), most_bytes)
 
     def fetch(path: str) -> None:  # git keeps what it has to download for this
         with Scratch() as scratch:
-            files[path].snapshot(most, scratch)
+            files[path].snapshot(most_bytes, scratch)
 
     _each(files, fetch)
     return plan
@@ -54,22 +67,22 @@ def _each(paths: Iterable[str], download: Callable[[str], None]) -> None:
             runner.log(problem)
 
 
-def _unpack(paths: Iterable[str], top: str | None) -> bool:
+def _unpack(paths: Iterable[str], top: str | None) -> None:
     """Replace Git LFS pointers in the working tree. `git lfs pull` cannot name every path."""
-    files = {os.path.realpath(file) for path in paths for file in files_of(path)}
     by_root: dict[str, dict[str, bytes]] = defaultdict(dict)
 
     def note(path: str) -> None:
-        is_small = os.path.isfile(path) and os.path.getsize(path) < lfs.POINTER_SIZE
-        if is_small and lfs.is_pointer(pointer := read_bytes(confine(path, top))):
+        if lfs.is_pointer(pointer := read_bytes(confine(path, top))):
             by_root[repository_root(path) or os.path.dirname(path)][path] = pointer
 
-    _each(sorted(files), note)
-    unpacked = [_unpack_in(root, pointers) for root, pointers in by_root.items()]
-    return any(unpacked)
+    files = {os.path.realpath(file) for path in paths for file in files_of(path)}
+    regular = filter(os.path.isfile, sorted(files))
+    _each([file for file in regular if os.path.getsize(file) < lfs.POINTER_SIZE], note)
+    for root, pointers in by_root.items():
+        _unpack_in(root, pointers)
 
 
-def _unpack_in(root: str, pointers: dict[str, bytes]) -> bool:
+def _unpack_in(root: str, pointers: dict[str, bytes]) -> None:
     unpacked: list[str] = []
 
     def unpack(path: str) -> None:
@@ -82,7 +95,6 @@ def _unpack_in(root: str, pointers: dict[str, bytes]) -> bool:
     _each(pointers, unpack)
     with contextlib.suppress(GateError):
         _settle(root, unpacked)
-    return bool(unpacked)
 
 
 def _settle(root: str, names: list[str]) -> None:

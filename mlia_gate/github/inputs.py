@@ -17,6 +17,7 @@ class Inputs(Struct, frozen=True):
     working_directory: str = "."
     policy: str = ""
     base: str = ""
+    base_dir: str = ""
     base_policy: str = "false"
     shard: str = ""
     what_if: str = "true"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Literal
 
-from mlia_gate.report.text import for_log
+from mlia_gate.report.plain import for_log
 
 Level = Literal["error", "warning"]
 

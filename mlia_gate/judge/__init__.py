@@ -1,1 +1,1 @@
-"""Plan + facts -> checks. `results` is the way in."""
+"""Plan + facts -> checks. Start at `results`."""

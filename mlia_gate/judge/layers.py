@@ -1,50 +1,70 @@
 """The table of all operators."""
 
-from typing import Any
+from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from mlia_gate.data.facts import Build, Tosa
 from mlia_gate.data.results import Layer
 from mlia_gate.rules.subject import Subject, known
 
+_Rows = dict[tuple[int, int], Layer]  # by subgraph and index
+
 
 def of(subject: Subject) -> tuple[Layer, ...]:
-    graph, rows = subject.graph, {}
+    """Return a row for each operator, with all that was measured of it."""
+    rows = {(row.subgraph, row.index): row for row in _from_graph(subject)}
+    if placement := known(subject.placement):
+        for key in ((placed.subgraph, placed.index) for placed in placement.cpu_ops):
+            rows[key] = replace(rows[key], runs_on="cpu")
+    if build := known(subject.figures):
+        _add_figures(rows, build)
+    if tosa := known(subject.tosa):
+        _add_tosa(rows, tosa)
+    return tuple(rows.values())
+
+
+def _from_graph(subject: Subject) -> Iterator[Layer]:
+    graph, is_placed = subject.graph, known(subject.placement) is not None
     for subgraph in graph.subgraphs:
         producers = {tensor: op.index for op in subgraph.operators for tensor in op.outputs}
         for op in subgraph.operators:
-            side = "cpu" if op.type in graph.backends else "npu"
-            rows[op.key] = dict[str, Any](
+            feeding = {producers[i] for i in op.inputs if i >= 0 and i in producers}
+            yield Layer(
+                *op.key,
                 type=op.type,
                 name=op.name,
                 inputs=tuple(tensor.signature for tensor in graph.data_of(op)),
                 outputs=tuple(tensor.signature for tensor in graph.outputs_of(op)),
-                after=tuple(sorted({producers[i] for i in op.inputs if i >= 0 and i in producers})),
-                runs_on=side if known(subject.placement) else None,
+                after=tuple(sorted(feeding)),
+                runs_on=("cpu" if op.type in graph.backends else "npu") if is_placed else None,
                 macs=subject.network.macs[op.key],
             )
-    if placement := known(subject.placement):
-        for placed in placement.cpu_ops:
-            rows[placed.subgraph, placed.index]["runs_on"] = "cpu"
-    build = known(subject.figures)
-    for step, (number, index, size) in enumerate(
-        build.memory.in_use if build and build.memory else ()
-    ):
-        rows[number, index].update(sram_bytes=size, step=step)
-    if build and build.performance:
+
+
+def _add_figures(rows: _Rows, build: Build) -> None:
+    if build.memory:
+        for step, (subgraph, index, size) in enumerate(build.memory.in_use):
+            rows[subgraph, index] = replace(rows[subgraph, index], sram_bytes=size, step=step)
+    if build.performance:
         for step, cost in enumerate(build.performance.layers):
-            rows[cost.subgraph, cost.index].update(
+            rows[cost.subgraph, cost.index] = replace(
+                rows[cost.subgraph, cost.index],
                 cycles=cost.cycles,
                 utilization=round(cost.utilization, 4) if cost.macs else None,
                 memory_bound=cost.memory_bound,
                 sram_bytes=cost.sram,
                 step=step,
             )
-    if tosa := known(subject.tosa):
-        faults = {each.operator for each in tosa.operations if each.fault}
-        # An engine that stopped at a fault, or could not place one, has cleared no other operator.
-        cleared = tosa.compatible or bool(tosa.used and faults and None not in faults)
-        for key, row in rows.items():
-            row["tosa"] = False if key in faults else cleared or None
-        for each in tosa.operations:
-            if each.operator:
-                rows[each.operator]["tosa_operation"] = f"{each.name} {{{each.attributes}}}"
-    return tuple(Layer(*key, **row) for key, row in rows.items())
+
+
+def _add_tosa(rows: _Rows, tosa: Tosa) -> None:
+    faulty = {operation.operator for operation in tosa.operations if operation.fault}
+    # An engine that stopped at a fault, or could not place one, has cleared no other operator.
+    clears_the_rest = tosa.compatible or bool(tosa.used and faulty and None not in faulty)
+    for key, row in rows.items():
+        rows[key] = replace(row, tosa=False if key in faulty else clears_the_rest or None)
+    for operation in tosa.operations:
+        if key_of_it := operation.operator:
+            text = f"{operation.name} {{{operation.attributes}}}"
+            rows[key_of_it] = replace(rows[key_of_it], tosa_operation=text)

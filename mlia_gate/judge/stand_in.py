@@ -1,56 +1,61 @@
-"""A compiled model hides some figures. The source that it was made from can be judged for it."""
+"""A compiled model hides some figures. The model that Vela made it of can stand in for it."""
 
-from collections.abc import Iterator, Mapping
-
-from mlia_gate.measure.subjects import Measured
-from mlia_gate.rules import generated, wording
-from mlia_gate.rules.rule import Finding, Limit, fails, override
-from mlia_gate.rules.subject import Subject, known
-
-
-def sources(compiled: Subject, batch: Mapping[str, Measured]) -> Iterator[Subject]:
-    """Each source of which Vela makes this very file, on the same board or with no target."""
-    general, target = batch[compiled.name].subjects[0], compiled.target
-    if not Limit(generated.up_to_date).holds(general):
-        return
-    for source in known(general.sources) or ():
-        made_on = generated.compiled_from(general, source)
-        for subject in batch[source.name].subjects:
-            if target and subject.target:
-                if target.name in made_on and subject.target.board == target.board:
-                    yield subject
-            elif made_on and target is subject.target:
-                yield subject
+from mlia_gate.errors import Unknown
+from mlia_gate.measure.measured import Batch, Case
+from mlia_gate.rules import wording
+from mlia_gate.rules.rule import Limit, override
+from mlia_gate.rules.subject import Derivation, Subject, known
 
 
-def source_for(compiled: Subject, limit: Limit, batch: Mapping[str, Measured]) -> str | None:
-    """Name the source, if it is held to as strict a limit."""
-    judged = (each for each in sources(compiled, batch) if _is_judged(each, limit, compiled))
-    return next((each.name for each in judged), None)
+def original_of(compiled: Subject, batch: Batch) -> Case | None:
+    """Return the model of which Vela makes this very file, on the same board or with no target."""
+    derivation = known(batch[compiled.name].general.subject.derivation)
+    if not (derivation and derivation.made_on):
+        return None
+    original, target = batch[derivation.original], compiled.target
+    if target is None:
+        return original.general
+    case = original.on(target) if target in derivation.made_on else None
+    return (
+        case if case and case.subject.target and case.subject.target.board == target.board else None
+    )
 
 
-def _is_judged(source: Subject, limit: Limit, compiled: Subject) -> bool:
-    unchanged = known(compiled.base) is not None and not compiled.modified
-    if limit.rule.base and not (known(source.base) or unchanged):
+def for_hidden(why: Unknown, compiled: Subject, limit: Limit, batch: Batch) -> Unknown:
+    """Skip a rule on a hidden figure if the original is judged by it, or else show the way out."""
+    original = original_of(compiled, batch)
+    if original and _is_judged_as_strictly(original, limit, compiled):
+        return Unknown(
+            "inapplicable", f"{why}; its source `{original.subject.name}` is judged instead"
+        )
+    if unbuilt := _unbuilt_source(compiled, batch):
+        return unbuilt
+    lines = [f"{limit.table}.{limit.rule.name} = false"]
+    if compiled.on_npu and limit.rule.needs == "placement":
+        lines.append(f"{limit.table}.max-cpu-ops = {len(compiled.build.cpu_ops)}")
+    reason = why.reason
+    if compiled.graph.from_vela:
+        reason += ", and no source that stands for it is being checked"
+    advice = wording.of(compiled.graph).stand_in
+    return Unknown(why.cause, reason, advice, code=override(compiled.name, *lines))
+
+
+def _is_judged_as_strictly(original: Case, limit: Limit, compiled: Subject) -> bool:
+    is_unchanged = known(compiled.base) is not None and not compiled.modified
+    if limit.rule.base and not (known(original.subject.base) or is_unchanged):
         return False
     return any(
         other.rule is limit.rule
         and other.blocking >= limit.blocking
+        and not isinstance(other.value, Unknown)
         and not limit.rule.kind.looser(other.value, limit.value)
-        for other in source.limits
+        for other in original.limits
     )
 
 
-def missing(compiled: Subject, limit: Limit, reason: str) -> Finding:
-    table = "rules" if limit.blocking else "warnings"
-    instead = []
-    if compiled.on_npu and limit.rule.needs == "placement":
-        instead = [f"{table}.max-cpu-ops = {len(compiled.build.cpu_ops)}"]
-    return fails(
-        f"{reason}, and no source that stands for it is being checked"
-        if compiled.graph.from_vela
-        else reason,
-        (),
-        wording.of(compiled.graph).stand_in,
-        code=override(compiled.name, f"{table}.{limit.rule.name} = false", *instead),
-    )
+def _unbuilt_source(compiled: Subject, batch: Batch) -> Unknown | None:
+    """In the hook, say so if the chain of sources ends in a build product that is not there."""
+    derivation = batch[compiled.name].general.subject.derivation
+    while isinstance(derivation, Derivation):
+        derivation = batch[derivation.source].general.subject.derivation
+    return derivation if derivation and derivation.cause == "unbuilt" else None

@@ -10,10 +10,14 @@ _STATUSES: dict[Cause, tuple[Status, Status]] = {
     "faulty": ("error", "skipped"),
     "crashed": ("error", "skipped"),
     "hidden": ("error", "skipped"),
+    "outside-git": ("error", "error"),
+    "unbuilt": ("skipped", "skipped"),
+    "unadded": ("error", "error"),
     "unchecked": ("error", "error"),
 }
 
 
 def of(why: Unknown) -> Status:
+    """Return the status of a check whose rule had no answer for this reason."""
     own, old = _STATUSES[why.cause]
     return old if why.in_base else own

@@ -1,112 +1,110 @@
 """Judge the sum of the models that share one memory, or one NPU's time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from mlia_gate.data.results import Check, Metrics, Result
-from mlia_gate.data.units import show_bytes, show_time
-from mlia_gate.errors import GateError, Unknown
-from mlia_gate.judge import stand_in, status, waivers
-from mlia_gate.measure.subjects import Measured
+from mlia_gate.data.units import quoted, some
+from mlia_gate.errors import Unknown
+from mlia_gate.judge import checks, stand_in
+from mlia_gate.judge.checks import AdviceWriter, Examination
+from mlia_gate.measure.measured import Batch
 from mlia_gate.plan.plan import Total
-from mlia_gate.rules import budgets, generated
-from mlia_gate.rules.placement import busy_cpu_ops
-from mlia_gate.rules.rule import Limit
+from mlia_gate.rules import budgets
+from mlia_gate.rules.rule import Finding, Limit
 from mlia_gate.rules.subject import Subject, known, need
 
-_Batch = Mapping[str, Measured]
+
+def of_totals(totals: Iterable[Total], batch: Batch) -> list[Result]:
+    """Return a Result for each total whose members are in this batch."""
+    return [_result(total, batch) for total in totals if total.members[0] in batch]
 
 
-def judge(totals: Sequence[Total], measured: Sequence[Measured]) -> Iterator[Result]:
-    """A total's models are always in one batch."""
-    batch = {each.model.name: each for each in measured}
-    for total in totals:
-        if total.members[0] not in batch:
-            continue
-        members = _members(total, batch)
-        figures: dict[str, float | None] = {}
-        checks = []
-        for limit in total.limits:
-            assert limit.rule.figure
-            check = _check(total, limit, members, batch)
-            checks.append(replace(check, figure=limit.rule.figure.field))
-            figures[limit.rule.figure.field] = check.value
-        yield Result(
-            total.name,
-            total.target.name,
-            Metrics(**figures),  # type: ignore[arg-type]
-            checks=tuple(checks),
-            advice=tuple(line for check in checks for line in check.advice),
-            members=tuple(subject.name for subject in members),
+def _result(total: Total, batch: Batch) -> Result:
+    present = _on_its_target(total, batch)
+    members = _counted(present, batch)
+
+    def shares(limit: Limit) -> dict[str, float]:
+        _require_all_members(total, present, batch)
+        return {
+            one.name: budgets.share_of(_measurable(one, limit, batch), limit.rule)
+            for one in members
+        }
+
+    def find(limit: Limit) -> Finding:
+        return budgets.together(limit.rule, need(limit.value), shares(limit))
+
+    def with_figure(check: Check, limit: Limit) -> Check:
+        return checks.with_limit(check, limit, sum(shares(limit).values()))
+
+    examination = Examination(find, with_figure, lambda why, _: why, total.target, total.waivers)
+    outcomes = checks.outcomes(total.limits, examination)
+    writer, worded, figures = AdviceWriter(), [], {}
+    for outcome, check in zip(outcomes, writer.checks(outcomes), strict=True):
+        assert outcome.limit.rule.figure
+        worded.append(replace(check, figure=outcome.limit.rule.figure.field))
+        figures[outcome.limit.rule.figure.field] = check.value
+    return Result(
+        total.name,
+        total.target.name,
+        replace(Metrics(), **figures),
+        checks=tuple(worded),
+        advice=writer.all,
+        notes=tuple(checks.unbuilt_notes(outcomes)),
+        members=tuple(subject.name for subject in members),
+    )
+
+
+def _on_its_target(total: Total, batch: Batch) -> dict[str, Subject]:
+    """Return the members that go onto the total's target. One that cannot be read may."""
+    present = {}
+    for name in total.members:
+        general, case = batch[name].general.subject, batch[name].on(total.target)
+        if case or not known(general.network.graph):
+            present[name] = case.subject if case else general
+    return present
+
+
+def _counted(present: dict[str, Subject], batch: Batch) -> list[Subject]:
+    """Leave out each member that a generated file counts in place of."""
+    replaced = {source for name in present for source in _proven_sources(name, batch)}
+    return [subject for name, subject in present.items() if name not in replaced]
+
+
+def _proven_sources(name: str, batch: Batch) -> Iterator[str]:
+    """Follow a file's sources as far as the bytes show them, or the policy names them."""
+    while derivation := known(batch[name].general.subject.derivation):
+        if not (derivation.is_given or derivation.holds_its_bytes or derivation.made_on):
+            return
+        if derivation.made_on:
+            yield derivation.original
+        yield (name := derivation.source)
+
+
+def _require_all_members(total: Total, present: dict[str, Subject], batch: Batch) -> None:
+    """Raise if a member lacks the target, unless its source or a file made of it is there."""
+    replaced = {source for name in present for source in _proven_sources(name, batch)}
+    lacking = [
+        name
+        for name in total.required
+        if name not in present
+        and name not in replaced
+        and present.keys().isdisjoint(_proven_sources(name, batch))
+    ]
+    if lacking:
+        raise Unknown(
+            "unchecked",
+            f"{total.target.name} is no target of {some(lacking, 6)}, so the sum would be short",
+            "Give all its models the same targets. If only some of them share this one, write "
+            "this in the total, and name no other model there in full:",
+            code=(f"on = [{quoted(total.target.name)}]",),
         )
 
 
-def _members(total: Total, batch: _Batch) -> list[Subject]:
-    """Those that go onto this target. A generated file counts in place of its source."""
-    found = {}
-    for name in total.members:
-        general, *placed = batch[name].subjects
-        here = (each for each in placed if each.target and each.target.name == total.target.name)
-        if subject := next(here, None if known(general.network.graph) else general):
-            found[name] = subject
-    made_of = {name: _made_of(batch[name]) for name in found}
-    return [
-        subject
-        for name, subject in found.items()
-        if not any(name in made_of[other] and other not in made_of[name] for other in found)
-    ]
-
-
-def _made_of(measured: Measured) -> set[str]:
-    """A like name does not make a source. The bytes must show it, or the policy must say it."""
-    general = measured.subjects[0]
-    return {
-        source.name
-        for source in known(general.sources) or ()
-        if (source.direct and measured.model.source_is_given)
-        or (general.network.file and source.subject.network.file == general.network.file)
-        or generated.compiled_from(general, source)
-    }
-
-
-def _check(total: Total, limit: Limit, members: list[Subject], batch: _Batch) -> Check:
-    name, is_time = limit.rule.name, limit.rule is budgets.max_npu_latency
-    try:
-        most = need(limit.value)
-        parts = {subject.name: _part(subject, limit, batch) for subject in members}
-    except GateError as error:
-        why = Unknown.of(error)
-        return Check(name, status.of(why), why.reason)
-    show, whole = show_time if is_time else show_bytes, sum(parts.values())
-    message = f"{show(whole)} together, limit {limit.rule.kind.show(most)}"
-    message += f": {show(abs(most - whole))} {'left' if whole <= most else 'over'}"
-    message += f"; the limit is {limit.origin}" if limit.origin else ""
-    if whole <= most:
-        return Check(name, "pass", message, whole, most, origin=limit.origin)
-    largest = sorted(parts, key=parts.__getitem__, reverse=True)[:8]
-    advice = [f"Shrink one of them: {', '.join(f'`{n}` takes {show(parts[n])}' for n in largest)}."]
-    advice += [limit.origin.advice(whole)] if limit.origin else []
-    check = Check(name, "fail", message, whole, most, advice=tuple(advice), origin=limit.origin)
-    return waivers.applied(check, limit, total.target, total.waivers, lambda up_to: whole <= up_to)
-
-
-def _part(subject: Subject, limit: Limit, batch: _Batch) -> float:
-    try:
-        need(subject.network.graph)
-        if limit.rule is budgets.max_npu_latency:
-            return _time(subject, batch)
-        return budgets.flash(subject) if limit.rule is budgets.max_flash else budgets.arena(subject)
-    except Unknown as why:
-        raise Unknown(why.cause, f"`{subject.name}`: {why}") from None
-    except GateError as error:
-        raise Unknown("unchecked", f"`{subject.name}`: {error}") from None
-
-
-def _time(subject: Subject, batch: _Batch) -> float:
-    if subject.graph.compiled:
-        subject = next(stand_in.sources(subject, batch), subject)
-    time = budgets.latency(subject)
-    if busy_cpu_ops(subject) or not subject.build.segments:
-        raise Unknown("refused", "it has work on the CPU, which Vela's estimate leaves out")
-    return time
+def _measurable(member: Subject, limit: Limit, batch: Batch) -> Subject:
+    """A compiled file holds no estimate of its time, so that is taken from its original."""
+    graph = known(member.network.graph)
+    is_hidden = limit.rule is budgets.max_npu_latency and graph and graph.compiled
+    original = stand_in.original_of(member, batch) if is_hidden else None
+    return original.subject if original else member

@@ -1,1 +1,1 @@
-"""Plan -> facts. `subjects` is the way in."""
+"""Plan -> facts. Start at `batch`."""

@@ -12,127 +12,140 @@ from mlia_gate.data.units import show_size, some
 from mlia_gate.engines import installed
 from mlia_gate.errors import READ_ERRORS, GateError, Unknown
 from mlia_gate.formats import networks, table
+from mlia_gate.formats.c import array
+from mlia_gate.formats.executorch import container
 from mlia_gate.measure.requests import Convert
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Version
-from mlia_gate.rules.subject import NO_SAMPLES, Network, need
+from mlia_gate.rules.subject import Network, need
 from mlia_gate.system.contents import File, Snapshot
-from mlia_gate.system.files import relative
+from mlia_gate.system.files import relative, working_folder
 
 _TEXT_PER_BYTE = 8  # in a C array
 _UNCONVERTED = Unknown("inapplicable", "`converts-to-tflite` failed")
 
 
 def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network]:
+    """Read or convert each version. One that cannot be loaded has an Unknown for its graph."""
     loaded: dict[Version, Network] = {}
     conversions: dict[Version, Convert] = {}
     for version in dict.fromkeys(versions):
-        session.tell("Reading the models")
+        session.options.tell("Reading the models")
         try:
             if version.format.converted:
-                conversions[version] = _request(session, version)
+                conversions[version] = _conversion_request(session, version)
             else:
-                file = _file(session, version)
-                read = _read if version.format.is_quick else _cached
-                network = Network(read(session, file), file)
-                loaded[version] = _with_weights(session, network, version)
+                loaded[version] = _read_version(session, version)
         except READ_ERRORS as error:
             loaded[version] = Network(Unknown.of(error))
+
     facts = session.fetch(conversions.values(), preload="convert.preload")
+    # An old version that never had calibration data does without today's, if that does not fit.
     for version, request in conversions.items():
-        loaded[version] = _converted(session, version, facts[request])
+        if version.borrows_data == "unnamed" and _is_faulty(facts[request]):
+            conversions[version] = replace(request, calibration=None)
+    facts |= session.fetch({*conversions.values()} - facts.keys(), preload="convert.preload")
+    for version, request in conversions.items():
+        network = _converted(session, version, facts[request])
+        loaded[version] = replace(network, original=request.model)
     return loaded
 
 
-def samples(session: Session, file: File | None) -> Snapshot | Unknown:
-    return _data(session, file, "the samples") if file else NO_SAMPLES
-
-
-def _data(session: Session, file: File, what: str) -> Snapshot | Unknown:
+def data(session: Session, what: str, file: File | Unknown) -> Snapshot | Unknown:
+    """Open the samples or the calibration data, which messages call `what`."""
+    if isinstance(file, Unknown):
+        return file
     try:
-        return file.snapshot(session.limits.model_size, session.scratch)
+        return file.snapshot(session.resources.model_size, session.scratch)
     except READ_ERRORS as error:
-        name = relative(file.path, file.root or os.getcwd())
+        name = relative(file.path, file.root or working_folder())
         return Unknown("unchecked", f"{what} `{name}`: {Unknown.of(error)}")
 
 
-def _file(session: Session, version: Version) -> Snapshot:
-    most, scratch = session.limits.model_size, session.scratch
-    if not version.format.is_text:
-        return version.file.snapshot(most, scratch)
-    from mlia_gate.formats.c import array
+def _read_version(session: Session, version: Version) -> Network:
+    most, scratch, file = session.resources.model_size, session.scratch, version.file
+    if version.format.is_text:
+        model = array.contents(file.read(_TEXT_PER_BYTE * most), session.cache)
+        file = File(scratch.write(model), None)
+    snapshot = file.snapshot(most, scratch)
+    read = _read_graph if version.format.is_quick else _cached_graph
+    graph = read(session, snapshot)
+    if graph.program and graph.program.keys:
+        weights = _size_of_weights(session, version, set(graph.program.keys))
+        graph = replace(graph, size=graph.size + weights)
+    return Network(graph, snapshot)
 
-    data = array.contents(version.file.read(_TEXT_PER_BYTE * most), session.cache)
-    return File(scratch.write(data), None).snapshot(most, scratch)
 
-
-def _cached(session: Session, file: Snapshot) -> Graph:
-    key = session.cache.key("graph", file, session.limits.operators, session.limits.tensor_size)
+def _cached_graph(session: Session, file: Snapshot) -> Graph:
+    resources = session.resources
+    key = session.cache.key("graph", file, resources.operators, resources.tensor_size)
     if entry := session.cache.get(key):
         return msgspec.msgpack.decode(entry, type=Graph)
-    graph = _read(session, file)
+    graph = _read_graph(session, file)
     session.cache.put(key, msgspec.msgpack.encode(graph))
     return graph
 
 
-def _read(session: Session, file: Snapshot) -> Graph:
-    limits = session.limits
-    graph = networks.read(file.read(), limits.operators)
+def _read_graph(session: Session, file: Snapshot) -> Graph:
+    resources = session.resources
+    graph = networks.read(file.read(), resources.operators)
     for tensor in (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors):
-        if tensor.size > limits.tensor_size:
+        if tensor.size > resources.tensor_size:
             raise GateError(
                 f"the tensor `{tensor.name[:80]}` is over the limit of "
-                f"{show_size(limits.tensor_size)}. Correct its shape, "
+                f"{show_size(resources.tensor_size)}. Correct its shape, "
                 "or raise `tensor-size` under [limits] in the policy."
             )
     return graph
 
 
-def _with_weights(session: Session, network: Network, version: Version) -> Network:
-    """Count the `.ptd` files that have a program's weights. One of its own name is tried first."""
-    graph = need(network.graph)
-    if not (graph.program and graph.program.keys):
-        return network
-    from mlia_gate.formats.executorch import container
-
-    wanted, size, stem = set(graph.program.keys), graph.size, table.stems(version.file.path)[0]
+def _size_of_weights(session: Session, version: Version, wanted: set[str]) -> int:
+    """Add up the `.ptd` files that have these keys. One of the program's own name comes first."""
+    size, stem = 0, table.stems(version.file.path)[0]
     for file in sorted(version.weights, key=lambda file: table.stems(file.path)[0] != stem):
         try:
-            held = container.keys(data := file.read(session.limits.model_size)) if wanted else set()
+            contents = file.read(session.resources.model_size)
+            held = container.keys(contents)
         except READ_ERRORS as error:
             why = Unknown.of(error)
             raise Unknown(why.cause, f"`{os.path.basename(file.path)}`: {why}") from None
         if wanted & held:
-            wanted, size = wanted - held, size + len(data)
-    if wanted:
-        raise GateError(
-            f"it needs weights, and no `.ptd` beside it has {some(sorted(wanted), 2)}. "
-            "Put the file that the export wrote into its folder."
-        )
-    return replace(network, graph=replace(graph, size=size))
+            wanted, size = wanted - held, size + len(contents)
+        if not wanted:
+            return size
+    if why_missing := version.missing_weights:
+        raise Unknown(why_missing.cause, f"it needs weights, and {why_missing}")
+    raise GateError(
+        f"it needs weights, and no `.ptd` beside it has {some(sorted(wanted), 2)}. "
+        "Put the file that the export wrote into its folder."
+    )
 
 
-def _request(session: Session, version: Version) -> Convert:
-    most, data = session.limits.model_size, version.calibration
-    model = version.file.snapshot(most, session.scratch)
+def _conversion_request(session: Session, version: Version) -> Convert:
+    model = version.file.snapshot(session.resources.model_size, session.scratch)
     if not installed.tensorflow_version():
         how = installed.how_to_add("tensorflow")
         raise GateError(f"Keras files and SavedModels need TensorFlow. {how}")
-    samples = need(_data(session, data, "the calibration data")) if data else None
+    calibration = version.calibration
+    samples = need(data(session, "the calibration data", calibration)) if calibration else None
     return Convert(model, version.quantization, samples)
+
+
+def _is_faulty(fact: Conversion | Unknown) -> bool:
+    return isinstance(fact, Unknown) and fact.cause == "faulty"
 
 
 def _converted(session: Session, version: Version, fact: Conversion | Unknown) -> Network:
     if isinstance(fact, Unknown):
-        if fact.cause != "faulty":
+        if not _is_faulty(fact):
             return Network(fact, conversion=fact)
-        if version.borrows_data:  # which may be all that is wrong
+        if version.borrows_data == "uncommitted":  # today's data may be all that is wrong
             return Network(Unknown("unchecked", f"{fact} Commit the calibration data too."))
         return Network(fact)
     if fact.errors:
         return Network(_UNCONVERTED, conversion=fact)
     try:
         file = Snapshot(session.scratch.write(fact.tflite))
-        return Network(_cached(session, file), file, fact)
+        return Network(_cached_graph(session, file), file, fact)
     except READ_ERRORS as error:
         return Network(Unknown.of(error))

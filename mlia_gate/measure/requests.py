@@ -1,5 +1,6 @@
 """What can be asked of an engine. A request holds the arguments, and is its own cache key."""
 
+import platform
 from typing import Any, ClassVar, cast
 
 from msgspec import Struct
@@ -26,15 +27,15 @@ class Request(Struct, frozen=True, tag=True):
     label: ClassVar[str] = "Vela"  # for messages
 
     def environment(self) -> object:
-        """What the answer depends on, besides the request and the gate's own code."""
+        """Return what the answer depends on, besides the request and the gate's own code."""
         return installed.version(installed.VELA), installed.vela_ini()
 
     def release(self) -> str:
-        """The release of Vela that must be installed first, if any."""
+        """Return the release of Vela that must be installed first, if any."""
         return ""
 
     def weight(self) -> int:
-        """About how long it takes. The longest start first."""
+        """Return about how long it takes, so that the longest can start first."""
         return 0
 
 
@@ -114,7 +115,7 @@ class Run(Request, frozen=True):
 
 class RunSamples(Run, frozen=True):
     samples: Snapshot
-    most: int  # the bytes that an array may unpack to
+    most_bytes: int  # that an array may unpack to
     converted: bool
     edit: Edit | None
     function, answer = "run.score.measure", Score
@@ -129,6 +130,4 @@ class Delegate(Run, frozen=True):
     function, answer = "run.xnnpack.measure", list[int]
 
     def environment(self) -> object:
-        import platform
-
         return installed.version(installed.LITERT), platform.machine()

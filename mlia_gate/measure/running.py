@@ -1,65 +1,80 @@
-"""The requests that run a model, or the reason why it cannot be run."""
+"""Run requests in worker processes. Only a request that the cache cannot answer gets here."""
 
-from mlia_gate.data.facts import Edit
-from mlia_gate.engines import installed
-from mlia_gate.errors import Unknown
-from mlia_gate.measure.requests import Compare, Delegate, Request, RunSamples
-from mlia_gate.rules.generated import WRONG_NPU
-from mlia_gate.rules.subject import Subject
+import importlib
+import math
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
 
-_COMPILED = Unknown("hidden", "a compiled model cannot be run on the host")
+from msgspec.structs import astuple
+
+from mlia_gate.data.options import Options, Resources
+from mlia_gate.engines.vela import releases
+from mlia_gate.errors import GateError, Unknown
+from mlia_gate.measure.requests import Request
+from mlia_gate.system import workers
 
 
-def _missing(*packages: str) -> Unknown | None:
-    for package in (each for each in packages if not installed.version(each)):
-        where = " It has wheels for Linux x86-64 only." if package == installed.MICRO else ""
-        return Unknown(
-            "unchecked", f"{package} is not installed.{where}", installed.how_to_add("run")
+class Runner:
+    def __init__(self, resources: Resources, options: Options) -> None:
+        self._resources, self._options = resources, options
+        self._done = self._total = 0
+        self._install_errors: dict[str, Unknown | None] = {"": None}  # by the release of Vela
+
+    def answers(
+        self, requests: Sequence[Request], deadline: float, preload: str
+    ) -> Generator[tuple[Request, bytes | Unknown], None, None]:
+        """Yield each request with its encoded answer, as it ends. `Session.fetch` has the terms."""
+        ready = []
+        for request in requests:
+            if why := self._why_not_installed(request.release()):
+                yield request, why
+            else:
+                ready.append(request)
+        if not ready:
+            return
+        if deadline == math.inf:
+            ready.sort(key=lambda request: -request.weight())
+        self._total += len(ready)
+        ended = self._start(ready, deadline, preload)
+        try:
+            for index, answer in ended:
+                self._done += 1
+                yield ready[index], answer
+        finally:
+            ended.close()
+
+    def _start(
+        self, requests: list[Request], deadline: float, preload: str
+    ) -> Generator[tuple[int, bytes | Unknown], None, None]:
+        cores = self._options.jobs or workers.default_parallelism()
+        allowed = self._resources.time / 1000, self._resources.memory, cores
+        # They are made one by one, so that the first runs while the next one's engine is imported.
+        jobs = (
+            workers.Job(request.label, _engine(request.function), astuple(request), *allowed)
+            for request in requests
         )
-    return None
+        if preload:
+            return workers.run_preloaded(list(jobs), cores, _engine(preload), self._show_progress)
+        return workers.run(jobs, cores, deadline, self._show_progress)
+
+    def _why_not_installed(self, release: str) -> Unknown | None:
+        """Install a release of Vela, the first time that it is needed. Return why that failed."""
+        if release not in self._install_errors:
+            try:
+                releases.ensure(release, self._options.progress)
+                self._install_errors[release] = None
+            except GateError as error:
+                self._install_errors[release] = Unknown.of(error)
+        return self._install_errors[release]
+
+    def _show_progress(self) -> None:
+        self._options.tell(f"Measuring: {self._done} of {self._total} done")
 
 
-def score(subject: Subject, most: int, edit: Edit | None = None) -> Request | Unknown:
-    """`most` is the size that an array of samples may unpack to."""
-    network, samples = subject.network, subject.samples
-    if isinstance(network.graph, Unknown):
-        return network.graph
-    if isinstance(samples, Unknown):
-        return samples
-    if network.graph.is_final:
-        return _COMPILED
-    source = subject.conversion
-    if source and source.quantization != "none" and not source.calibrated:
-        reason = "it was quantized on random data. Name `calibration` data under [convert]."
-        return Unknown("unchecked", reason)
-    assert network.file
-    in_micro = any(map(network.graph.is_integer_lstm, network.graph.operators()))
-    missing = _missing(installed.MICRO if in_micro else installed.LITERT)
-    return missing or RunSamples(network.file, samples, most, bool(source), edit)
-
-
-def comparison(subject: Subject) -> Request | Unknown:
-    """It needs the placement, so it is asked for after that."""
-    if isinstance(subject.placement, Unknown):
-        return subject.placement
-    if subject.graph.is_final:
-        return _COMPILED
-    on_cpu = tuple(op.index for op in subject.build.cpu_ops if op.subgraph == 0)
-    if not on_cpu:
-        return Unknown("unchecked", "its operators on the CPU lie outside its first subgraph.")
-    assert subject.network.file
-    return _missing(installed.MICRO, installed.LITERT) or Compare(subject.network.file, on_cpu)
-
-
-def delegated(subject: Subject) -> Request | list[int] | Unknown:
-    if isinstance(subject.network.graph, Unknown):
-        return subject.network.graph
-    if subject.graph.compiled:
-        return WRONG_NPU
-    if subject.graph.program:
-        taken = [op.type == "XnnpackBackend" for op in subject.graph.operators()]
-        if any(taken) and not all(taken):
-            return Unknown("hidden", "a program does not show how many operators XNNPACK took")
-        return [index for index, is_taken in enumerate(taken) if is_taken]
-    assert subject.network.file
-    return _missing(installed.LITERT) or Delegate(subject.network.file)
+def _engine(function: str) -> Callable[..., Any]:
+    """Import a function by its name under `engines`."""
+    module, _, name = function.rpartition(".")
+    found: Callable[..., Any] = getattr(
+        importlib.import_module(f"mlia_gate.engines.{module}"), name
+    )
+    return found

@@ -1,1 +1,1 @@
-"""Policy + repository + base -> Plan. `make` is the way in. The policy stops here."""
+"""Policy + repository + base -> Plan. Start at `make`. The policy stops here."""

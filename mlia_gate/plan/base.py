@@ -1,103 +1,159 @@
-"""The commit that a run is compared with, and its files."""
+"""The base that a run is compared with: a commit, a folder or both, and the policy that it has."""
 
 import contextlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection
 
+from msgspec import Struct
+
+from mlia_gate.data.options import Options
+from mlia_gate.data.units import some
 from mlia_gate.errors import GateError, Unknown
+from mlia_gate.policy import load
+from mlia_gate.policy.keys import Policy
 from mlia_gate.system import git
-from mlia_gate.system.contents import File
-from mlia_gate.system.files import encodable, is_inside, relative, repository_root
-from mlia_gate.system.tree import Entry, Tree
+from mlia_gate.system.commit import Commit
+from mlia_gate.system.commit_tree import CommitTree
+from mlia_gate.system.files import encodable, is_inside, repository_root
+from mlia_gate.system.tree import FolderTree, LayeredTree, Tree
 
 
-class Base:
-    def __init__(self, ref: str, folder: str, merged: Sequence[str] = ()) -> None:
-        """`merged` are a merge's other parents. A file as one of them has it is no change."""
-        root = repository_root(folder)
-        if root is None:
-            raise GateError("`--base` needs a git repository, and the policy is in none.")
-        commit = git.commit_of(root, ref)
-        if commit is None:
-            raise GateError(
-                f"the base `{ref}` is not in this clone. Correct the name, or fetch it, as in "
-                f"`git fetch --depth=1 origin {ref.removeprefix('origin/')}` and then "
-                "`--base FETCH_HEAD`; on actions/checkout, set `fetch-depth: 0`."
-            )
-        short = ref[:7] if re.fullmatch("[0-9a-f]{40,64}", ref) else ref
-        self.name = encodable(os.environ.get("MLIA_GATE_BASE_NAME") or short)
-        self.tree = Tree(root, commit)
-        self._merged = [Tree(root, parent) for parent in merged]
-        self._entries: dict[str, Entry | Unknown | None] = {}
+class Base(Struct, frozen=True):
+    name: str  # as reports give it
+    tree: Tree  # all of it
+    commit: CommitTree | None = None
+    folder: FolderTree | None = None
+    accepted: tuple[CommitTree, ...] = ()  # a model as one of these has it has not changed
 
-    def entries(self, paths: Iterable[str]) -> dict[str, Entry | Unknown]:
-        """Look paths up, also in submodules. Those that the base lacks are left out."""
-        paths = list(paths)
-        by_root: dict[str | None, list[str]] = defaultdict(list)
-        for path in paths:
-            if "\n" in path:
-                self._entries[path] = Unknown(
-                    "unchecked", "git cannot look up a name with a line break."
-                )
-            elif path not in self._entries:
-                by_root[repository_root(os.path.dirname(path))].append(path)
-        for root, members in by_root.items():
-            try:
-                found = self._look_up(root, members)
-                self._entries |= {path: found.get(path) for path in members}
-            except GateError as error:
-                self._entries |= dict.fromkeys(members, Unknown.of(error))
-        return {path: entry for path in paths if (entry := self._entries[path])}
 
-    def holding(self, paths: Iterable[str], data: bytes) -> set[str]:
-        """Those of these paths at which the base has these bytes."""
-        entries = self.entries(paths).items()
-        return {path for path, entry in entries if isinstance(entry, Entry) and entry.holds(data)}
+class InvalidPolicy(GateError):
+    """The base has a policy, and that is itself at fault."""
 
-    def names(self, starts: Sequence[str], models: Iterable[str]) -> list[str]:
-        """Each file under these paths, also in the submodules that hold these models."""
-        found = self.tree.names(starts)
-        roots = set(map(repository_root, set(map(os.path.dirname, models))))
-        for root in sorted(filter(None, roots - {self.tree.root})):
-            with contextlib.suppress(GateError):  # each of its models reports that
-                tree = self._tree_of(root, self.tree)
-                within = [root if is_inside(root, start) else start for start in starts]
-                found += tree.names(within) if tree else ()
-        return found
 
-    def file(self, path: str, today: str | None = None) -> File | None:
-        """A file's old version. If it has not changed, that is the one on the disk."""
-        entry = self.entries([path]).get(path)
-        if isinstance(entry, Unknown):
-            raise entry
-        if entry and entry.same(today or path):
-            return File(today or path, self.tree.root)
-        return File(path, None, entry) if entry else None
+def open_base(policy: Policy, options: Options) -> Base | None:
+    """Return the base that the options name. It raises if that cannot be reached."""
+    folder = None if options.base_dir is None else _folder(options.base_dir, policy)
+    name = os.environ.get("MLIA_GATE_BASE_NAME")
+    if options.base is None:
+        name = encodable(name or options.base_dir or "")
+        return Base(name, folder, folder=folder) if folder else None
 
-    def _look_up(self, root: str | None, paths: list[str]) -> dict[str, Entry]:
-        tree = self._tree_of(root, self.tree)
-        found = tree.entries(paths) if tree else {}
-        for parent in self._merged:
-            theirs = self._tree_of(root, parent)
-            for path, entry in (theirs.entries(paths) if theirs else {}).items():
-                if path not in found or (entry.oid != found[path].oid and entry.same(path)):
-                    found[path] = entry
-        return found
+    root = repository_root(policy.folder)
+    if root is None:
+        raise GateError(
+            "`--base` needs a git repository, and the policy is in none. To compare with a folder, "
+            "give `--base-dir` alone."
+        )
+    commit = CommitTree(Commit(root, _commit_of(root, options.base)))
+    accepted = tuple(CommitTree(Commit(root, oid)) for oid in options.accepted)
+    starts = [pattern.prefix for pattern in policy.models.finding] if policy.models else []
+    commit.load([*policy.own_files, *map(policy.locate, starts)])
+    short = options.base[:7] if re.fullmatch("[0-9a-f]{40,64}", options.base) else options.base
+    tree = LayeredTree(commit, folder) if folder else commit
+    return Base(encodable(name or short), tree, commit, folder, accepted)
 
-    def _tree_of(self, root: str | None, top: Tree) -> Tree | None:
-        """What a commit of the whole repository has for it, or for a submodule."""
-        if root == top.root:
-            return top
-        if root is None or not is_inside(root, top.root):
-            return None
-        outer = self._tree_of(repository_root(os.path.dirname(root)), top)
-        tree = outer and outer.submodule(root)
-        if tree and tree is not outer and git.commit_of(root, tree.commit) is None:
-            name = relative(root, top.root)
-            raise GateError(
-                f"the base's commit of the submodule `{name}` is not in this clone. "
-                f"Run `git -C {name} fetch origin {tree.commit}`."
-            )
-        return tree
+
+def _commit_of(root: str, ref: str) -> str:
+    if commit := git.commit_of(root, ref):
+        return commit
+    if os.path.isdir(ref):
+        raise GateError(f"`--base` takes a git commit, and `{ref}` is a folder. Use `--base-dir`.")
+    if os.path.lexists(ref):
+        raise GateError(
+            f"`--base` takes a git commit, such as `main`, and `{ref}` is a file. To compare with "
+            "a model outside git, put it into a folder under its path from the repository's root, "
+            "and name that folder with `--base-dir`."
+        )
+    raise GateError(
+        f"the base `{ref}` is not in this clone. Correct the name, or fetch it, as in "
+        f"`git fetch --depth=1 origin {ref.removeprefix('origin/')}` and then "
+        "`--base FETCH_HEAD`; on actions/checkout, set `fetch-depth: 0`."
+    )
+
+
+def _folder(given: str, policy: Policy) -> FolderTree:
+    folder, root = os.path.realpath(given), policy.root or policy.folder
+    if not (given and os.path.isdir(folder)):
+        raise GateError(
+            f"`--base-dir` takes a folder that stands for the repository's root, and `{given}` is "
+            "none. Check the base out there, or unpack its models there, first."
+        )
+    if os.path.samefile(folder, root):
+        raise GateError("`--base-dir` names the repository itself. Give it a copy of the base.")
+    return FolderTree(folder, root, repository_root(policy.folder))
+
+
+def base_policy(base: Base, head: Policy, models: Collection[str], judges: bool) -> Policy | None:
+    """Return the base's policy: the one at the same path, or else the one that lists these models.
+
+    `judges` says that the run is to be judged by it, and not only compared with it.
+    """
+    if head.path is None:
+        return None
+    return _policy_at(base.tree, head.path) or _moved_policy(base, head, models, judges)
+
+
+def _moved_policy(base: Base, head: Policy, models: Collection[str], judges: bool) -> Policy | None:
+    policies = _all_policies(base.tree, head.path or "")
+    gone = [policy for policy in policies if not _is_still_a_policy(policy.path or "")]
+    # A second policy under another name is no edit to the first, though it may not escape it.
+    may_replace_any = judges or os.path.basename(head.path or "") in load.FILE_NAMES
+
+    def listing_these(candidates: list[Policy]) -> list[Policy]:
+        return [policy for policy in candidates if _lists_any(policy, models)]
+
+    # If the models moved together with their policy, it lists none of them.
+    found = listing_these(gone) or (listing_these(policies) if may_replace_any else []) or gone
+    if len(found) > 1:
+        names = some([head.name(policy.path or "") for policy in found])
+        raise GateError(
+            f"the policy on {base.name} could be any of {names}. Move one policy at a time, or "
+            "merge the new one without `--base-policy`."
+        )
+    return found[0] if found else None
+
+
+def _lists_any(policy: Policy, models: Collection[str]) -> bool:
+    if policy.models is None:  # its models are named on the command line
+        return any(is_inside(path, policy.folder) for path in models)
+    return any(map(policy.selects, models))
+
+
+def _is_still_a_policy(path: str) -> bool:
+    try:
+        return load.at(path) is not None
+    except GateError:
+        return True
+
+
+def _all_policies(tree: Tree, like: str) -> list[Policy]:
+    """Return each valid policy in a file of this one's kind. Most TOML files hold none."""
+    endings = ".toml", os.path.splitext(like)[1] or os.path.basename(like)
+    policies = []
+    for path in sorted(path for path in tree.paths() if path.endswith(endings)):
+        with contextlib.suppress(InvalidPolicy):
+            policies.append(_policy_at(tree, path))
+    return [policy for policy in policies if policy]
+
+
+def _policy_at(tree: Tree, path: str) -> Policy | None:
+    unreadable: list[GateError] = []
+
+    def read(named: str) -> bytes | None:
+        try:
+            if file := tree.file(named):
+                return file.read_named()
+        except GateError as error:
+            unreadable.append(error)
+            raise
+        # A file that it names and that the base lacks is made by the build, so today's serves.
+        return None if named == path else load.disk_reader(repository_root(path))(named)
+
+    try:
+        return load.at(path, read)
+    except GateError as error:
+        raise (error if unreadable else InvalidPolicy(str(error))) from None
+
+
+UNREACHED = Unknown("unchecked", "the base could not be reached.")

@@ -1,7 +1,11 @@
-"""Find what would leave a model or a limit unjudged without anyone having said so."""
+"""Find what would leave a model or a limit unjudged without anyone having said so.
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+Wherever `targets` are passed, they are those of the command line, which replace each model's own.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec import Struct
 
 from mlia_gate.data.targets import Target
 from mlia_gate.data.units import some
@@ -13,81 +17,105 @@ from mlia_gate.policy.settings import Settings, settings_of
 _ADD_TARGET = 'Add `targets = ["ethos-u55-128"]` to the policy'
 
 
-def refuse_idle(policy: Policy, chosen: Sequence[Target]) -> None:
-    """`chosen` are the targets of the command line."""
-    policy = settings.with_targets(policy, chosen) if chosen else policy
+class Gaps(Struct, frozen=True):
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def refuse_idle(policy: Policy, targets: Sequence[Target]) -> None:
+    """Raise if a rule needs a target and there is none, or if no rule applies to these."""
+    policy = settings.with_targets(policy, targets) if targets else policy
     idle = settings.idle_rules(policy)
     if idle and not settings.all_targets(policy):
         raise GateError(f"`{idle[0].name}` needs a target. {_ADD_TARGET}.")
     if idle and idle == settings.rules_in_use(policy) and not policy.totals:
-        names = " ".join(target.name for target in chosen)
+        names = " ".join(target.name for target in targets)
         raise GateError(f"none of the policy's rules applies to `--target {names}`.")
 
 
-def lacks_target(model: Settings, chosen: Sequence[Target]) -> bool:
+def lacks_target(model: Settings, targets: Sequence[Target]) -> bool:
     needs_one = model.in_a_total or any(rule.targets for rule in model.rules())
-    return needs_one and not (chosen or model.targets)
+    return needs_one and not (targets or model.targets)
 
 
-def lacks_rules(model: Settings, chosen: Sequence[Target]) -> bool:
-    return not (model.in_a_total or any(map(model.on, (None, *(chosen or model.targets)))))
+def lacks_rules(model: Settings, targets: Sequence[Target]) -> bool:
+    places = (None, *(targets or model.targets))
+    return not (model.in_a_total or any(map(model.on, places)))
 
 
 def gaps(
-    policy: Policy, paths: Collection[str], listed: Collection[str] | None, chosen: Sequence[Target]
-) -> tuple[list[str], list[str]]:
-    """Return errors and warnings, whatever part of the policy is run.
+    policy: Policy,
+    names: Collection[str],
+    unseen: Collection[str] | None,
+    targets: Sequence[Target],
+) -> Gaps:
+    """Look through the whole policy, whatever part of it is run.
 
-    `paths` are the models that are there. `listed` are all that the policy lists, if that is known.
+    `names` are its models. `unseen` are the names and patterns that may stand for more, as in a
+    sparse checkout. It is None if the policy's own list was not searched.
     """
     if not (policy.overrides or policy.totals):
-        return [], []
-    every = {path: settings_of(policy, policy.name(path)) for path in {*paths, *(listed or ())}}
-    errors: list[str] = []
-    dead = [] if listed is None else list(_dead_patterns(policy, list(map(policy.name, every))))
-    warnings = list(dead)
-    if lost := [policy.name(path) for path in paths if lacks_target(every[path], chosen)]:
+        return Gaps()
+    models = {name: settings_of(policy, name) for name in names}
+    dead = [] if unseen is None else list(_dead_patterns(policy, [*names, *unseen]))
+    errors, warnings = [], list(dead)
+    if untargeted := [name for name in names if lacks_target(models[name], targets)]:
         errors.append(
-            f"There is no target for {some(lost)}. {_ADD_TARGET} or its override, "
+            f"There is no target for {some(untargeted)}. {_ADD_TARGET} or its override, "
             "or turn off the rules that need one."
         )
-    elif unjudged := [policy.name(path) for path in paths if lacks_rules(every[path], chosen)]:
-        # With an override that has lost its model, this is likely a rename.
-        (errors if dead else warnings).append(f"No rule applies to {some(unjudged)}.")
-    if listed is not None and settings.all_targets(policy):  # else each run may give it others
-        errors += _idle_overrides(policy, every.values(), chosen)
-    return errors, warnings
+    elif unruled := [name for name in names if lacks_rules(models[name], targets)]:
+        looks_renamed = dead and not all(_is_exempted(name, models[name]) for name in unruled)
+        (errors if looks_renamed else warnings).append(f"No rule applies to {some(unruled)}.")
+    # A policy with no target at all may be given other ones on each run.
+    if unseen is not None and settings.all_targets(policy):
+        models |= {name: settings_of(policy, name) for name in unseen}
+        errors += _idle_overrides(policy, models, targets)
+    return Gaps(tuple(errors), tuple(warnings))
+
+
+def _is_exempted(name: str, model: Settings) -> bool:
+    """Tell whether an override names this model in full, and turns a rule off for it."""
+    return any(
+        None in override.rules.values() and name in (p.text for p in override.models.finding)
+        for override in model.overrides
+        if override.models
+    )
+
+
+def _dead_patterns(policy: Policy, names: list[str]) -> Iterator[str]:
+    folded = {name: name.casefold() for name in names}
+    for number, override in enumerate(policy.overrides, 1):
+        patterns = override.models.finding if override.models else []
+        for pattern in patterns:
+            needle = pattern.needle
+            if not any(pattern.matches(name) for name in names if needle in folded[name]):
+                yield f"`{pattern.text}` in overrides[{number}] of the policy matches no model."
 
 
 def _idle_overrides(
-    policy: Policy, models: Iterable[Settings], chosen: Sequence[Target]
+    policy: Policy, models: Mapping[str, Settings], targets: Sequence[Target]
 ) -> Iterator[str]:
-    reached: dict[int, set[Target]] = defaultdict(set)  # the targets of each override's models
-    for model in models:
+    numbers = {id(override): number for number, override in enumerate(policy.overrides, 1)}
+    reached: dict[int, set[Target]] = {number: set() for number in numbers.values()}
+    for model in models.values():
         for override in model.overrides:
-            reached[id(override)].update(model.targets, chosen)
-    for number, override in enumerate(policy.overrides, 1):
-        if (targets := reached[id(override)]) and (why := _idle(override, targets)):
-            names = some(sorted(target.name for target in targets))
+            if id(override) in numbers:
+                reached[numbers[id(override)]].update(model.targets, targets)
+    for number, its_targets in reached.items():
+        if its_targets and (why := _why_idle(policy.overrides[number - 1], its_targets)):
+            names = some(sorted(target.name for target in its_targets))
             yield (
                 f"In overrides[{number}] of the policy, {why} of its models, which have {names}. "
                 "Correct that, or add the target."
             )
 
 
-def _idle(override: Override, targets: set[Target]) -> str:
-    places = [target for target in targets if override.reaches(target)]
-    if not places:
+def _why_idle(override: Override, its_targets: set[Target]) -> str:
+    reached = [target for target in its_targets if override.reaches(target)]
+    if not reached:
         return f"`on` names {some(override.on or ())}, which matches no target"
     for rule in settings.turned_on(override.rules, override.warnings):
-        if rule.targets and not any(map(rule.applies_to, places)):
+        if rule.targets and not any(map(rule.applies_to, reached)):
             return f"`{rule.name}` applies to no target"
     return ""
-
-
-def _dead_patterns(policy: Policy, names: list[str]) -> Iterator[str]:
-    for number, override in enumerate(policy.overrides, 1):
-        for pattern in override.models.finding if override.models else ():
-            needle = pattern.needle
-            if not any(pattern.matches(name) for name in names if needle in name.casefold()):
-                yield f"`{pattern.text}` in overrides[{number}] of the policy matches no model."

@@ -1,4 +1,4 @@
-"""Read what the policy takes from the firmware's files. These are always the head's."""
+"""Read from the firmware's files what a policy refers to, and note which files that took."""
 
 import functools
 import os
@@ -7,150 +7,154 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.results import Origin
 from mlia_gate.data.units import some
-from mlia_gate.errors import READ_ERRORS, GateError, Unknown
+from mlia_gate.errors import READ_ERRORS, GateError, NotFound, Unknown
 from mlia_gate.formats import settings, table
 from mlia_gate.formats.c import array, cpp, declaration, interpreter, resolver
 from mlia_gate.formats.c.constants import Constants
 from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.executorch import selection
+from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules import values
 from mlia_gate.rules.references import Reference
 from mlia_gate.rules.resolver import Registrations
-from mlia_gate.rules.rule import Limit
-from mlia_gate.system import git
 from mlia_gate.system.cache import Cache
-from mlia_gate.system.contents import File
-from mlia_gate.system.files import confine, read_named, text_of
+from mlia_gate.system.files import confine, text_of
+from mlia_gate.system.tree import Tree
 
 _LARGEST = 1 << 30  # a header may hold a model
 
 
+class Reading(Struct, frozen=True):
+    value: Any  # an Unknown if it could not be read
+    files: frozenset[str]  # each path that was looked at, also where nothing was found
+    origin: Origin | None = None
+    is_gone: bool = False  # the file or the name is not in the firmware
+
+
+class _Code(Struct):
+    """A C or C++ file, as far as it was preprocessed."""
+
+    files: "_Files"
+    result: tuple[cpp.Unit, Constants] | Exception
+
+
 class Firmware:
-    def __init__(self, policy: Policy, cache: Cache) -> None:
-        self._policy, self._cache = policy, cache
-        self._answers: dict[object, tuple[Any, set[str]]] = {}
-        self._read: set[str] = set()  # where each file that is looked for is noted
-        self._unit = functools.partial(self._once, self._preprocessed)
+    """The firmware in one tree. Each file is preprocessed once for each set of defines."""
 
-    def limit(self, limit: Limit, model: str, read: set[str]) -> Limit:
-        """The limit with what its reference stands for, or else why that is unknown.
+    def __init__(self, tree: Tree, policy: Policy, cache: Cache) -> None:
+        self._tree, self._policy, self._cache = tree, policy, cache
+        self._code = functools.cache(self._preprocess)
+        self.read = functools.cache(self._read)
 
-        Each file that was looked for is added to `read`.
-        """
-        self._read = read
-        name = self._policy.name(model)
-        where: Reference = limit.value.filled(
-            posixpath.dirname(name) or ".", posixpath.splitext(posixpath.basename(name))[0]
-        )
-        if limit.rule.kind is values.RESOLVER:
-            return replace(limit, value=self._once(self._registrations, where))
-        if limit.rule.kind is values.KERNELS:
-            return replace(limit, value=self._once(self._selection, where))
-        if limit.rule.kind is values.ARRAY:
-            return replace(limit, value=where)
-        found = self._once(self._size, where)
-        if isinstance(found, Unknown):
-            return replace(limit, value=found)
+    def _read(self, kind: values.Kind, where: Reference) -> Reading:
+        """Read the size, the resolvers or the kernels that a rule's reference stands for."""
+        if kind is values.RESOLVER:
+            return self._attempt(lambda files: self._registrations(files, where))
+        if kind is values.KERNELS:
+            return self._attempt(lambda files: _selection(files, where))
+        reading = self._attempt(lambda files: self._size(files, where))
+        if isinstance(found := reading.value, Unknown):
+            return reading
         origin = Origin(where.name, self._shown(found.file) or where.path, found.line)
-        return replace(limit, value=found.size, origin=origin)
+        return replace(reading, value=found.size, origin=origin)
 
-    def array(
-        self, file: File, carrier: str, build: Reference, read: set[str]
-    ) -> Declaration | Unknown:
-        """`carrier` is the path of the file that has the model's bytes."""
-        self._read = read
-        found: Declaration | Unknown = self._once(self._array, file, carrier, build)
-        return found
+    def declaration(self, model: ModelFile, build: Reference) -> Reading:
+        """Read how a C file declares its model's array."""
+        return self._attempt(lambda files: self._declaration(files, model, build))
 
-    def _once(self, work: Callable[..., object], *arguments: object) -> Any:
-        key = work.__name__, arguments
-        if key not in self._answers:
-            outer, self._read = self._read, set()
-            try:
-                self._answers[key] = work(*arguments), self._read
-            except READ_ERRORS as error:
-                self._answers[key] = Unknown.of(error), self._read
-            self._read = outer
-        answer, read = self._answers[key]
-        self._read |= read
-        return answer
+    def mentions(self, where: Reference, macro: str) -> bool:
+        """Tell whether the code that a reference leads to has this name, outside comments."""
+        texts = self._code(replace(where, name="")).files.texts
+        word = re.compile(rb"\b%b\b" % re.escape(macro.encode()))
+        return any(word.search(array.without_comments(text.encode())) for text in texts)
 
-    def _text(self, name: str) -> str:
-        self._read.add(path := self._policy.locate(name))
-        return text_of(read_named(path, self._policy.root))
+    def has_folder(self, name: str) -> bool:
+        return self._tree.listing(self._policy.locate(name)) is not None
 
-    def _preprocessed(self, where: Reference) -> tuple[cpp.Unit, Constants]:
-        path, include = self._policy.locate(where.path), self._includer(where.include_dirs)
+    def _attempt(self, read: Callable[["_Files"], object]) -> Reading:
+        files = _Files(self._tree, self._policy)
+        try:
+            return Reading(read(files), frozenset(files.looked_at))
+        except READ_ERRORS as error:
+            is_unadded = isinstance(error, Unknown) and error.cause == "unadded"
+            unbuilt = None if is_unadded else self._tree.why_unbuilt(files.missing)
+            is_gone = isinstance(error, NotFound) and not unbuilt
+            return Reading(unbuilt or Unknown.of(error), frozenset(files.looked_at), None, is_gone)
+
+    def _parsed(self, files: "_Files", where: Reference) -> tuple[cpp.Unit, Constants]:
+        code = self._code(replace(where, name=""))
+        files.looked_at |= code.files.looked_at
+        files.missing |= code.files.missing
+        if isinstance(code.result, Exception):
+            raise code.result.with_traceback(None)
+        return code.result
+
+    def _preprocess(self, where: Reference) -> _Code:
+        files, path = _Files(self._tree, self._policy), self._policy.locate(where.path)
         defines = None if where.defines is None else [*_language(path), *where.defines]
-        unit = cpp.preprocess(self._text(where.path), path, defines, include)
-        self._refuse_unseen(unit)
-        return unit, Constants(unit)
+        try:
+            text = files.text(where.path)
+            unit = cpp.preprocess(text, path, defines, files.includer(where.include_dirs))
+            self._refuse_unseen_macros(files, unit)
+            return _Code(files, (unit, Constants(unit)))
+        except READ_ERRORS as error:
+            return _Code(files, error)
 
-    def _refuse_unseen(self, unit: cpp.Unit) -> None:
-        """A macro is not undefined if a header that was passed over is there to define it."""
-        lost = {name for name in unit.passed_over if not _is_the_runtimes(name)}
-        for path in git.ending_in(self._policy.root, lost) if unit.macros.assumed else ():
-            if self._is_ours(path) and os.path.isfile(path):
-                self._read.add(path)
-                text = text_of(File(path, None).read(_LARGEST))
-                defined = re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)", text)
-                if decisive := sorted(unit.macros.assumed.intersection(defined)):
-                    raise GateError(
-                        f"`{self._shown(path)}` defines {some(decisive)}, and an `#include` of "
-                        "that name was not found. Add its folder to `include-dirs`."
-                    )
+    def _refuse_unseen_macros(self, files: "_Files", unit: cpp.Unit) -> None:
+        """Raise if a macro was taken as undefined, and a header that was not found defines it."""
+        if not unit.macros.assumed:
+            return
+        elsewhere = (path for name in _lost_includes(unit) for path in self._tree.ending_in(name))
+        for path in sorted(set(elsewhere)):
+            defined = re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)", files.header(path) or "")
+            if decisive := sorted(unit.macros.assumed.intersection(defined)):
+                raise GateError(
+                    f"`{self._shown(path)}` defines {some(decisive)}, and an `#include` of "
+                    "that name was not found. Add its folder to `include-dirs`."
+                )
 
-    def _parsed(self, where: Reference) -> tuple[cpp.Unit, Constants]:
-        found: tuple[cpp.Unit, Constants] | Unknown = self._unit(replace(where, name=""))
-        if isinstance(found, Unknown):
-            raise found
-        return found
-
-    def _size(self, where: Reference) -> settings.Found:
+    def _size(self, files: "_Files", where: Reference) -> settings.Found:
         try:
             if table.by_name(where.path) is table.C_ARRAY:
-                return self._constant(where)
+                return self._constant(files, where)
             find = settings.in_json if where.path.lower().endswith(".json") else settings.in_lines
-            return find(self._text(where.path), where.name)
+            return find(files.text(where.path), where.name)
         except GateError as error:
-            raise GateError(f"the limit in `{where.path}`: {error}".strip()) from None
+            raise _reworded(error, f"the limit in `{where.path}`: {error}".strip()) from None
 
-    def _constant(self, where: Reference) -> settings.Found:
-        unit, constants = self._parsed(where)
+    def _constant(self, files: "_Files", where: Reference) -> settings.Found:
+        unit, constants = self._parsed(files, where)
         try:
             return settings.in_c(constants, where.name, self._shown)
         except GateError as error:
-            lost = [name for name in dict.fromkeys(unit.passed_over) if not _is_the_runtimes(name)]
+            lost = _lost_includes(unit)
             hint = f" These were not found, and may need `include-dirs`: {some(lost, 5)}."
-            raise GateError(f"{error}{hint if lost else ''}") from None
+            raise _reworded(error, f"{error}{hint if lost else ''}") from None
 
-    def _selection(self, where: Reference) -> selection.Selection:
-        listed = selection.read(self._text(where.path), where.path, where.name)
-        return replace(listed, also=where.also)
+    def _registrations(self, files: "_Files", where: Reference) -> Registrations:
+        parsed = self._parsed(files, where)
+        if not (resolvers := resolver.registered(*parsed)):
+            raise NotFound(
+                f"`{where.path}` has no op resolver. Name the file that calls `AddConv2D()` and "
+                "the like."
+            )
+        has_defines = where.defines is not None
+        return Registrations(where.path, has_defines, resolvers, interpreter.built(*parsed))
 
-    def _shown(self, file: str) -> str:
-        return self._policy.name(file) if os.path.isabs(file) else file
-
-    def _registrations(self, where: Reference) -> Registrations:
-        parsed = self._parsed(where)
-        return Registrations(
-            where.path,
-            where.defines is not None,
-            resolver.registered(*parsed),
-            interpreter.built(*parsed),
-        )
-
-    def _array(self, file: File, carrier: str, build: Reference) -> Declaration:
-        path, source = file.path, file.read(8 * _LARGEST)
-        text = text_of(array.outline(source, self._cache))
+    def _declaration(self, files: "_Files", model: ModelFile, build: Reference) -> Declaration:
+        assert model.code
+        path = model.path
+        text = text_of(array.outline(model.code.read(8 * _LARGEST), self._cache))
         # No key may say where its header is, so look above it too.
         above = [os.path.join(path, *[os.pardir] * steps) for steps in range(2, 8)]
-        include = self._includer([*build.include_dirs, *above], carrier if carrier != path else "")
+        taken_in = model.holder if model.holder != path else ""
+        include = files.includer(build.include_dirs, above, taken_in)
         compiler = ["__GNUC__=12", *_language(path)]
         # An array that only some builds compile is read as those do.
         for defines in ([*compiler, *(build.defines or ())], None):
@@ -158,10 +162,51 @@ class Firmware:
                 return found
         raise Unknown("hidden", "no declaration of an array in this file holds the model")
 
-    def _includer(self, folders: Sequence[str], model: str = "") -> cpp.Include:
-        for folder in folders:
-            if not os.path.isdir(self._policy.locate(folder)):
-                raise GateError(f"`{folder}` in `include-dirs` is no folder.")
+    def _shown(self, file: str) -> str:
+        return self._policy.name(file) if os.path.isabs(file) else file
+
+
+class _Files:
+    """Opens the files of one reading, and remembers where it looked."""
+
+    def __init__(self, tree: Tree, policy: Policy) -> None:
+        self._tree, self._policy = tree, policy
+        self.looked_at: set[str] = set()
+        self.missing: set[str] = set()  # the places of what was found at none of them
+        self.texts: list[str] = []
+
+    def text(self, name: str) -> str:
+        """Read the file that the policy names."""
+        path = confine(self._policy.locate(name), self._policy.root)
+        self.looked_at.add(path)
+        if (file := self._tree.file(path)) is None:
+            self.missing.add(path)
+            raise NotFound(f"`{os.path.basename(path)}` does not exist.")
+        self.texts.append(text_of(file.read_named()))
+        return self.texts[-1]
+
+    def header(self, path: str) -> str | None:
+        """Read a header, if the repository has one at this path."""
+        try:
+            self.looked_at.add(confine(path, self._policy.root))
+        except GateError:
+            return None
+        file = self._tree.file(path) if self._tree.listing(path) is None else None
+        if file is None or not (file.blobs or os.path.isfile(file.path)):
+            return None
+        self.texts.append(text_of(file.read(_LARGEST)))
+        return self.texts[-1]
+
+    def includer(
+        self, include_dirs: Sequence[str], more_folders: Sequence[str] = (), model: str = ""
+    ) -> cpp.Include:
+        """Return what finds an `#include`. One of the file `model` gives a mark in its place."""
+        folders = list(map(self._policy.locate, include_dirs))
+        for name, folder in zip(include_dirs, folders, strict=True):
+            if self._tree.listing(folder) is None:
+                self.looked_at.add(folder)
+                self.missing.add(os.path.join(folder, "any.h"))
+                raise GateError(f"`{name}` in `include-dirs` is no folder.")
 
         @functools.cache
         def include(name: str, including: str) -> tuple[str, str] | None:
@@ -170,27 +215,32 @@ class Firmware:
                 return model, array.MODEL
             if "\0" in name or _is_the_runtimes(name):
                 return None
-            for folder in filter(
-                None, (os.path.dirname(including), *map(self._policy.locate, folders))
-            ):
-                path = os.path.normpath(os.path.join(folder, name))
-                if self._is_ours(path):
-                    self._read.add(path)
-                    if os.path.isfile(path):
-                        return os.path.realpath(path), text_of(File(path, None).read(_LARGEST))
+            starts = filter(None, (os.path.dirname(including), *folders, *more_folders))
+            places = [os.path.normpath(os.path.join(start, name)) for start in starts]
+            for path in places:
+                if (text := self.header(path)) is not None:
+                    return os.path.realpath(path), text
+            self.missing.update(places if including else ())
             return None
 
         return include
 
-    def _is_ours(self, path: str) -> bool:
-        try:
-            return bool(confine(path, self._policy.root))
-        except GateError:
-            return False
+
+def _selection(files: _Files, where: Reference) -> selection.Selection:
+    return replace(selection.read(files.text(where.path), where.path, where.name), also=where.also)
+
+
+def _reworded(error: GateError, message: str) -> GateError:
+    """Return an error of the same kind with another message."""
+    return Unknown(error.cause, message) if isinstance(error, Unknown) else type(error)(message)
+
+
+def _lost_includes(unit: cpp.Unit) -> list[str]:
+    return [name for name in dict.fromkeys(unit.passed_over) if not _is_the_runtimes(name)]
 
 
 def _is_the_runtimes(name: str) -> bool:
-    """Its headers hold none of a team's settings, and are long."""
+    """Tell TFLite Micro's own headers, which hold none of a team's settings, and are long."""
     return ("tensorflow/lite/" in name and "/examples/" not in name) or "flatbuffers/" in name
 
 

@@ -1,110 +1,147 @@
-"""How a change weakens the policy."""
+"""Say how a change weakens the policy."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 from mlia_gate.data.targets import Target
 from mlia_gate.data.units import some
-from mlia_gate.policy.keys import Policy, Waiver
+from mlia_gate.errors import READ_ERRORS, Unknown
+from mlia_gate.plan.pairing import Identity
+from mlia_gate.policy import settings
+from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.table import WAIVABLE
+from mlia_gate.rules.waivers import Waiver
+from mlia_gate.system.contents import File
+from mlia_gate.system.tree import Tree
 
 
-def loosened(
-    old: Policy, new: Policy, before: Iterable[str], now: Collection[str], was: Mapping[str, str]
-) -> list[str]:
-    """Compare what the two policies ask of each model, however they spell it.
-
-    `before` are the models that the old policy finds today, and `now` those of the new one.
-    `was` gives the old path of a model that has moved.
-    """
-
-    def old_name(path: str) -> str:
-        return old.name(was.get(path, path))
-
-    lines = [f"`{new.name(path)}` is no longer checked" for path in before if path not in now]
-    models: dict[str, list[str]] = defaultdict(list)
-    for path in now:
-        name = new.name(path)
-        for line in dict.fromkeys(
-            _weakened(settings_of(old, old_name(path)), settings_of(new, name))
-        ):
-            models[line].append(name)
-    for line, names in models.items():
-        lines.append(line if len(names) == len(now) > 1 else f"{line}, for {some(names, 3)}")
+def loosened(old: Policy, new: Policy, models: Collection[Identity]) -> Iterator[str]:
+    """Compare what two policies ask of these models, however they spell it."""
+    affected: dict[str, list[str]] = defaultdict(list)
+    for model in models:
+        old_name, name = old.name(model.old_path or model.path), new.name(model.path)
+        lines = list(_weakened_settings(settings_of(old, old_name), settings_of(new, name)))
+        if model.has_moved:
+            lines += _totals_left(new, new.name(model.old_path or ""), name)
+        for line in dict.fromkeys(lines):
+            affected[line].append(name)
+    for line, names in affected.items():
+        concerns_all = len(names) == len(models) > 1
+        yield line if concerns_all else f"{line}, for {some(names, 3)}"
     if old.tosa_engine != new.tosa_engine:
-        lines.append(f"`tosa-engine` changed from {old.tosa_engine} to {new.tosa_engine}")
-    lines += _weakened_totals(old, new)
-    for waiver in new.waivers:
-        earlier = (each for each in old.waivers if each.model == old_name(new.locate(waiver.model)))
-        if not any(_covers(each, waiver) for each in earlier):
-            lines.append(_described(waiver))
-    return lines
+        yield f"`tosa-engine` changed from {old.tosa_engine} to {new.tosa_engine}"
+    yield from _weakened_totals(old, new)
+    yield from _new_waivers(old, new, models)
 
 
-def _weakened_totals(old: Policy, new: Policy) -> Iterator[str]:
-    now = {total.name: total for total in new.totals}
-    for total in old.totals:
-        kept = now.get(total.name)
-        if kept is None or (kept.models, kept.on) != (total.models, total.on):
-            change = "covers other models or targets" if kept else "was dropped"
-            yield f"the total `{total.name}` {change}"
-        for line in _loosened(total.limits, kept.limits) if kept else ():
-            yield f"{line}, for the total `{total.name}`"
+def changed_samples(old: Policy, new: Policy, base: Tree, head: Tree) -> Iterator[str]:
+    """Name the samples that changed. Both versions run on today's, so easier ones hide a loss."""
+    for path in sorted(settings.samples(old) & settings.samples(new)):
+        try:
+            was, now = base.file(path), head.files([path]).get(path)
+            if was and not (isinstance(now, File) and was.equals(now)):
+                yield f"the samples in `{new.name(path)}` changed"
+        except READ_ERRORS as error:
+            yield f"the samples in `{new.name(path)}` may have changed: {Unknown.of(error)}"
 
 
-def _weakened(old: Settings, new: Settings) -> Iterator[str]:
-    targets = {target.name: target for target in new.targets}
+def weakened_limits(
+    old: Iterable[Limit], new: Collection[Limit]
+) -> Iterator[tuple[Limit, Limit | None]]:
+    """Yield each blocking limit that got weaker, with what is left of it."""
+    blocking = {limit.rule: limit for limit in new if limit.blocking}
+    warning = {limit.rule: limit for limit in new if not limit.blocking}
+    for was in (limit for limit in old if limit.blocking):
+        now = blocking.get(was.rule)
+        if now is None:
+            yield was, warning.get(was.rule)
+        elif was.rule.kind.looser(now.value, was.value):
+            yield was, now
+
+
+def describe_loss(was: Limit, now: Limit | None) -> str:
+    name, show = was.rule.name, was.rule.kind.show
+    if now is None:
+        return f"`{name}` was turned off"
+    if not now.blocking:
+        return f"`{name}` now only warns"
+    return f"`{name}` went from {show(was.value)} to {show(now.value)}"
+
+
+def _weakened_settings(old: Settings, new: Settings) -> Iterator[str]:
+    new_targets = {target.name: target for target in new.targets}
     for target in old.targets:
-        if target.name not in targets:
+        if target.name not in new_targets:
             yield f"the target `{target.name}` was dropped"
-        elif target != targets[target.name]:
+        elif target != new_targets[target.name]:
             yield f"the definition of the target `{target.name}` changed"
-    kept = [target for target in old.targets if target.name in targets]
-    places: dict[str, list[Target | None]] = defaultdict(list)
-    for place in (None, *kept):
-        for line in _loosened(old.on(place), new.on(place)):
-            places[line].append(place)
-    for line, where in places.items():
-        names = [f"`{target.name}`" for target in where if target]
-        yield f"{line} on {', '.join(names)}" if 0 < len(names) < len(kept) else line
+    yield from _weakened_rules(old, new, [t for t in old.targets if t.name in new_targets])
     if old.samples and old.samples != new.samples:
         yield "`samples` names another file"
-    own = [each.calibration if each.calibration != each.samples else "" for each in (old, new)]
-    if (old.quantization, own[0]) != (new.quantization, own[1]):
+    if _conversion(old) != _conversion(new):
         yield "the settings under [convert] changed"
-    if new.source == "" != old.source:
+    if new.source == "" and old.source != "":
         yield "`source` was turned off"
 
 
-def _loosened(old: Iterable[Limit], new: Iterable[Limit]) -> Iterator[str]:
-    limits = {(limit.rule.name, limit.blocking): limit.value for limit in new}
-    for limit in old:
-        name, kind = limit.rule.name, limit.rule.kind
-        if not limit.blocking:
+def _conversion(settings: Settings) -> tuple[str, str]:
+    """Return what [convert] itself says. Without it, the samples are the calibration data."""
+    own_data = "" if settings.calibration == settings.samples else settings.calibration
+    return settings.quantization, own_data
+
+
+def _weakened_rules(old: Settings, new: Settings, targets: list[Target]) -> Iterator[str]:
+    """Say each loss once, and name its targets unless it is on all of them."""
+    losses: dict[str, list[str]] = {}
+    for target in (None, *targets):
+        for was, now in weakened_limits(old.on(target), new.on(target)):
+            names = losses.setdefault(describe_loss(was, now), [])
+            if target:
+                names.append(target.name)
+    for line, names in losses.items():
+        yield f"{line} on {some(names)}" if 0 < len(names) < len(targets) else line
+
+
+def _totals_left(policy: Policy, old_name: str, name: str) -> Iterator[str]:
+    for total in policy.totals:
+        if total.models.matches(old_name) and not total.models.matches(name):
+            yield f"the total `{total.name}` no longer counts the model"
+
+
+def _weakened_totals(old: Policy, new: Policy) -> Iterator[str]:
+    new_totals = {total.name: total for total in new.totals}
+    for total in old.totals:
+        kept = new_totals.get(total.name)
+        if kept is None:
+            yield f"the total `{total.name}` was dropped"
             continue
-        if (name, True) not in limits:
-            yield f"`{name}` {'now only warns' if (name, False) in limits else 'was turned off'}"
-        elif kind.looser(value := limits[name, True], limit.value):
-            yield f"`{name}` went from {kind.show(limit.value)} to {kind.show(value)}"
+        if (kept.models, kept.on) != (total.models, total.on):
+            yield f"the total `{total.name}` covers other models or targets"
+        for was, now in weakened_limits(total.limits, kept.limits):
+            yield f"{describe_loss(was, now)}, for the total `{total.name}`"
 
 
-def _covers(old: Waiver, new: Waiver) -> bool:
+def _new_waivers(old: Policy, new: Policy, models: Iterable[Identity]) -> Iterator[str]:
+    old_paths = {model.path: model.old_path for model in models if not model.is_guess}
+    for waiver in new.waivers:
+        path = new.locate(waiver.model)
+        old_name = old.name(old_paths.get(path) or path)
+        if not any(was.model == old_name and _includes(was, waiver) for was in old.waivers):
+            kind = WAIVABLE[waiver.rule].kind
+            up_to = "" if waiver.up_to is None else f" up to {kind.show(waiver.up_to)}"
+            yield (
+                f"a new waiver of `{waiver.rule}`{up_to} for `{waiver.model}`, "
+                f"until {waiver.expires}: {waiver.reason}"
+            )
+
+
+def _includes(old: Waiver, new: Waiver) -> bool:
+    """Tell whether the old waiver tolerates all that the new one does."""
+    if old.rule != new.rule or new.expires > old.expires:
+        return False
+    if old.on is not None and (new.on is None or not {*new.on} <= {*old.on}):
+        return False
     looser = WAIVABLE[new.rule].kind.looser
-    return (
-        old.rule == new.rule
-        and new.expires <= old.expires
-        and (old.on is None or (new.on is not None and {*new.on} <= {*old.on}))
-        and (old.up_to is None or (new.up_to is not None and not looser(new.up_to, old.up_to)))
-    )
-
-
-def _described(waiver: Waiver) -> str:
-    up_to = (
-        "" if waiver.up_to is None else f" up to {WAIVABLE[waiver.rule].kind.show(waiver.up_to)}"
-    )
-    return (
-        f"a new waiver of `{waiver.rule}`{up_to} for `{waiver.model}`, "
-        f"until {waiver.expires}: {waiver.reason}"
-    )
+    return old.up_to is None or (new.up_to is not None and not looser(new.up_to, old.up_to))

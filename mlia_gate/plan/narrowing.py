@@ -1,116 +1,113 @@
-"""Choose the part of the work that a shard or the hook does. No model is parted from its source."""
+"""Choose the part of the work that a shard or the hook does.
+
+A cluster is a set of models that have to be judged in one run: a file with its source, and the
+members of a total.
+"""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 
-from mlia_gate.data.options import Commit
+from msgspec.structs import replace
+
 from mlia_gate.data.results import Shard
-from mlia_gate.formats import table
-from mlia_gate.plan.find import Listing, Models
-from mlia_gate.plan.sources import Sources
-from mlia_gate.policy.keys import Policy
+from mlia_gate.plan.plan import Plan, Source
 from mlia_gate.system import git
-from mlia_gate.system.contents import File
-from mlia_gate.system.files import is_inside, relative, repository_root, sha256
+from mlia_gate.system.files import ancestors, path_key, repository_root, sha256
+
+Needs = Mapping[str, Collection[str]]  # for a model, the others that judging it takes
 
 
-def families(
-    chosen: Iterable[str], sources: Sources, totals: Sequence[list[str]]
-) -> list[list[str]]:
-    """The chosen models with their sources and totals, in groups that do not need each other."""
-    family: dict[str, set[str]] = {}
-    waiting, seen = list(chosen), set[str]()
+def needs_of(sources: Mapping[str, str], totals: Iterable[Collection[str]]) -> Needs:
+    """Combine each file's source, and the members of each total."""
+    needs: dict[str, list[str]] = defaultdict(list)
+    for model, source in sources.items():
+        needs[model].append(source)
+    for members in map(list, totals):
+        # In a ring, each member leads to all the others.
+        for member, following in zip(members, members[1:] + members[:1], strict=True):
+            needs[member].append(following)
+    return needs
+
+
+def with_needs(models: Iterable[str], needs: Needs) -> set[str]:
+    """Return these models, and all that they need in turn."""
+    found, waiting = set(), list(models)
     while waiting:
-        path = waiting.pop()
-        if path in seen:
-            continue
-        seen.add(path)
-        others = [
-            *sources.all_of(path),
-            *(each for group in totals if path in group for each in group),
-        ]
-        waiting += others
-        members = {path, *others}.union(*(family.get(each, ()) for each in (path, *others)))
-        family |= dict.fromkeys(members, members)
-    return sorted(map(sorted, {id(members): members for members in family.values()}.values()))
+        if (model := waiting.pop()) not in found:
+            found.add(model)
+            waiting += needs.get(model, ())
+    return found
+
+
+def clusters(models: Iterable[str], needs: Needs) -> list[list[str]]:
+    """Split these models, with all that they need, into clusters that do not need each other."""
+    wanted = with_needs(models, needs)
+    neighbours: dict[str, list[str]] = defaultdict(list)
+    for model in wanted:
+        for other in needs.get(model, ()):
+            neighbours[model].append(other)
+            neighbours[other].append(model)
+    found: list[list[str]] = []
+    placed: set[str] = set()
+    for model in sorted(wanted):
+        if model not in placed:
+            found.append(sorted(with_needs([model], neighbours)))
+            placed.update(found[-1])
+    return found
+
+
+def needs_in(plan: Plan) -> Needs:
+    sources = {m.name: m.source.name for m in plan.models if isinstance(m.source, Source)}
+    return needs_of(sources, (total.members for total in plan.totals))
 
 
 def shard(index: int, count: int, folder: str, base: str | None, work: object) -> Shard:
-    """Its digest tells shards of different runs apart."""
+    """Describe one shard, with a digest that tells the shards of different runs apart."""
     root = repository_root(folder)
     commits = [git.commit_of(root, ref) for ref in ("HEAD", base) if root and ref]
     return Shard(index, count, sha256(ascii((commits, work)).encode())[:16])
 
 
-def to_commit(found: Listing, commit: Commit, policy: Policy) -> list[str]:
-    """Drop from a listing what is no part of the commit. Return a warning for what is not built."""
-    unbuilt = _unbuilt(found, policy)
-    found.empty = [pattern for pattern in found.empty if pattern.text not in unbuilt]
+class Touched:
+    """The paths that a commit changes."""
 
-    def counts(path: str) -> bool:
-        if os.path.lexists(path):
-            return commit.tracked is None or _is_tracked(path, commit.tracked)
-        elsewhere = any(is_inside(path, each) for each in found.absent)
-        return not elsewhere and policy.name(path) not in unbuilt
+    def __init__(self, paths: Collection[str]) -> None:
+        targets = (os.path.realpath(path) for path in paths if os.path.islink(path))
+        self._keys = set(map(path_key, (*paths, *targets)))
+        self._folders = {folder for key in self._keys for folder in ancestors(key)}
 
-    found.models = {path: file for path, file in found.models.items() if counts(path)}
-    deleted = [policy.name(path) for path in commit.touched if not os.path.lexists(path)]
-    for pattern in found.patterns.finding:  # files that git does not track hide no deletion
-        is_hit = pattern not in found.empty and any(map(pattern.matches, deleted))
-        if is_hit and not any(pattern.matches(policy.name(path)) for path in found.models):
-            found.empty += [] if found.absent else [pattern]
-    found.absent = {path: error for path, error in found.absent.items() if path in commit.touched}
-    return [f"`{text}` is not built, so it was not checked." for text in unbuilt]
+    def reaches(self, files: Iterable[str]) -> bool:
+        """Tell whether the commit changes one of these, a folder above it, or a file in it."""
+        for file in files:
+            for key in {path_key(file), path_key(os.path.realpath(file))}:
+                if key in self._folders or not self._keys.isdisjoint((key, *ancestors(key))):
+                    return True
+        return False
 
 
-def _is_tracked(path: str, tracked: Collection[str]) -> bool:
-    """Also in a submodule, through a symlinked folder, and as a SavedModel."""
-    if path in tracked:
-        return True
-    path = os.path.join(os.path.realpath(path), table.SAVED_MODEL_FILE)
-    while path not in tracked and path != os.path.dirname(path):
-        path = os.path.dirname(path)
-    return path in tracked
+def affected_part(plan: Plan, touched: Touched) -> Plan | None:
+    """Keep the models whose files a commit touches, and those that judging them takes.
 
-
-def _unbuilt(found: Listing, policy: Policy) -> list[str]:
-    """The patterns for models that a build writes to an ignored folder, and has not yet."""
-    root, missing = policy.root or "", {}
-    for pattern in found.patterns.finding if root else ():
-        path = policy.locate(pattern.prefix)
-        if is_inside(path, root) and not os.path.lexists(path):
-            missing[pattern.text] = relative(path, root)
-    ignored = git.ignored_folders(root, missing.values()) if missing else set()
-    return [text for text, folder in missing.items() if folder in ignored]
-
-
-def affected(
-    chosen: Sequence[str],
-    models: Models,
-    sources: Sources,
-    commit: Commit,
-    files_of: Callable[[str], set[str]],
-) -> list[str]:
-    """The models that a commit touches, and the files that were generated from those.
-
-    `files_of` gives the firmware's files that a model's checks read.
+    Return None if the commit touches nothing that the Plan depends on.
     """
-    folders = [path for path in commit.touched if os.path.isdir(path)]  # submodules
-    # A SavedModel's files lie up to two levels down.
-    parents = {os.path.dirname(path) for path in commit.touched}
-    touched = commit.touched.union(parents, map(os.path.dirname, parents))
-
-    weights = (path for path in commit.touched if path.lower().endswith(table.WEIGHTS_SUFFIX))
-    weighted = set(map(os.path.dirname, weights))
-
-    def is_touched(path: str) -> bool:
-        if os.path.dirname(path) in weighted:
-            return True
-        file = models[path]
-        paths = {path, file.path} if isinstance(file, File) else {path}
-        paths |= files_of(path) if commit.firmware else set()
-        paths |= set(map(os.path.realpath, paths))
-        return any(each in touched or any(is_inside(each, f) for f in folders) for each in paths)
-
-    hit = set(filter(is_touched, chosen))
-    return [path for path in chosen if path in hit or not hit.isdisjoint(sources.all_of(path))]
+    touches_all = touched.reaches(plan.files)
+    changed = {model.name for model in plan.models if touches_all or touched.reaches(model.files)}
+    for total in plan.totals:
+        if touched.reaches(total.files):
+            changed.update(total.members)
+    absent = {path: error for path, error in plan.absent.items() if touched.reaches([path])}
+    if not (touches_all or changed or absent):
+        return None
+    affected = [
+        model.name
+        for model in plan.models
+        if model.is_judged and any(link.name in changed for link in plan.chain(model))
+    ]
+    kept = with_needs(affected, needs_in(plan))
+    return replace(
+        plan,
+        models=tuple(model for model in plan.models if model.name in kept),
+        totals=tuple(total for total in plan.totals if total.members[0] in kept),
+        absent=absent,
+    )

@@ -1,23 +1,22 @@
 """The Plan: all that a run has to measure and judge. Later steps see nothing else of the policy."""
 
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 
 from mlia_gate.data.facts import Quantization
+from mlia_gate.data.options import Resources
 from mlia_gate.data.results import Report
 from mlia_gate.data.targets import Target
 from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
+from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.table import Format
-from mlia_gate.policy.keys import Limits, Waiver
 from mlia_gate.rules.rule import RUNS, Limit, Need
+from mlia_gate.rules.waivers import Waiver
 from mlia_gate.system.contents import File
-
-if TYPE_CHECKING:
-    from mlia_gate.formats.c.declaration import Declaration
-
-__all__ = ["Limits", "Model", "Place", "Plan", "Total", "Version", "Waiver"]
 
 
 class Version(Struct, frozen=True):
@@ -27,69 +26,103 @@ class Version(Struct, frozen=True):
     file: File  # for a C file that takes its model in, the file that it names
     quantization: Quantization = "int8"
     calibration: File | None = None
-    borrows_data: bool = False  # git has no calibration data for this old version, so it is today's
+    # Why an old version has today's calibration data: the base lacks the file, or named none.
+    borrows_data: Literal["uncommitted", "unnamed"] | None = None
     weights: tuple[File, ...] = ()  # the `.ptd` files beside it
+    missing_weights: Unknown | None = None  # in the hook, why there may be more of those
 
 
 class Place(Struct, frozen=True):
+    """A model's limits on one target or, with no target, those that need none."""
+
     target: Target | None
-    old_target: Target | None  # the same, with the release of Vela that the base has
     limits: tuple[Limit, ...]
+    old_target: Target | None = None  # the same, if the base has another release of Vela for it
 
 
-class Model(Struct, frozen=True):
+class Source(Struct, frozen=True):
+    """The model that a file was generated from."""
+
+    name: str
+    is_given: bool  # by the policy
+
+
+class Model(Struct, frozen=True, kw_only=True):
     name: str  # as reports give it
     head: Version | Unknown
-    base: Version | Unknown
-    general: Place  # with the rules that need no target
+    old: Version | Unknown
+    general: Place
     places: tuple[Place, ...]
-    spare: tuple[Place, ...]  # for a compiled model that suits none of its places
-    waivers: tuple[Waiver, ...]
-    is_copy: bool  # an array, or a file that the policy gives a `source`
-    sources: tuple[str, ...] | Unknown  # the models that it may have been generated from
-    source_is_given: bool  # by the policy
-    kin: tuple[str, ...]  # their sources, and the other files that were made of them
-    declaration: "Declaration | Unknown | None"  # of a C array
-    samples: File | None
-    in_a_total: bool  # or the source of a model that is
+    spare_places: tuple[Place, ...] = ()  # for a compiled model that suits none of its places
+    waivers: tuple[Waiver, ...] = ()
+    source: Source | Unknown | None = None
+    declaration: Declaration | Unknown | None = None  # of a C array
+    samples: File | Unknown | None = None
+    lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
+    files: frozenset[str] = frozenset()  # its verdict depends on these, and on those of its source
+    is_judged: bool = True  # in the hook, a build product only serves the models that need it
+
+    @property
+    def is_converted(self) -> bool:
+        return isinstance(self.head, Version) and self.head.format.converted
 
 
-class Total(Struct, frozen=True):
+class Total(Struct, frozen=True, kw_only=True):
     """The limits on the sum of some models, on one target."""
 
     name: str
     target: Target
     members: tuple[str, ...]
+    required: tuple[str, ...]  # the members that may not lack this target
     limits: tuple[Limit, ...]
-    waivers: tuple[Waiver, ...]
+    waivers: tuple[Waiver, ...] = ()
+    files: frozenset[str] = frozenset()  # that its limits are read from
 
 
-class Plan(Struct, frozen=True):
-    families: tuple[tuple[Model, ...], ...]  # a generated file is judged together with its source
-    totals: tuple[Total, ...]
-    limits: Limits
-    tosa_engine: str
-    waivers: tuple[Waiver, ...]
-    own_targets: bool  # those of the policy, so that a waiver that is not needed is unused
-    inputs: frozenset[str]  # the files that the run reads
+class Plan(Struct, frozen=True, dict=True, kw_only=True):
+    models: tuple[Model, ...]  # each one's source is among them, and so is each member of a total
+    totals: tuple[Total, ...] = ()
+    resources: Resources = Resources()
+    tosa_engine: str = "converter"
+    waivers: tuple[Waiver, ...] = ()  # of any model, also one that this run leaves out
+    has_own_targets: bool = True  # those of the policy, so a waiver that is not needed is unused
+    files: frozenset[str] = frozenset()  # every verdict depends on these
+    other_models: frozenset[str] = frozenset()  # the files of those that this run leaves out
+    absent: dict[str, str] = {}  # each path that the checkout lacks, with the error for it
     report: Report  # what is known before anything is measured
 
+    @functools.cached_property
+    def by_name(self) -> dict[str, Model]:
+        return {model.name: model for model in self.models}
+
+    def chain(self, model: Model) -> Iterator[Model]:
+        """Yield a model, its source, that one's source, and so on."""
+        yield model
+        while isinstance(model.source, Source):
+            yield (model := self.by_name[model.source.name])
+
     @property
-    def models(self) -> list[Model]:
-        return [model for family in self.families for model in family]
+    def files_of_verdicts(self) -> frozenset[str]:
+        """Each file that some verdict of this run depends on."""
+        return self.files.union(*(m.files for m in self.models), *(t.files for t in self.totals))
+
+    @property
+    def inputs(self) -> frozenset[str]:
+        """Those, and the files of the policy's other models."""
+        return self.files_of_verdicts | self.other_models
 
     @property
     def old_files(self) -> list[File]:
-        """The files of the old versions that are not on the disk."""
-        olds = (model.base for model in self.models if isinstance(model.base, Version))
+        """The files of the old versions that lie in git."""
+        olds = (model.old for model in self.models if isinstance(model.old, Version))
         files = (file for old in olds for file in (old.file, old.calibration, *old.weights))
-        return [file for file in dict.fromkeys(files) if file and file.old]
+        return [file for file in dict.fromkeys(files) if file and file.blobs]
 
     @property
     def releases(self) -> list[str]:
         """The releases of Vela that the run may need, besides the gate's own."""
         places = (place for model in self.models for place in model.places)
-        targets = (each for place in places for each in (place.target, place.old_target))
+        targets = (target for place in places for target in (place.target, place.old_target))
         boards = (target.board for target in targets if target and target.board)
         return sorted({board.release for board in boards if not installed.is_own_vela(board)})
 
@@ -101,7 +134,7 @@ class Plan(Struct, frozen=True):
     @property
     def extras(self) -> list[str]:
         """What the Action has to install for it, by the names of the files in `requirements/`."""
-        versions = (each for model in self.models for each in (model.head, model.base))
+        versions = (version for model in self.models for version in (model.head, model.old))
         wanted = {
             "tosa" if self.tosa_engine == "converter" else "tosa-checker": "tosa" in self.needs,
             "tensorflow": any(isinstance(v, Version) and v.format.converted for v in versions),

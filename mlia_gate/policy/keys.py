@@ -7,10 +7,11 @@ import posixpath
 from typing import Annotated, Any, ClassVar, get_args
 
 from msgspec import Struct
-from msgspec.structs import asdict, force_setattr
+from msgspec.structs import asdict, replace
 
 from mlia_gate.data.facts import Quantization
 from mlia_gate.data.graph import Dialect
+from mlia_gate.data.options import Resources
 from mlia_gate.data.targets import Target
 from mlia_gate.engines.installed import TOSA_ENGINES
 from mlia_gate.errors import GateError
@@ -25,6 +26,7 @@ from mlia_gate.policy.tables import (
     keys_of,
     of,
     table,
+    table_of,
     tables,
     under,
 )
@@ -32,18 +34,20 @@ from mlia_gate.rules import values
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.table import RULES, WAIVABLE
 from mlia_gate.rules.values import Schema
+from mlia_gate.rules.waivers import Waiver
 from mlia_gate.system.files import relative
 
 Rules = dict[str, Any]  # rule names to limits; None turns a rule off
 
 
-def _rules(value: object, _: Context) -> Rules:
+def _rules(value: object, context: Context) -> Rules:
     hints = dict.fromkeys(keys_of(Policy), "this is no rule. Move it above the first [table].")
     rules: Rules = {}
     for name, limit in entries(value, RULES, hints).items():
         kind = RULES[name].kind
         with under(name):
             rules[name] = None if limit is False else kind.parse(limit)
+        context.written[name, rules[name]] = limit
     return rules
 
 
@@ -81,23 +85,27 @@ _PATH_OR_FALSE: Schema = {"anyOf": [values.PATH.schema, {"const": False}]}
 _DATE: Schema = {"description": "The last day on which it holds, in UTC."}
 
 
-class Limits(Struct, frozen=True):
-    """What the gate itself may spend. Times are in milliseconds."""
-
-    model_size: Annotated[int, of(values.SIZE)] = 1 << 30
-    tensor_size: Annotated[int, of(values.SIZE)] = 1 << 30
-    operators: Annotated[int, of(values.COUNT)] = 100_000
-    time: Annotated[float, of(values.TIME)] = 600_000  # for one engine on one model
-    memory: Annotated[int, of(values.SIZE)] = 8 << 30
-    what_if_time: Annotated[float, of(values.TIME)] = 120_000  # for a whole run
-
-    def __post_init__(self) -> None:
-        for field, value in asdict(self).items():
-            if not 0 < value < 2**60:
-                raise BadKey(field.replace("_", "-"), "this must be more than 0, within reason.")
+def _resources(**fields: Any) -> Resources:
+    for field, value in fields.items():
+        if not 0 < value < 2**60:
+            raise BadKey(field.replace("_", "-"), "this must be more than 0, within reason.")
+    return Resources(**fields)
 
 
-class Convert(Struct, frozen=True):
+_RESOURCES = table_of(
+    _resources,
+    {
+        "model-size": of(values.SIZE),
+        "tensor-size": of(values.SIZE),
+        "operators": of(values.COUNT),
+        "time": of(values.TIME),
+        "memory": of(values.SIZE),
+        "what-if-time": of(values.TIME),
+    },
+)
+
+
+class ConvertTable(Struct, frozen=True):
     """None leaves an earlier setting as it is."""
 
     quantization: Annotated[Quantization | None, of(values.one_of(get_args(Quantization)))] = None
@@ -110,7 +118,7 @@ class Override(Struct, frozen=True):
     targets: Annotated[tuple[Target, ...] | None, TARGETS] = None
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
-    convert: Annotated[Convert, table(Convert)] = Convert()
+    convert: Annotated[ConvertTable, table(ConvertTable)] = ConvertTable()
     samples: Annotated[str | None, Key(_data, _PATH_OR_FALSE)] = None  # absolute
     source: Annotated[str | None, Key(_source, _PATH_OR_FALSE)] = None  # absolute
     vela_version: Annotated[str | None, RELEASE] = None  # empty to unpin
@@ -122,7 +130,7 @@ class Override(Struct, frozen=True):
         general += [
             key for key in ("targets", "source", "samples") if getattr(self, key) is not None
         ]
-        if self.convert != Convert():
+        if self.convert != ConvertTable():
             general.append("convert")
         if self.on and general:
             raise BadKey("on", f"`{general[0]}` is the same on every target. Remove `on`.")
@@ -133,33 +141,33 @@ class Override(Struct, frozen=True):
         return self.on is None or (target is not None and target.name in self.on)
 
 
-class Waiver(Struct, frozen=True, kw_only=True):
-    model: Annotated[str, Key(_model, values.PATH.schema, '"models/kws.tflite"')]
-    rule: Annotated[str, of(values.one_of(WAIVABLE), '"max-sram"')]
-    on: Annotated[tuple[str, ...] | None, ON] = None
-    up_to: Annotated[Any, Key(lambda value, _: value, values.SIZE.schema)] = None
-    reason: Annotated[str, of(values.TEXT, '"Until it is retrained"')]
-    expires: Annotated[datetime.date, Key(_date, _DATE, "2030-03-31")]
-
-    @property
-    def title(self) -> str:
-        return f"The waiver of `{self.rule}` for `{self.model}`"
-
-    def covers(self, rule: str, target: str | None) -> bool:
-        return rule == self.rule and (self.on is None or target in self.on)
-
-    def __post_init__(self) -> None:
-        rule = WAIVABLE[self.rule]
-        if self.on and not rule.targets:
-            raise BadKey("on", f"`{rule.name}` is the same on every target. Remove `on`.")
-        if self.up_to is not None:
-            with under("up-to"):
-                if not rule.kind.numeric:
-                    raise GateError(f"`{rule.name}` has no number. Remove this key.")
-                force_setattr(self, "up_to", (rule.kind.plain or rule.kind).parse(self.up_to))
+def _waiver(**fields: Any) -> Waiver:
+    waiver = Waiver(**fields)
+    rule = WAIVABLE[waiver.rule]
+    if waiver.on and not rule.targets:
+        raise BadKey("on", f"`{rule.name}` is the same on every target. Remove `on`.")
+    if waiver.up_to is None:
+        return waiver
+    with under("up-to"):
+        if not rule.kind.numeric:
+            raise GateError(f"`{rule.name}` has no number. Remove this key.")
+        return replace(waiver, up_to=(rule.kind.plain or rule.kind).parse(waiver.up_to))
 
 
-class Total(Struct, frozen=True, kw_only=True):
+_WAIVER = table_of(
+    _waiver,
+    {
+        "model": Key(_model, values.PATH.schema, '"models/kws.tflite"'),
+        "rule": of(values.one_of(WAIVABLE), '"max-sram"'),
+        "on": ON,
+        "up-to": Key(lambda value, _: value, values.SIZE.schema),
+        "reason": of(values.TEXT, '"Until it is retrained"'),
+        "expires": Key(_date, _DATE, "2030-03-31"),
+    },
+)
+
+
+class TotalTable(Struct, frozen=True, kw_only=True):
     name: Annotated[str, of(values.TEXT, '"face pipeline"')]
     models: Annotated[Patterns, Key(_patterns, values.TEXTS, '["models/face/*.tflite"]')]
     on: Annotated[tuple[str, ...] | None, ON] = None
@@ -187,26 +195,32 @@ class Policy(Struct, frozen=True, dict=True):
     follows_compiler: bool = False  # a compiled model may be judged on the NPU it was made for
     only: dict[str, Dialect] = {}  # the rules that it has for one format alone
     profile_releases: dict[str, str] = {}  # the `vela-version` of each profile that has one
+    written: dict[tuple[str, object], object] = {}  # by a rule and its limit, the value in TOML
 
     profiles: Annotated[dict[str, Target], PROFILES] = {}
     models: Annotated[Patterns | None, _PATTERNS] = None
     targets: Annotated[tuple[Target, ...], TARGETS] = ()
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
-    overrides: Annotated[tuple[Override, ...], tables(Override, "overrides")] = ()
-    waivers: Annotated[tuple[Waiver, ...], tables(Waiver, "waivers")] = ()
+    overrides: Annotated[tuple[Override, ...], tables(table(Override), "overrides")] = ()
+    waivers: Annotated[tuple[Waiver, ...], tables(_WAIVER, "waivers")] = ()
     samples: Annotated[str, Key(_data, _PATH_OR_FALSE)] = ""  # absolute
-    totals: Annotated[tuple[Total, ...], tables(Total, "totals")] = ()
+    totals: Annotated[tuple[TotalTable, ...], tables(table(TotalTable), "totals")] = ()
     vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"
-    convert: Annotated[Convert, table(Convert)] = Convert()
-    limits: Annotated[Limits, table(Limits)] = Limits()
+    convert: Annotated[ConvertTable, table(ConvertTable)] = ConvertTable()
+    limits: Annotated[Resources, _RESOURCES] = Resources()
 
     hints: ClassVar = dict.fromkeys(RULES, "this is a rule. Move it under [rules].")
 
     def __post_init__(self) -> None:
         if len({total.name for total in self.totals}) < len(self.totals):
             raise BadKey("totals", "two totals have the same name.")
+
+    @property
+    def own_files(self) -> frozenset[str]:
+        """Its own file, and each that it names."""
+        return self.files | {self.path} if self.path else self.files
 
     def covering(self, model: str) -> list[Override]:
         """The overrides for a model, in order."""
@@ -224,12 +238,15 @@ class Policy(Struct, frozen=True, dict=True):
         ]
 
     def locate(self, name: str) -> str:
+        """Return the absolute path of a name that the policy gives."""
         return os.path.normpath(os.path.join(self.folder, name))
 
     def name(self, path: str) -> str:
+        """Return an absolute path as the policy and reports give it."""
         return relative(path, self.folder)
 
     def selects(self, path: str) -> bool:
+        """Tell whether the patterns under `models` match an absolute path."""
         return self.models is not None and self.models.selects(self.name(path))
 
 

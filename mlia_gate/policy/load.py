@@ -12,7 +12,7 @@ from mlia_gate.errors import GateError
 from mlia_gate.policy import profiles, settings, tables
 from mlia_gate.policy.keys import Policy, Rules
 from mlia_gate.policy.tables import BadKey, Context
-from mlia_gate.system.files import anchored, read_named, relative, repository_root
+from mlia_gate.system.files import anchored, read_named, relative, repository_root, working_folder
 
 FILE_NAMES = ("mlia-gate.toml", "pyproject.toml")
 _LIKE_OUR_NAME = r"(?i)mlia|m[lia]{2,4}[-_. ]?gate"
@@ -21,18 +21,23 @@ _LIKE_OUR_FILE = r"(?i)\.?m[lia]{2,4}[-_. ]?gates?\.(toml|ya?ml)"
 
 def find(path: str | None, have_models: bool) -> Policy:
     """The policy that is named, or else the nearest, or else the built-in one."""
-    policy = named(path) if path else nearest(os.getcwd())
+    policy = named(path) if path else nearest(working_folder())
     if policy is None and not have_models:
         raise GateError(
             "there is no policy here and no model was named. "
             "Run `mlia-gate init` to write one, or `mlia-gate check MODEL`."
         )
-    return policy or fallback(os.getcwd())
+    return policy or fallback(working_folder())
+
+
+def absolute(path: str) -> str:
+    """Return the path of a policy that is named, from its real folder."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(folder), name)
 
 
 def named(path: str) -> Policy:
-    folder, name = os.path.split(os.path.abspath(path))
-    if policy := at(os.path.join(os.path.realpath(folder), name)):
+    if policy := at(absolute(path)):
         return policy
     lack = "has no [tool.mlia-gate] table" if os.path.exists(path) else "does not exist"
     raise GateError(f"the policy `{path}` {lack}. `mlia-gate init` writes one.")
@@ -95,7 +100,7 @@ def at(path: str, reader: Callable[[str], bytes | None] | None = None) -> Policy
         return None
     folder = os.path.dirname(path)
     root = repository_root(folder) or _workspace(folder)
-    context = Context(folder, reader or _disk(root))
+    context = Context(folder, reader or disk_reader(root))
     try:
         table = _our_table(context.reader(path), os.path.basename(path) == "pyproject.toml")
         if table is None:
@@ -103,11 +108,12 @@ def at(path: str, reader: Callable[[str], bytes | None] | None = None) -> Policy
         policy = tables.read(Policy, table, context, folder=folder, root=root, path=path)
         _refuse_idle(policy)
     except GateError as error:
-        raise GateError(f"{relative(path, root or os.getcwd())}: {error}") from None
-    return replace(policy, files=frozenset(context.files), profile_releases=context.releases)
+        raise GateError(f"{relative(path, root or working_folder())}: {error}") from None
+    files = frozenset(context.files)
+    return replace(policy, files=files, profile_releases=context.releases, written=context.written)
 
 
-def _disk(root: str | None) -> Callable[[str], bytes | None]:
+def disk_reader(root: str | None) -> Callable[[str], bytes | None]:
     return lambda path: read_named(path, root) if os.path.lexists(path) else None
 
 
@@ -151,7 +157,7 @@ def _refuse_idle(policy: Policy) -> None:
 
 def targets(policy: Policy, names: Sequence[str]) -> list[Target]:
     """Resolve `--target`. A profile's path is given from the working directory."""
-    context = Context(os.getcwd(), _disk(None), policy.profiles)
+    context = Context(working_folder(), disk_reader(None), policy.profiles)
     found = {}
     for name in names:
         target = profiles.resolve(name, context)

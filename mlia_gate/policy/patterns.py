@@ -38,6 +38,14 @@ class Pattern(Struct, frozen=True):
         pieces = re.split(r"[*?]", re.split(r"[\[{]", self.text)[0])
         return max((piece.strip("./") for piece in pieces), key=len).casefold()
 
+    @property
+    def examples(self) -> list[str]:
+        """Made-up names of models that it matches."""
+        if self.literal:
+            return [self.text, f"{self.text}/any.tflite"]
+        names = [re.sub(r"\*+|\?|\[.*?\]", "any", text) for text in _without_braces(self.text)]
+        return names + [f"{name}.tflite" for name in names if self.text.endswith("*")]
+
     def matches(self, name: str) -> bool:
         if self.literal:  # a folder stands for what is in it
             return _holds(self.text, name)
@@ -107,12 +115,16 @@ def _holds(folder: str, name: str) -> bool:
 @functools.cache
 def _alternatives(text: str) -> list[tuple[str, ...]]:
     """Case is ignored, so that `*.tflite` finds MODEL.TFLITE on every system."""
-    texts = [re.sub(r"(?<![^/])(\*\*/)+(?=\*\*(/|$))", "", text).replace("[^", "[!")]
-    if "{" in text:
-        import bracex  # it takes a twentieth of a cached run to import
+    text = re.sub(r"(?<![^/])(\*\*/)+(?=\*\*(/|$))", "", text).replace("[^", "[!")
+    return [tuple(alternative.lower().split("/")) for alternative in _without_braces(text)]
 
-        try:
-            texts = bracex.expand(texts[0])
-        except (bracex.ExpansionLimitException, RecursionError):
-            raise GateError(f"the braces in the pattern `{text}` give too many names.") from None
-    return [tuple(each.lower().split("/")) for each in texts]
+
+def _without_braces(text: str) -> list[str]:
+    if "{" not in text:
+        return [text]
+    import bracex  # noqa: PLC0415 - few patterns need this package
+
+    try:
+        return bracex.expand(text)
+    except (bracex.ExpansionLimitException, RecursionError):
+        raise GateError(f"the braces in the pattern `{text}` give too many names.") from None

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from mlia_gate.data.targets import BOARDS, BUILT_IN, CORES, VELAS_INI, Board, Target
+from mlia_gate.engines import vela_config
 from mlia_gate.errors import GateError, suggest
 from mlia_gate.formats.tflite.schema import BUILTINS
 from mlia_gate.policy import tables
@@ -97,8 +98,6 @@ def _target(name: str, profile: Profile) -> Target:
 
 
 def _board(profile: Profile) -> Board:
-    from mlia_gate.engines.vela import config  # configparser is slow to import
-
     usual, options = BOARDS[profile.accelerator], []
     keys = list(zip(tables.keys_of(Profile), astuple(profile), strict=True))
     for key, value in keys[Profile.__struct_fields__.index("tensor_allocator") :]:
@@ -115,7 +114,7 @@ def _board(profile: Profile) -> Board:
         tuple(options),
         profile.vela_config[0],
     )
-    config.resolve(board)
+    vela_config.resolve(board)
     return board
 
 

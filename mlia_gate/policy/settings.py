@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from mlia_gate.data.facts import Quantization
 from mlia_gate.data.targets import Target
 from mlia_gate.policy.keys import Override, Policy, Rules
-from mlia_gate.rules.references import Reference
 from mlia_gate.rules.rule import Limit, Rule
 from mlia_gate.rules.table import RULES
 
@@ -99,15 +98,6 @@ def releases(policy: Policy) -> list[str]:
 def samples(policy: Policy) -> set[str]:
     """The absolute path of each file of samples."""
     return set(filter(None, (policy.samples, *(each.samples for each in policy.overrides))))
-
-
-def references(policy: Policy) -> list[Reference]:
-    """Each place in the firmware that the policy names."""
-    tables = [policy.rules, policy.warnings]
-    tables += [table for each in policy.overrides for table in (each.rules, each.warnings)]
-    given = [value for table in tables for value in table.values()]
-    given += [limit.value for total in policy.totals for limit in total.limits]
-    return [value for value in given if isinstance(value, Reference)]
 
 
 def with_targets(policy: Policy, targets: Sequence[Target]) -> Policy:

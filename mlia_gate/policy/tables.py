@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from mlia_gate.data.targets import Target
+from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError, suggest
 from mlia_gate.rules.values import Kind, Schema
 
@@ -29,6 +30,7 @@ class Context(Struct):
     profiles: dict[str, Target] = {}
     releases: dict[str, str] = {}  # of Vela, for the profiles that name one
     files: set[str] = set()
+    written: dict[tuple[str, object], object] = {}  # by a rule and its limit, the value in TOML
 
     def note(self, name: str) -> str:
         """Remember a file that the policy names, and return its absolute path."""
@@ -105,16 +107,23 @@ def keys_of(struct: type[Struct]) -> dict[str, Key]:
 
 
 def read(struct: type[_Table], value: object, context: Context, **given: object) -> _Table:
-    """Keys are read in the struct's order, so a later one may refer to an earlier one."""
-    keys = keys_of(struct)
-    written = entries(value, keys, getattr(struct, "hints", {}))
+    """Read a table into a struct whose annotations say how."""
+    hints = getattr(struct, "hints", {})
+    return struct(**given, **_fields(keys_of(struct), value, context, hints))
+
+
+def _fields(
+    keys: Mapping[str, Key], value: object, context: Context, hints: Mapping[str, str] = {}
+) -> dict[str, Any]:
+    """Read a table's keys in the given order, so that a later one may refer to an earlier one."""
+    written, fields = entries(value, keys, hints), {}
     for name, key in keys.items():
         with under(name):
             if name in written:
-                given[name.replace("-", "_")] = key.read(written[name], context)
+                fields[name.replace("-", "_")] = key.read(written[name], context)
             elif key.example:
                 raise GateError(f"this key is missing. Add it, as in `{name} = {key.example}`.")
-    return struct(**given)
+    return fields
 
 
 def of(kind: Kind, example: str = "") -> Key:
@@ -122,23 +131,42 @@ def of(kind: Kind, example: str = "") -> Key:
 
 
 def table(struct: type[Struct]) -> Key:
-    keys = keys_of(struct)
+    """Return the key of a table that is read into this struct."""
+    return Key(functools.partial(read, struct), _table_schema(keys_of(struct)))
+
+
+def table_of(build: Callable[..., object], keys: Mapping[str, Key]) -> Key:
+    """Return the key of a table with these keys, whose values are passed to `build`."""
+    return Key(lambda value, context: build(**_fields(keys, value, context)), _table_schema(keys))
+
+
+def _table_schema(keys: Mapping[str, Key]) -> Schema:
     schema = closed({name: key.schema for name, key in keys.items()})
-    schema["required"] = [name for name, key in keys.items() if key.example]
-    return Key(functools.partial(read, struct), schema)
+    return schema | {"required": [name for name, key in keys.items() if key.example]}
 
 
-def tables(struct: type[Struct], name: str) -> Key:
-    def read_each(value: object, context: Context) -> tuple[Struct, ...]:
+def tables(one_table: Key, name: str) -> Key:
+    """Return the key of a list of tables, which is written [[name]]."""
+
+    def read_each(value: object, context: Context) -> tuple[object, ...]:
         if not isinstance(value, list):
             raise GateError(f"this takes tables, each written [[{name}]].")
         found = []
         for number, item in enumerate(value, 1):
             with under(f"[{number}]"):
-                found.append(read(struct, item, context))
+                found.append(one_table.read(item, context))
         return tuple(found)
 
-    return Key(read_each, {"type": "array", "items": table(struct).schema})
+    return Key(read_each, {"type": "array", "items": one_table.schema})
+
+
+def as_toml(value: object) -> str:
+    """Write a value of a rule as it stands after the `=`."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {as_toml(item)}' for key, item in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_toml, value))}]"
+    return quoted(value) if isinstance(value, str) else str(value).lower()
 
 
 def closed(properties: Mapping[str, Schema]) -> Schema:

@@ -2,7 +2,7 @@
 
 import re
 
-from mlia_gate.report.text import plain
+from mlia_gate.report.plain import plain
 
 _LONGEST = 1000
 _OUR_LINK = re.compile(r"https://ai\.google\.dev/edge/litert/models/ops_(select|custom)")

@@ -21,6 +21,7 @@ from mlia_gate.data.units import (
     show_size,
 )
 from mlia_gate.report import numbers, tables, text
+from mlia_gate.report.plain import for_log
 
 
 def render(report: Report, colour: bool, tosa: bool = False) -> str:
@@ -29,9 +30,9 @@ def render(report: Report, colour: bool, tosa: bool = False) -> str:
         sections += _sections(result, tosa)
     lines = []
     for heading, body in sections:
-        heading = text.for_log(heading)
+        heading = for_log(heading)
         lines += [f"\033[1m{heading}\033[0m" if colour else heading]
-        lines += [*(text.for_log(f"  {line}") for line in body), ""]
+        lines += [*(for_log(f"  {line}") for line in body), ""]
     return "\n".join(lines)
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from mlia_gate.data import figures, units
 from mlia_gate.data.results import URGENCY, Check, Layer, Op, Report, Result
 from mlia_gate.report import html_charts, html_network, numbers, text
+from mlia_gate.report.plain import plain
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
 
@@ -67,11 +68,11 @@ def _environment() -> jinja2.Environment:
 
 def _plain(value: object) -> object:
     """Every string is cleaned as it is printed, so that no template can forget to."""
-    return text.plain(value) if type(value) is str else value
+    return plain(value) if type(value) is str else value
 
 
 def _prose(sentence: str) -> Markup:
-    parts = re.split(r"`([^`]+)`", text.plain(sentence))
+    parts = re.split(r"`([^`]+)`", plain(sentence))
     return Markup().join(
         Markup("<code>{}</code>").format(part) if place % 2 else part
         for place, part in enumerate(parts)

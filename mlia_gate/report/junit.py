@@ -7,11 +7,12 @@ from junit_xml import TestCase, TestSuite
 
 from mlia_gate.data.results import Check, Report, Result
 from mlia_gate.report import numbers, text
+from mlia_gate.report.plain import plain
 
 
 def render(report: Report) -> str:
     suites = [
-        _suite(result, text.plain(text.file_of(report, result)))
+        _suite(result, plain(text.file_of(report, result)))
         for result in report.results
         if result.checks
     ]
@@ -39,7 +40,7 @@ def _policy_checks(report: Report) -> list[Check]:
 
 
 def _suite(result: Result, file: str | None) -> Element:
-    name = text.plain(text.title(result))
+    name = plain(text.title(result))
     case_file = file if _cases_take_files() else None
     cases = [_case(result, check, name, case_file) for check in result.checks]
     suite: Element = TestSuite(name, cases, file=file).build_xml_doc()
@@ -56,14 +57,14 @@ def _cases_take_files() -> bool:
 
 def _case(result: Result, check: Check, suite: str, file: str | None) -> TestCase:
     name = check.rule if check.blocking else f"{check.rule} (warning)"
-    case = TestCase(text.plain(name), classname=suite, file=file)
+    case = TestCase(plain(name), classname=suite, file=file)
     # junit-xml writes a failure with no message as a pass.
-    message = text.plain(check.message).strip() or check.status
+    message = plain(check.message).strip() or check.status
     lines = [message, *text.check_lines(check, most=200), *result.notes]
     lines += text.releases([result])
     if check.status != "pass" and (moved := numbers.movements(result)):
         lines.append(f"Changed: {moved}")
-    body = "\n".join(map(text.plain, lines))
+    body = "\n".join(map(plain, lines))
     match check.status:
         case "fail":
             case.add_failure_info(message, body)

@@ -39,10 +39,12 @@ def render(report: Report, template: str | None = None, max_bytes: int | None = 
     except GateError as error:
         raise GateError(f"the template `{template}`: {error}") from None
     # The sandbox limits what a template can reach, and a worker how long it can take.
-    job = workers.Job("Rendering", _fitted, (report, source, max_bytes), 30, 1 << 30)
+    job = workers.Job(
+        "Rendering", _fitted, (report, source, max_bytes), 30, 1 << 30, has_policy_limits=False
+    )
     ((_, answer),) = workers.run([job], 1)
     if isinstance(answer, Unknown):
-        raise GateError(f"the template `{template}`: {answer.reason.partition(' Raise `')[0]}")
+        raise GateError(f"the template `{template}`: {answer.reason}")
     return msgspec.msgpack.decode(answer, type=str)
 
 

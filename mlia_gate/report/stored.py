@@ -90,6 +90,7 @@ def _merged_changes(changes: list[Changes]) -> Changes:
         _union(each.renamed for each in changes),
         _union(each.loosened for each in changes),
         _union(each.vela for each in changes),
+        _union(each.not_in_git for each in changes),
     )
 
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from mlia_gate.report import escape
-from mlia_gate.report.text import for_log
+from mlia_gate.report.plain import for_log
 
 Row = Sequence[str]
 

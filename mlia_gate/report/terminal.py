@@ -7,13 +7,14 @@ from mlia_gate.data import figures
 from mlia_gate.data.results import Check, Report, Result, Status
 from mlia_gate.data.units import show_ratio
 from mlia_gate.report import numbers, text
+from mlia_gate.report.plain import for_log
 
 _COLOURS = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "waived": 33, "skipped": 2}
 _Line = tuple[str, Status | None]
 
 
 def render(report: Report, colour: bool = False) -> str:
-    lines = ((text.for_log(line), status) for line, status in _lines(report))
+    lines = ((for_log(line), status) for line, status in _lines(report))
     return "".join(
         f"\033[{_COLOURS[status]}m{line}\033[0m\n" if colour and status else f"{line}\n"
         for line, status in lines

@@ -1,7 +1,6 @@
 """Wording that all the formats share."""
 
 import posixpath
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -23,19 +22,6 @@ from mlia_gate.data.units import plural, short_name, some
 MARKS: dict[Status, str] = {
     "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",
 }  # fmt: skip
-
-
-def plain(text: str) -> str:
-    """Make text from a model, a path or a policy one line of visible characters."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
-
-
-def for_log(line: str) -> str:
-    """Also keep a CI runner from taking it for a command."""
-    line = plain(line).replace("##[", "## [").replace("##vso[", "## vso[")
-    return re.sub(r"^(\s*):(?=:)", r"\1: ", line) if "::" in line else line
 
 
 def title(result: Result) -> str:
@@ -194,10 +180,9 @@ def change_lines(changes: Changes) -> list[str]:
         + (", which it seems to replace" if rename.guessed else ", its old name")
         for rename in changes.renamed
     ]
-    sides = ("Added", changes.added), ("Removed", changes.removed)
-    return [*changes.vela, *lines] + [
-        f"{label}: {some(models)}" for label, models in sides if models
-    ]
+    lists = {"Added": changes.added, "Removed": changes.removed, "Not in git": changes.not_in_git}
+    lines += (f"{label}: {some(models)}" for label, models in lists.items() if models)
+    return [*changes.vela, *lines]
 
 
 def could_be_tuned(result: Result) -> bool:

@@ -1,14 +1,16 @@
-"""The checks on generated files: Vela's output, and C arrays. They need no key in the policy."""
+"""The checks on generated files: Vela's output, C arrays and exports. They need no key."""
 
 import re
+import shlex
 
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Target, memory_kind
 from mlia_gate.data.units import some
+from mlia_gate.engines import vela_config
 from mlia_gate.errors import Unknown
 from mlia_gate.rules import wording
 from mlia_gate.rules.rule import Finding, fails, passes, rule
-from mlia_gate.rules.subject import Source, Subject, known, need
+from mlia_gate.rules.subject import Subject, known, need
 
 WRONG_NPU = Unknown("inapplicable", "`compiled-for-target` failed")
 _NOT_ITS_SOURCE = "If it is made from another model, set `source` in an override."
@@ -31,9 +33,7 @@ def _mode(target: Target) -> str:
         return ""
     if kind := memory_kind(target.board.memory_mode):
         return kind
-    from mlia_gate.engines.vela import config
-
-    system = config.resolve(target.board)
+    system = vela_config.resolve(target.board)
     if not system.arena_in_sram:
         return "Dedicated_Sram"
     return "Sram_Only" if system.weights_in_sram else "Shared_Sram"
@@ -50,11 +50,12 @@ def other_modes(graph: Graph, target: Target) -> list[str]:
 
 def is_generated(subject: Subject) -> bool:
     graph = known(subject.network.graph)
-    return graph is not None and (subject.is_copy or graph.from_vela)
+    has_a_source = subject.derivation is not None
+    return graph is not None and (has_a_source or graph.from_vela or bool(subject.declaration))
 
 
-def _base(subject: Subject) -> Subject | None:
-    """The old version, or None if there is none to learn from. It is an error not to know."""
+def old_version(subject: Subject) -> Subject | None:
+    """Return the old version, or None if there is none to learn from. It raises if unchecked."""
     if isinstance(subject.base, Unknown) and subject.base.cause != "unchecked":
         return None
     return need(subject.base)
@@ -99,7 +100,8 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
         return passes(", ".join((f"it was compiled for {made_for}", *graph.memory_modes)))
     if graph.is_final and target.board:
         return fails("nothing in it is delegated to an Ethos-U", (), f"{compile}.")
-    if target.board and not subject.conversion and (base := _base(subject)) and base.graph.compiled:
+    old = old_version(subject) if target.board and not subject.conversion else None
+    if old and old.graph.compiled:
         return fails(
             f"it was compiled on {subject.base_name}, and now has nothing for the NPU",
             (),
@@ -109,40 +111,37 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
     return None
 
 
-@rule("up-to-date", "a C array or Vela's output was made from its source as that is now")
+@rule("up-to-date", "a generated file was made from its source as that is now")
 def up_to_date(subject: Subject, _: bool) -> Finding | None:
     if not is_generated(subject):
         return None
     if wrong := _wrong_length(subject):
         return wrong
-    sources = need(subject.sources)
-    if not sources:
-        if subject.is_copy:
-            _base(subject)  # which may have shown its source
+    derivation = need(subject.derivation)
+    if derivation is None:
+        if subject.declaration:
+            old_version(subject)  # it may have shown the array's source, so it has to be known
         return None
-    direct = [source for source in sources if source.direct]
-    if originals := [source for source in sources if _is_original(source, subject)]:
-        return _copied(subject, originals)
-    for source in sources:
-        if targets := compiled_from(subject, source):
-            return passes(f"it is what Vela makes of `{source.name}` on {', '.join(targets)}")
-    for source in direct:
-        for build in source.outputs.values():
-            if isinstance(build, Unknown) and build.cause != "refused":
-                raise Unknown("unchecked", f"compiling its source `{source.name}`: {build}")
-    for source in direct:
-        for target in source.outputs:
-            if target.board and target.board.release:
-                return _not_by_their_vela(subject.graph, source.name, target.name, target.board)
-    changed = [each.name for each in direct if _base(each.subject) and each.subject.modified]
-    if changed and _base(subject) and not subject.modified:
+    source = derivation.source
+    if derivation.holds_its_bytes:
+        return passes(f"it holds the bytes of `{source}`")
+    if derivation.should_hold_its_bytes:
+        remedy = f"Generate it again from `{source}`. {_NOT_ITS_SOURCE}"
+        return fails(f"its bytes are not those of its source `{source}`", (), remedy)
+    if derivation.made_on:
+        targets = ", ".join(target.name for target in derivation.made_on)
+        return passes(f"it is what Vela makes of `{source}` on {targets}")
+    for target in derivation.tried_on:
+        if target.board and target.board.release:
+            return _not_by_their_vela(subject.graph, source, target.name, target.board)
+    if need(derivation.is_left_behind):
         remedy = "Run Vela again." if subject.graph.from_vela else "Generate it again."
-        message = f"{some(changed)} changed since {subject.base_name}, and this file did not"
+        message = f"`{source}` changed since {subject.base_name}, and this file did not"
         return fails(message, (), f"{remedy} {_NOT_ITS_SOURCE}")
     raise Unknown(
         "inapplicable",
-        f"it is not what the gate makes of its source {some([each.name for each in direct])}, "
-        "and the policy does not say how it was made, so it is judged on its own",
+        f"it is not what the gate makes of its source `{source}`, and the policy does not say "
+        "how it was made, so it is judged on its own",
     )
 
 
@@ -163,8 +162,6 @@ def _wrong_length(subject: Subject) -> Finding | None:
 
 
 def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> Finding:
-    import shlex
-
     command = shlex.join(["vela", f"./{source}", *board.arguments(board.ini_name)])
     if board.ini is not None:  # Vela would look for `folder/name.ini` among its own files
         command = re.sub(r" ('?)--config=", r' --config="$PWD"/\1', command, count=1)
@@ -179,37 +176,3 @@ def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> 
         f"Otherwise run Vela {board.release} again, from the policy's folder:",
         code=[command],
     )
-
-
-def _is_original(source: Source, subject: Subject) -> bool:
-    """Whether the file should hold this model's very bytes."""
-    graph, own = source.subject.network.graph, subject.graph
-    if isinstance(graph, Unknown):
-        if source.direct:
-            raise Unknown("unchecked", f"its source `{source.name}` could not be loaded.")
-        return False
-    if source.direct and source.subject.network.file == subject.network.file:
-        return True
-    if own.dialect != graph.dialect:
-        return False
-    if not subject.is_copy or source.subject.conversion or (own.from_vela and not graph.from_vela):
-        return False
-    return source.direct or (own.compiled and graph.accelerators == own.accelerators)
-
-
-def _copied(subject: Subject, originals: list[Source]) -> Finding:
-    for source in originals:
-        if source.subject.network.file == subject.network.file:
-            return passes(f"it holds the bytes of `{source.name}`")
-    names = some([source.name for source in originals])
-    remedy = f"Generate it again from {names}. {_NOT_ITS_SOURCE}"
-    return fails(f"its bytes are not those of its source {names}", (), remedy)
-
-
-def compiled_from(subject: Subject, source: Source) -> list[str]:
-    """The targets on which Vela makes this very file of the source."""
-    file = subject.network.file
-    builds = ((target, known(build)) for target, build in source.outputs.items())
-    return [
-        target.name for target, build in builds if build and file and build.digest == file.digest
-    ]

@@ -1,4 +1,4 @@
-"""The checks that a model can be read and converted. They need no key in the policy."""
+"""The checks that a model can be read and converted, and kept its limits. They need no key."""
 
 from mlia_gate.data.facts import Conversion, ConversionError
 from mlia_gate.data.results import Op
@@ -35,6 +35,11 @@ def readable(subject: Subject, _: bool) -> Finding:
     if subject.network.conversion is None:
         need(subject.network.graph)
     return passes("it can be read")
+
+
+@rule("keeps-limits", "a model that has moved has the rules and limits that it had")
+def keeps_limits(subject: Subject, _: bool) -> None:
+    need(subject.lost_limits)
 
 
 @rule("converts-to-tflite", "TensorFlow converts the Keras file or the SavedModel")

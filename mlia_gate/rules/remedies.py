@@ -129,16 +129,19 @@ def is_hybrid(graph: Graph, operator: Operator) -> bool:
     return quantized and any(tensor.is_float and not tensor.constant for tensor in inputs)
 
 
+def is_quantized(graph: Graph) -> bool:
+    """Tell whether its activations are integers, wherever the converter could make them so."""
+    operators = list(graph.operators())
+    outputs = (tensor for operator in operators for tensor in graph.outputs_of(operator))
+    has_integers = any(tensor.scales and not tensor.is_float for tensor in outputs)
+    return has_integers and not any(is_hybrid(graph, operator) for operator in operators)
+
+
 def for_floats(graph: Graph) -> str:
     """The remedy for float operators depends on how far quantization went."""
-    if any(is_hybrid(graph, operator) for operator in graph.operators()):
-        return CALIBRATE
-    quantized = any(
-        tensor.scales and not tensor.is_float
-        for operator in graph.operators()
-        for tensor in graph.outputs_of(operator)
-    )
-    return FLOAT_ISLAND if quantized else QUANTIZE
+    if is_quantized(graph):
+        return FLOAT_ISLAND
+    return CALIBRATE if any(is_hybrid(graph, op) for op in graph.operators()) else QUANTIZE
 
 
 def for_ports(type: str) -> str:

@@ -35,10 +35,6 @@ class Registrations(Struct, frozen=True):
       RESOLVER, '"src/main.cc"', MICRO, "placement", only="tflite")  # fmt: skip
 def op_resolver(subject: Subject, file: Registrations) -> Finding:
     path, resolvers = file.path, file.resolvers
-    if not resolvers:
-        raise GateError(
-            f"`{path}` has no op resolver. Name the file that calls `AddConv2D()` and the like."
-        )
     # Each operator that the deployed model needs, and the method that registers it.
     needed = {"ethos-u": "AddEthosU"} if subject.build.segments else {}
     first: dict[str, Operator] = {}

@@ -1,26 +1,24 @@
 """What a rule is, and what it answers."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from mlia_gate.data.figures import Figure
 from mlia_gate.data.graph import Dialect, Operator
 from mlia_gate.data.results import Op, Origin
-from mlia_gate.data.targets import Kind, Target
+from mlia_gate.data.targets import Target, TargetKind
 from mlia_gate.data.units import plural, quoted, show_points, show_ratio
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.rules import values
-
-if TYPE_CHECKING:
-    from mlia_gate.rules.subject import Subject
+from mlia_gate.rules.subject import Subject
 
 # A field of Subject that an engine fills. Without one, a rule goes by the graph alone.
 Need = Literal["placement", "figures", "tosa", "score", "comparison", "delegated"]
 RUNS: tuple[Need, ...] = ("score", "comparison", "delegated")  # these run the model
-NPU: tuple[Kind, ...] = ("ethos-u",)
-MICRO: tuple[Kind, ...] = ("ethos-u", "cortex-m")
+NPU: tuple[TargetKind, ...] = ("ethos-u",)
+MICRO: tuple[TargetKind, ...] = ("ethos-u", "cortex-m")
 _DIALECTS = {"tflite": "a TFLite model", "executorch": "an ExecuTorch program"}
 
 
@@ -38,16 +36,16 @@ class Finding(Struct, frozen=True):
 
 
 # It raises Unknown when it has no answer. A check with no key returns None where it has no say.
-_Judge = Callable[["Subject", Any], Finding | None]
+_Test = Callable[[Subject, Any], Finding | None]
 
 
 class Rule(Struct, frozen=True, eq=False):
-    judge: _Judge
+    test: _Test
     name: str
     summary: str  # it holds when ...
     kind: values.Kind = values.FLAG
     example: str = "true"  # in TOML
-    targets: tuple[Kind, ...] = ()  # empty for a rule that needs no target
+    targets: tuple[TargetKind, ...] = ()  # empty for a rule that needs no target
     needs: Need | None = None
     figure: Figure | None = None  # that the limit is on
     base: bool = False  # it compares with the model's old version
@@ -64,24 +62,30 @@ class Limit(Struct, frozen=True):
     origin: Origin | None = None  # if it was read from the firmware
     only: Dialect | None = None  # the built-in policy has other limits for another format
 
-    def judge(self, subject: "Subject") -> Finding | None:
+    @property
+    def table(self) -> str:
+        """The table of the policy that it stands in."""
+        return "rules" if self.blocking else "warnings"
+
+    def apply(self, subject: Subject) -> Finding | None:
+        """Apply the rule with this limit. It raises an Unknown if there is no answer."""
         if self.rule.only not in (None, dialect := subject.network.dialect):
             raise Unknown("inapplicable", f"it does not apply to {_DIALECTS[dialect]}")
         if isinstance(self.value, Unknown):
             raise self.value.with_traceback(None)
-        return self.rule.judge(subject, self.value)
+        return self.rule.test(subject, self.value)
 
-    def holds(self, subject: "Subject") -> bool:
+    def holds(self, subject: Subject) -> bool:
         try:
-            finding = self.judge(subject)
+            finding = self.apply(subject)
         except GateError:
             return False
         return finding is not None and finding.holds
 
 
-def rule(*row: Any, **more: Any) -> Callable[[_Judge], Rule]:
+def rule(*row: Any, **more: Any) -> Callable[[_Test], Rule]:
     """Make a function a Rule. The arguments are its other fields."""
-    return lambda judge: Rule(judge, *row, **more)
+    return lambda test: Rule(test, *row, **more)
 
 
 def passes(message: str) -> Finding:
@@ -109,7 +113,7 @@ def ratio_drop(before: float, after: float, limit: float, base: str) -> tuple[bo
 
 
 def override(model: str, *lines: str) -> tuple[str, ...]:
-    """To paste into the policy."""
+    """Return an override for one model, as lines to paste into the policy."""
     return "[[overrides]]", f"models = [{quoted(model)}]", *lines
 
 

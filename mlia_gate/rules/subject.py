@@ -3,22 +3,18 @@
 import math
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from mlia_gate.data.facts import Build, Conversion, Disagreement, Labelled, Memory, Score, Tosa
-from mlia_gate.data.figures import TEMP_POOL
 from mlia_gate.data.graph import Dialect, Graph, Hidden, Operator, Port
 from mlia_gate.data.results import Metrics, Op
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.formats import networks
-from mlia_gate.rules.rule import Limit
+from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.system.contents import Snapshot
-
-if TYPE_CHECKING:
-    from mlia_gate.formats.c.declaration import Declaration
 
 _Fact = TypeVar("_Fact")
 UNMEASURED = Unknown("unchecked", "it was not measured.")
@@ -49,6 +45,7 @@ class Network(Struct, frozen=True, dict=True):
     graph: Graph | Unknown
     file: Snapshot | None = None
     conversion: Conversion | Unknown | None = None  # for a Keras file or a SavedModel
+    original: Snapshot | None = None  # that file or folder itself
 
     @cached_property
     def macs(self) -> dict[tuple[int, int], int | None]:
@@ -60,13 +57,17 @@ class Network(Struct, frozen=True, dict=True):
         return "tflite" if isinstance(self.graph, Unknown) else self.graph.dialect
 
 
-class Source(Struct, frozen=True):
-    """A model that a generated file may have been made from."""
+class Derivation(Struct, frozen=True, kw_only=True):
+    """How a generated file stands to its source."""
 
-    name: str
-    subject: "Subject"
-    direct: bool  # if not, it is a source's source, or what Vela made of a source
-    outputs: dict[Target, Build | Unknown]  # what Vela makes of it, on each of the file's targets
+    source: str
+    is_given: bool = False  # the policy names that source
+    holds_its_bytes: bool = False
+    should_hold_its_bytes: bool = False  # no compiler or converter lies between them
+    original: str = ""  # for Vela's output, the uncompiled model in its chain of sources
+    tried_on: tuple[Target, ...] = ()  # the targets that the original was compiled for again
+    made_on: tuple[Target, ...] = ()  # those where that gave this very file
+    is_left_behind: bool | Unknown = False  # since the base, the source changed and it did not
 
 
 class Subject(Struct, frozen=True, dict=True):
@@ -75,7 +76,7 @@ class Subject(Struct, frozen=True, dict=True):
     name: str
     network: Network
     target: Target | None = None
-    limits: tuple[Limit, ...] = ()
+    has_own_temp_pool: bool = False  # without a limit of its own, it counts as part of the arena
     placement: Build | Unknown = UNMEASURED
     figures: Build | Unknown = UNMEASURED
     tosa: Tosa | Unknown = UNMEASURED
@@ -86,9 +87,9 @@ class Subject(Struct, frozen=True, dict=True):
     delegated: list[int] | Unknown = UNMEASURED  # to XNNPACK, of the first subgraph's operators
     base: "Subject | Unknown" = NO_BASE  # the same model before the change
     base_name: str = ""
-    sources: tuple[Source, ...] | Unknown = ()
-    is_copy: bool = False  # an array, or a file that the policy gives a `source`
-    declaration: "Declaration | Unknown | None" = None  # of a C array
+    derivation: Derivation | Unknown | None = None  # if it has a source
+    declaration: Declaration | Unknown | None = None  # of a C array
+    lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
 
     @property
     def graph(self) -> Graph:
@@ -110,11 +111,6 @@ class Subject(Struct, frozen=True, dict=True):
     def on_npu(self) -> bool:
         """Whether its placement on an NPU is known."""
         return bool(self.target and self.target.board and known(self.placement))
-
-    @property
-    def has_own_temp_pool(self) -> bool:
-        """Without a limit of its own, that pool counts as part of the arena."""
-        return any(each.blocking and each.rule.figure is TEMP_POOL for each in self.limits)
 
     @property
     def modified(self) -> bool:

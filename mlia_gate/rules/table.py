@@ -36,5 +36,6 @@ RULES = {
     for rule in vars(module).values()
     if isinstance(rule, Rule)
 }
-KEYLESS = (keyless.readable, keyless.converts, generated.up_to_date, generated.compiled_for_target)
-WAIVABLE = RULES | {rule.name: rule for rule in KEYLESS[2:]}
+_ON_GENERATED_FILES = (generated.up_to_date, generated.compiled_for_target)
+KEYLESS = (keyless.readable, keyless.converts, keyless.keeps_limits, *_ON_GENERATED_FILES)
+WAIVABLE = RULES | {rule.name: rule for rule in _ON_GENERATED_FILES}

@@ -52,5 +52,9 @@ def for_fallbacks(subject: Subject, ops: Sequence[Op]) -> tuple[Advice, ...]:
     return tuple(Advice(remedy, f"{kinds_of(each, 4)}: ") for remedy, each in groups.items())
 
 
+def is_quantized(graph: Graph) -> bool:
+    return any(op.converts for op in graph.operators())
+
+
 def for_floats(graph: Graph) -> str:
-    return FLOAT_ISLAND if any(op.converts for op in graph.operators()) else QUANTIZE
+    return FLOAT_ISLAND if is_quantized(graph) else QUANTIZE

@@ -16,7 +16,7 @@ class Wording(Struct, frozen=True):
     for_floats: Callable[[Graph], str]
     for_custom: Callable[[str], str]
     for_ports: Callable[[str], str]  # given the type that the inputs and outputs must have
-    island: str  # what `for_floats` says of a model that is quantized already
+    is_quantized: Callable[[Graph], bool]  # as far as it can be, so that only islands are left
     fixed_shapes: str
     compile: str  # for the NPU in `{}`
     stand_in: str  # how to judge what a compiled file hides, short of an override
@@ -28,7 +28,7 @@ _WORDINGS: dict[Dialect, Wording] = {
         remedies.for_floats,
         remedies.for_custom,
         remedies.for_ports,
-        remedies.FLOAT_ISLAND,
+        remedies.is_quantized,
         remedies.FIX_BATCH,
         "Compile the source model with `vela --accelerator-config {}`",
         "Check its source with it, as `model.tflite` for `model_vela.tflite`, on the same target "
@@ -39,7 +39,7 @@ _WORDINGS: dict[Dialect, Wording] = {
         torch_remedies.for_floats,
         lambda _: "Build the layer from ATen operators, or register its kernel in the firmware.",
         lambda _: "Run `QuantizeInputs` and `QuantizeOutputs` on the edge program.",
-        torch_remedies.FLOAT_ISLAND,
+        torch_remedies.is_quantized,
         "Export without `dynamic_shapes`.",
         'Quantize the model, and lower it with `EthosUCompileSpec("{}")` and `EthosUPartitioner`',
         "A `.pte` does not hold this, so add:",

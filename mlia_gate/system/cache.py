@@ -28,7 +28,7 @@ def _code_digest() -> str:
 
 
 def folder() -> str:
-    """The same on every system. Importing `platformdirs` would add a sixth to a cached run."""
+    """Return the cache's folder, which is at the same place on every system."""
     top = os.environ.get("XDG_CACHE_HOME", "")
     top = top if os.path.isabs(top) else os.path.expanduser("~/.cache")  # as its standard says
     return os.environ.get("MLIA_GATE_CACHE_DIR") or os.path.join(top, "mlia-gate")

@@ -3,24 +3,23 @@
 import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import lfs
+from mlia_gate.system.commit import Blob, equal_contents
 from mlia_gate.system.files import (
+    NAMED_SIZE,
     Scratch,
     confine,
     digest_of,
     files_of,
     read_bytes,
+    read_named,
     relative,
     sha256,
 )
-
-if TYPE_CHECKING:
-    from mlia_gate.system.tree import Entry
 
 
 class Snapshot:
@@ -69,27 +68,63 @@ class File(Struct, frozen=True):
 
     path: str
     root: str | None  # it may not lead out of this folder
-    old: "Entry | None" = None  # this version is meant, and not the one at `path`
+    blobs: tuple[Blob, ...] = ()  # if it lies in a commit, and not on the disk: its file or files
+
+    @property
+    def is_folder(self) -> bool:
+        return self.blobs[0].path != self.path if self.blobs else os.path.isdir(self.path)
+
+    @property
+    def size(self) -> int:
+        """Its bytes, or 0 if it cannot be read."""
+        if self.blobs:
+            return sum(blob.size for blob in self.blobs)
+        return sum(map(os.path.getsize, filter(os.path.isfile, files_of(self.path))))
+
+    def equals(self, other: "File") -> bool:
+        """Tell whether a file or a folder on the disk has the same contents. It fetches nothing."""
+        if self == other:
+            return True
+        try:
+            if self.blobs:
+                return equal_contents(self.blobs, self.path, other.path)
+            return 0 < self.size == other.size and Snapshot(self.path) == Snapshot(other.path)
+        except (GateError, OSError):
+            return False
+
+    def holds(self, data: bytes) -> bool:
+        """Tell whether it is a file of just these bytes. It fetches nothing."""
+        if self.is_folder or self.size != len(data):
+            return False
+        try:
+            return self.blobs[0].holds(data) if self.blobs else self.read(len(data)) == data
+        except (GateError, OSError):
+            return False
 
     def read(self, most: int) -> bytes:
-        if self.old:
-            _limit(self.old.size, most)
-            return self.old.read()
-        return read_bytes(self._checked(self.path, most))
+        if not self.blobs:
+            return read_bytes(self._checked(self.path, most))
+        if self.is_folder:
+            raise GateError("this is not a regular file.")
+        _limit(self.size, most)
+        return self.blobs[0].read()
+
+    def read_named(self) -> bytes:
+        """Read a text file that a policy names."""
+        return self.read(NAMED_SIZE) if self.blobs else read_named(self.path, self.root)
 
     def snapshot(self, most: int, scratch: Scratch) -> Snapshot:
-        old = self.old
-        if old is None:
+        if not self.blobs:
             for path in files_of(self.path):
                 self._checked(path, most)
             return Snapshot(self.path)
-        copy = scratch.path(os.path.splitext(old.path)[1])
-        for name, part in old.parts().items() if old.is_folder else [("", old)]:
-            _limit(part.size, most)
-            path = os.path.normpath(os.path.join(copy, name))
+        copy = scratch.path(os.path.splitext(self.path)[1])
+        for blob in self.blobs:
+            _limit(blob.size, most)
+            path = os.path.normpath(os.path.join(copy, relative(blob.path, self.path)))
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as file:
-                file.write(part.read())
+                file.write(blob.read())
         return Snapshot(copy)
 
     def _checked(self, path: str, most: int) -> str:
@@ -106,9 +141,10 @@ class File(Struct, frozen=True):
 def download(files: Iterable[File], most: int, tick: Callable[[], None] = lambda: None) -> None:
     """Have Git LFS bring the old versions among these together, ahead of their reading."""
     by_root: dict[str, dict[str, lfs.Pointer]] = {}
-    for old in (file.old for file in files if file.old):
-        if old.pointer and old.size <= most:
-            by_root.setdefault(old.root, {})[old.path] = old.pointer
+    for file in files:
+        for blob in file.blobs:
+            if blob.pointer and blob.size <= most:
+                by_root.setdefault(blob.root, {})[blob.path] = blob.pointer
     for root, pointers in by_root.items():
         lfs.download(root, pointers, tick)
 

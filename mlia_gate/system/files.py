@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import hashlib
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from typing import Self
 
@@ -17,14 +20,10 @@ def read_bytes(path: str) -> bytes:
 
 
 def sha256(data: bytes) -> str:
-    import hashlib  # it takes a twentieth of a run that hashes nothing, such as an idle hook's
-
     return hashlib.sha256(data).hexdigest()
 
 
 def digest_of(path: str, algorithm: str = "sha256", header: bytes = b"") -> str:
-    import hashlib
-
     with open(path, "rb", buffering=0) as file:
         return hashlib.file_digest(file, lambda: hashlib.new(algorithm, header)).hexdigest()
 
@@ -72,17 +71,35 @@ def repository_root(folder: str) -> str | None:
 
 
 def is_inside(path: str, folder: str) -> bool:
-    return (path + os.sep).startswith(os.path.join(folder, ""))
+    """Tell whether a path is this folder, or lies in it."""
+    return os.path.normcase(path + os.sep).startswith(os.path.normcase(os.path.join(folder, "")))
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """Yield each folder above a path, the nearest first."""
+    while path != (path := os.path.dirname(path)):
+        yield path
+
+
+def path_key(path: str) -> str:
+    """Return what is equal for all the spellings that may open one file, on any system."""
+    return os.path.normcase(path).casefold()
+
+
+def working_folder() -> str:
+    """Return the working directory as the disk spells it. Windows gives it as it was typed."""
+    return os.path.realpath(os.getcwd())
 
 
 def anchored(path: str, root: str) -> str:
     """Make a path absolute. If it only reaches `root` through a symlink, resolve that part."""
-    path = folder = os.path.abspath(path)
-    found = path
-    while not is_inside(path, root) and folder != (folder := os.path.dirname(folder)):
+    path = os.path.abspath(path)
+    if is_inside(path, root):
+        return root + path[len(root) :]  # on Windows, the two may spell the root in another case
+    for folder in reversed(list(ancestors(path))):
         if is_inside(real := os.path.realpath(folder), root):
-            found = os.path.join(real, os.path.relpath(path, folder))
-    return found
+            return os.path.join(real, os.path.relpath(path, folder))
+    return path
 
 
 _real_root = functools.cache(os.path.realpath)
@@ -127,7 +144,7 @@ def relative(path: str, folder: str) -> str:
 
 
 class Scratch:
-    """A temporary folder that is made on first use, which a cached run never comes to."""
+    """A temporary folder that is made on first use."""
 
     def __init__(self, parent: str | None = None) -> None:
         self._parent, self._folder = parent, ""
@@ -135,8 +152,6 @@ class Scratch:
 
     def path(self, suffix: str = "") -> str:
         if not self._folder:
-            import tempfile
-
             self._folder = tempfile.mkdtemp(prefix="mlia-gate-", dir=self._parent)
         self._count += 1
         return os.path.join(self._folder, f"{self._count}{suffix}")
@@ -152,6 +167,4 @@ class Scratch:
 
     def __exit__(self, *_: object) -> None:
         if self._folder:
-            import shutil
-
             shutil.rmtree(self._folder, ignore_errors=True)

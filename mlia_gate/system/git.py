@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import subprocess
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from mlia_gate.errors import GateError
-from mlia_gate.system.files import read_bytes
+from mlia_gate.system.files import ancestors, is_inside, read_bytes, relative
 
 # Git sets these for its hooks, some as relative paths. They mislead a git run in another folder.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
-_SUBMODULE = "160000"  # its mode
+SUBMODULE, SYMLINK = "160000", "120000"  # their modes
 _LIST_UNIGNORED = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--")
 
 
@@ -21,8 +22,6 @@ def run(
     accept: tuple[int, ...] = (0,),
     quiet: bool = False,  # drop its output
 ) -> bytes:
-    import subprocess
-
     environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     try:
@@ -56,26 +55,51 @@ def paths(root: str, names: Iterable[str]) -> list[str]:
     return [start + name.replace("/", os.sep) for name in names]
 
 
+def top_names(root: str, paths: Iterable[str]) -> list[str]:
+    """Return the first name of each path that lies in a repository. For the root it is `.`."""
+    start = len(os.path.join(root, ""))
+    tops = {path[start:].partition(os.sep)[0] or "." for path in paths if is_inside(path, root)}
+    return sorted(tops)
+
+
+def within_reason(names: list[str]) -> list[str]:
+    """Return these names as a command's paths, or the whole repository if they are too many."""
+    return names if 0 < len(names) < 200 and "." not in names else ["."]
+
+
+def staged_paths(root: str, *command: str) -> list[str]:
+    """Run a command that lists files, on the index of the commit that is being made."""
+    index = os.environ.get("GIT_INDEX_FILE")  # `commit --all` stages into one of its own
+    environment = {"GIT_INDEX_FILE": os.path.abspath(index)} if index else {}
+    return paths(root, names(run(root, *command, env=environment)))
+
+
+def ignored(root: str, candidates: Collection[str]) -> set[str]:
+    """Return those of these absolute paths that git ignores, and in which it tracks nothing."""
+    by_name = {relative(path, root): path for path in candidates}
+    matched = _matching_ignore_rules(root, by_name)
+    if not matched:
+        return set()
+    listing = ("--literal-pathspecs", "ls-files", "-z", "--", *within_reason(matched))
+    tracked = paths(root, names(run(root, *listing)))
+    return {by_name[name] for name in matched}.difference(tracked, *map(ancestors, tracked))
+
+
 def ignored_folders(root: str, folders: Iterable[str]) -> set[str]:
-    """In which of these folders, given from the root, git would ignore any new file."""
-    probes = {f"./{folder}/any-new-file": folder for folder in folders}
-    stdin = os.fsencode("".join(f"{probe}\0" for probe in probes))
+    """Return those of these folders, given from the root, where git would ignore any new file."""
+    probes = {f"{folder}/any-new-file": folder for folder in folders}
+    return {probes[name] for name in _matching_ignore_rules(root, probes)}
+
+
+def _matching_ignore_rules(root: str, candidates: Iterable[str]) -> list[str]:
+    stdin = os.fsencode("".join(f"./{name}\0" for name in candidates))
     output = run(root, "check-ignore", "--no-index", "--stdin", "-z", stdin=stdin, accept=(0, 1))
-    return {probes[name] for name in names(output)}
+    return [name.removeprefix("./") for name in names(output)]
 
 
 def unignored(folder: str, paths: Iterable[str]) -> list[str]:
     """The files under these paths that are committed, or could be."""
     return names(run(folder, "--literal-pathspecs", *_LIST_UNIGNORED, *paths))
-
-
-def ending_in(root: str | None, includes: Iterable[str]) -> list[str]:
-    """The absolute path of each file that some include folder would find by one of these names."""
-    tails = (re.sub(r"^(.*/)?\.\./|^\.?/", "", name.replace("\\", "/")) for name in includes)
-    specs = [":(glob)**/" + re.sub(r"[][*?]", r"\\\g<0>", t) for t in tails if t.isprintable()]
-    if not (root and specs):
-        return []
-    return paths(root, names(run(root, *_LIST_UNIGNORED, *specs)))
 
 
 def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]:
@@ -88,9 +112,9 @@ def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]
         return
     command = ("--literal-pathspecs", "ls-files", "-z", "-t", "--stage", "--", *tops)
     for line in names(run(root, *command)):
-        if line.startswith("S") or line[2:8] == _SUBMODULE:
+        if line.startswith("S") or line[2:8] == SUBMODULE:
             path = os.path.join(root, os.path.normpath(line.partition("\t")[2]))
-            if line[2:8] != _SUBMODULE:
+            if line[2:8] != SUBMODULE:
                 if not os.path.lexists(path):
                     yield path, False
             elif os.path.exists(os.path.join(path, ".git")):
@@ -100,7 +124,7 @@ def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]
 
 
 def own_folder(root: str) -> str:
-    """The folder of git's files for this working tree. Looking there is quicker than asking git."""
+    """Return the folder of git's own files for this working tree."""
     folder = os.path.join(root, ".git")
     if os.path.isfile(folder):  # a linked worktree, or a submodule
         return os.path.join(root, os.fsdecode(read_bytes(folder)).partition(":")[2].strip())

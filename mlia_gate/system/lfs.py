@@ -5,6 +5,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Mapping
+from threading import Thread
 
 from msgspec import Struct
 
@@ -78,14 +79,15 @@ def download(
         return
     if not missing:
         return
-    from concurrent.futures import ThreadPoolExecutor, wait
-
-    pool = ThreadPoolExecutor(_PROCESSES)
     shares = filter(None, (missing[number::_PROCESSES] for number in range(_PROCESSES)))
-    running = [pool.submit(_smudge, root, share) for share in shares]
-    while wait(running, timeout=0.2).not_done:
-        tick()
-    pool.shutdown()  # an interruption does not wait for them
+    # They are daemons, so that an interruption does not wait for them.
+    threads = [Thread(target=_smudge, args=(root, share), daemon=True) for share in shares]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        while thread.is_alive():
+            thread.join(0.2)
+            tick()
 
 
 def _smudge(root: str, files: list[tuple[str, Pointer]]) -> None:

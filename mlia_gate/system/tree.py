@@ -1,138 +1,260 @@
-"""The files of one git commit."""
+"""A tree is one state of the repository's files. These are the trees that lie on the disk."""
 
-import hashlib
-import io
+import copy
+import functools
 import os
 import re
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from mlia_gate.errors import GateError
-from mlia_gate.system import git, lfs
-from mlia_gate.system.files import digest_of, files_of, is_inside, relative
-
-
-class Entry(Struct, frozen=True):
-    """A file or a folder as a commit has it."""
-
-    root: str  # of its repository, which may be a submodule
-    commit: str
-    path: str  # absolute, as it would be in the working tree
-    oid: str
-    is_folder: bool
-    stored_size: int
-    pointer: lfs.Pointer | None  # where git holds only this
-
-    @property
-    def size(self) -> int:
-        return self.pointer.size if self.pointer else self.stored_size
-
-    def read(self) -> bytes:
-        plain = self.pointer and len(self.pointer.text()) == self.stored_size
-        if self.pointer and plain and (data := lfs.stored(self.root, self.pointer)):
-            return data
-        data = git.run(self.root, "cat-file", "blob", self.oid)
-        try:
-            return lfs.fetch(self.root, self.path, data) if self.pointer else data
-        except GateError:
-            raise GateError(
-                "the file is in Git LFS and could not be fetched. "
-                f"Install git-lfs and run `git lfs fetch origin {self.commit[:12]}`."
-            ) from None
-
-    def parts(self) -> dict[str, "Entry"]:
-        """A folder's files, by their names in it."""
-        inner = Tree(self.root, self.oid)  # whose files seem to lie at the root
-        found = inner.entries(inner.names([self.root])).values()
-        return {
-            name: replace(entry, commit=self.commit)
-            for entry in found
-            if not entry.is_folder
-            and ".." not in (name := relative(entry.path, self.root)).split("/")
-        }
-
-    def holds(self, data: bytes) -> bool:
-        """Whether it has these contents. Neither this nor `same` unpacks or fetches it."""
-        algorithm, header, digest = self._hashing(len(data))
-        return bool(digest) and hashlib.new(algorithm, header + data).hexdigest() == digest
-
-    def same(self, path: str) -> bool:
-        """Whether a file or a folder on the disk has its contents."""
-        if self.is_folder:
-            parts, present = self.parts(), {relative(file, path): file for file in files_of(path)}
-            return parts.keys() == present.keys() and all(parts[n].same(present[n]) for n in parts)
-        if not os.path.isfile(path):
-            return False
-        algorithm, header, digest = self._hashing(os.path.getsize(path))
-        return bool(digest) and digest_of(path, algorithm, header) == digest
-
-    def _hashing(self, size: int) -> tuple[str, bytes, str]:
-        """How to hash contents of this size, and the digest that they must have, if any fits."""
-        if self.pointer and size == self.pointer.size:
-            return "sha256", b"", self.pointer.sha256
-        algorithm = "sha1" if len(self.oid) == 40 else "sha256"
-        return algorithm, b"blob %d\0" % size, self.oid if size == self.stored_size else ""
+from mlia_gate.errors import GateError, Unknown
+from mlia_gate.system import git
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import (
+    ancestors,
+    files_of,
+    is_inside,
+    path_key,
+    relative,
+    repository_root,
+)
 
 
-class Tree:
-    def __init__(self, root: str, commit: str) -> None:
-        self.root, self.commit = root, commit
+class Listing(Struct, frozen=True):
+    """The names in one folder."""
 
-    def entries(self, paths: Iterable[str]) -> dict[str, Entry]:
-        """Look paths up, through symlinks. Those that the commit lacks are left out."""
-        asked = [path for path in paths if is_inside(path, self.root) and "\n" not in path]
-        names = [f"{self.commit}:{relative(path, self.root)}" for path in asked]
-        lines = self._batch(names, "--batch-check", "--follow-symlinks")
-        found = {}
-        for path in asked:
-            line = next(lines).decode(errors="replace")
-            if match := re.fullmatch(r"(\w{40,64}) (blob|tree) (\d+)\n", line):
-                found[path] = match[1], match[2] == "tree", int(match[3])
-            elif re.fullmatch(r"(symlink|dangling|loop|notdir) \d+\n", line):
-                next(lines)
-        small = {oid: size for oid, _, size in found.values() if size < lfs.POINTER_SIZE}
-        blobs, pointers = self._batch(list(small), "--batch"), {}
-        for oid, size in small.items():
-            blobs.readline()
-            pointers[oid] = lfs.parse(blobs.read(size + 1))
-        return {
-            path: Entry(self.root, self.commit, path, oid, is_folder, size, pointers.get(oid))
-            for path, (oid, is_folder, size) in found.items()
-        }
+    files: list[str]
+    folders: list[str]
 
-    def _batch(self, names: list[str], *options: str) -> io.BytesIO:
-        stdin = os.fsencode("".join(f"{name}\n" for name in names))
-        return io.BytesIO(git.run(self.root, "cat-file", *options, stdin=stdin) if names else b"")
 
-    def names(self, folders: Iterable[str]) -> list[str]:
-        """The absolute path of each file in or under these paths."""
-        specs = [relative(each, self.root) for each in folders if is_inside(each, self.root)]
-        if not specs:
+class Tree(ABC):
+    """Every path is absolute, and is where the file would lie in the working tree."""
+
+    git_root: str | None = None  # of the repository whose ignore rules a search here follows
+
+    @abstractmethod
+    def listing(self, folder: str, follow_links: bool = True) -> Listing | None:
+        """List a folder, or return None if there is none. An unfollowed link counts as a file."""
+
+    @abstractmethod
+    def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
+        """Look paths up. Those that the tree lacks are left out."""
+
+    @abstractmethod
+    def paths(self) -> list[str]:
+        """Return the path of each file that git does not ignore."""
+
+    def file(self, path: str) -> File | None:
+        """Look one path up. It raises if the file is there and may not be read."""
+        file = self.files([path]).get(path)
+        if isinstance(file, Unknown):
+            raise file.with_traceback(None)
+        return file
+
+    def expected(self, path: str) -> File | Unknown:
+        """Look up a file that has to be there, or else say why it is not."""
+        missing = Unknown.of(FileNotFoundError())
+        return self.files([path]).get(path) or self.why_unbuilt([path]) or missing
+
+    def ending_in(self, include: str) -> list[str]:
+        """Return each path at which some include folder would find a file of this name."""
+        tail = re.sub(r"^(.*/)?\.\./|^\.?/", "", include.replace("\\", "/")).replace("/", os.sep)
+        namesakes = self._paths_by_name.get(os.path.basename(tail), ())
+        return [path for path in namesakes if path.endswith(os.sep + tail)]
+
+    @functools.cached_property
+    def _paths_by_name(self) -> dict[str, list[str]]:
+        paths = defaultdict(list)
+        for path in self.paths():
+            paths[os.path.basename(path)].append(path)
+        return paths
+
+    def layers(self) -> Sequence["Tree"]:
+        """Return the trees that a search has to go through: this one, unless it joins several."""
+        return [self]
+
+    def verify_inside(self, path: str) -> None:
+        """Raise if a search that starts at this path would leave the repository."""
+        return
+
+    def verify_spelling(self, path: str) -> None:
+        """Raise if this path opens only because the disk ignores case."""
+        return
+
+    def left_out(self, starts: Iterable[str]) -> Iterable[tuple[str, bool]]:
+        """Yield each path under these that git tracks and the checkout lacks, as `git.left_out`."""
+        return ()
+
+    def is_judged(self, path: str) -> bool:
+        """Tell whether a model at this path gets a verdict. Only the hook leaves any unjudged."""
+        return True
+
+    def why_unbuilt(self, paths: Collection[str]) -> Unknown | None:
+        """Excuse these missing paths, if one is a build product. Only the hook does that."""
+        return None
+
+
+class WorkingTree(Tree):
+    """The files on the disk. Outside git, it has no root."""
+
+    def __init__(self, root: str | None, hidden: str | None = None) -> None:
+        """`hidden` is a folder that is not searched."""
+        self.git_root, self.hidden, self._confined = root, hidden, True
+
+    def listing(self, folder: str, follow_links: bool = True) -> Listing | None:
+        if self.hidden and is_inside(os.path.realpath(folder), self.hidden):
+            return None
+        return _scan(folder, follow_links)
+
+    def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
+        return {path: File(path, self._fence(path)) for path in paths if os.path.lexists(path)}
+
+    def paths(self) -> list[str]:
+        if self.git_root is None:
             return []
-        command = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--name-only", self.commit, "--")
-        output = git.run(self.root, *command, *(specs if len(specs) < 200 else ["."]))
-        return git.paths(self.root, git.names(output))
+        paths = git.paths(self.git_root, git.unignored(self.git_root, ["."]))
+        return [path for path in paths if not (self.hidden and is_inside(path, self.hidden))]
 
-    def unchanged(self, paths: set[str]) -> set[str]:
-        """Those that git's index shows to be as this commit has them, which spares reading them."""
-        if not paths:
-            return set()
-        compare = ("diff-index", "-z", "--name-only", "--ignore-submodules", self.commit, "--")
-        try:
-            tagged = git.names(git.run(self.root, "ls-files", "-z", "-v"))
-            differing = git.paths(self.root, git.names(git.run(self.root, *compare)))
-        except GateError:
-            return set()
-        # Git does not look at a file with another tag, such as one that is assumed unchanged.
-        watched = git.paths(self.root, (line[2:] for line in tagged if line.startswith("H")))
-        same = paths.intersection(watched).difference(differing)
-        return {path for path in same if not os.path.islink(path)}
+    def unconfined(self) -> "WorkingTree":
+        """Return the same tree, in which a path that is given outside the root may be read."""
+        tree = copy.copy(self)
+        tree._confined = False
+        return tree
 
-    def submodule(self, folder: str) -> "Tree":
-        """The commit that this one has for a submodule. If it has none there, this tree itself."""
-        name = relative(folder, self.root)
-        listed = git.run(self.root, "--literal-pathspecs", "ls-tree", self.commit, "--", name)
-        link = re.match(rb"160000 commit (\w+)", listed)
-        return Tree(folder, link[1].decode()) if link else self
+    def verify_spelling(self, path: str) -> None:
+        """Windows and macOS open `Models/` for `models/`. Git and the patterns do not."""
+        for step in (path, *ancestors(path)):
+            folder, name = os.path.split(step)
+            if not (name and is_inside(folder, self.git_root or folder)):
+                return
+            if name != name.swapcase() and os.path.lexists(os.path.join(folder, name.swapcase())):
+                names = os.listdir(folder) if os.access(folder, os.R_OK) else []
+                spellings = [other for other in names if other.lower() == name.lower()]
+                if spellings and name not in spellings:
+                    raise GateError(f"has `{name}`, which the disk spells `{spellings[0]}`.")
+
+    def spelling_in_git(self, path: str) -> str | None:
+        """Return git's path for a file, if it differs from the disk's in case alone."""
+        folder, name = os.path.split(path)
+        ignores_case = os.path.lexists(os.path.join(folder, name.swapcase()))
+        if not ignores_case or self.is_tracked(path):
+            return None
+        namesakes = (other for other in self._tracked if path_key(other) == path_key(path))
+        return next(namesakes, None)
+
+    def is_tracked(self, path: str) -> bool:
+        """Tell whether git tracks a file, also in a submodule or through a symlinked folder."""
+        if path in self._tracked:
+            return True
+        folder, name = os.path.split(path)
+        real = os.path.join(os.path.realpath(folder), name)
+        if os.path.isdir(real):
+            return any(map(self.is_tracked, files_of(real)))
+        return not self._tracked.isdisjoint((real, *ancestors(real)))
+
+    @functools.cached_property
+    def _tracked(self) -> set[str]:
+        root = self.git_root
+        return set(git.paths(root, git.names(git.run(root, "ls-files", "-z")))) if root else set()
+
+    def verify_inside(self, path: str) -> None:
+        fence = self._fence(path)
+        if fence and not is_inside(os.path.realpath(path), os.path.realpath(fence)):
+            raise GateError("leads outside the repository's files.")
+
+    def left_out(self, starts: Iterable[str]) -> Iterable[tuple[str, bool]]:
+        root = self.git_root
+        tops = git.top_names(root, starts) if root else []
+        return git.left_out(root, tops) if root and tops else ()
+
+    def ignored(self, paths: Iterable[str]) -> set[str]:
+        """Return those of these paths that git ignores and does not track."""
+        if self.git_root is None:
+            return set()
+        by_repository: dict[str, dict[str, str]] = defaultdict(dict)
+        for path in paths:
+            real = os.path.realpath(path)
+            if is_inside(real, self.git_root) and real != self.git_root:
+                by_repository[repository_root(os.path.dirname(real)) or ""][path] = real
+        found = set()
+        for root, real_paths in by_repository.items():
+            whole = root != self.git_root and self.ignored([root])
+            matched = real_paths.values() if whole else git.ignored(root, real_paths.values())
+            found |= {path for path, real in real_paths.items() if real in matched}
+        return found
+
+    def _fence(self, path: str) -> str | None:
+        """Return the folder that reading this path may not leave."""
+        if self._confined or is_inside(path, self.git_root or ""):
+            return self.git_root
+        return None
+
+
+class FolderTree(Tree):
+    """A folder elsewhere that stands for the repository's root, as `--base-dir` names one."""
+
+    def __init__(self, folder: str, root: str, git_root: str | None) -> None:
+        self.folder, self.root, self.git_root = folder, root, git_root
+
+    def place_of(self, path: str) -> str | None:
+        """Return where this folder has a path of the working tree, or would have it."""
+        if not is_inside(path, self.root):
+            return None
+        return os.path.normpath(os.path.join(self.folder, relative(path, self.root)))
+
+    def listing(self, folder: str, follow_links: bool = True) -> Listing | None:
+        place = self.place_of(folder)
+        return _scan(place, follow_links) if place else None
+
+    def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
+        places = {path: self.place_of(path) for path in paths}
+        return {
+            path: File(place, self.folder)
+            for path, place in places.items()
+            if place and os.path.lexists(place)
+        }
+
+    def paths(self) -> list[str]:
+        return git.paths(self.root, (relative(path, self.folder) for path in files_of(self.folder)))
+
+
+class LayeredTree(Tree):
+    """One tree, with the files that it lacks taken from another."""
+
+    def __init__(self, upper: Tree, lower: Tree) -> None:
+        self._upper, self._lower = upper, lower
+
+    def layers(self) -> Sequence[Tree]:
+        return [self._upper, self._lower]
+
+    def listing(self, folder: str, follow_links: bool = True) -> Listing | None:
+        found = [
+            listing for tree in self.layers() if (listing := tree.listing(folder, follow_links))
+        ]
+        files = {name for listing in found for name in listing.files}
+        folders = {name for listing in found for name in listing.folders}
+        return Listing(sorted(files), sorted(folders)) if found else None
+
+    def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
+        return self._lower.files(paths) | self._upper.files(paths)
+
+    def paths(self) -> list[str]:
+        return sorted({*self._upper.paths(), *self._lower.paths()})
+
+
+def _scan(folder: str, follow_links: bool) -> Listing | None:
+    listing = Listing([], [])
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name != ".git":
+                    is_folder = entry.is_dir(follow_symlinks=follow_links)
+                    (listing.folders if is_folder else listing.files).append(entry.name)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise GateError(f"cannot look for models in `{folder}`: {error.strerror}.") from None
+    return listing

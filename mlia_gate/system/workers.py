@@ -1,14 +1,17 @@
 """Run each job in a process of its own, so that a crash or a hang costs only that job.
 
-multiprocessing takes a sixth of a small run to import, and its spawn mode runs the caller's main
-script again.
+multiprocessing would not do, since its spawn mode runs the caller's main script again.
 """
 
 import contextlib
 import itertools
 import os
+import pickle
 import signal
+import subprocess
 import sys
+import tempfile
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NoReturn, Protocol
@@ -21,7 +24,7 @@ from mlia_gate.system.files import Scratch, read_bytes
 
 _SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "GIT_CONFIG")
 _CANNOT_WRITE = 74
-_NO_MEMORY = "ran out of memory. Raise `memory` under [limits] in the policy."
+_CRASHED = "crashed on this model"
 _own_path = ""  # inside a job: how the names of its files start
 _own_job: "Job"
 
@@ -33,6 +36,13 @@ class Job(msgspec.Struct, frozen=True):
     seconds: float
     memory: int
     cores: int = 1  # that it may keep busy
+    on_crash: str = _CRASHED  # what messages say then
+    has_policy_limits: bool = True  # so messages can say which key raises them
+
+    def over(self, key: str, what: str) -> str:
+        """Say that the job went over a limit, and which key raises that."""
+        advice = f" Raise `{key}` under [limits] in the policy." if self.has_policy_limits else ""
+        return what + advice
 
 
 class _Process(Protocol):
@@ -69,23 +79,22 @@ def cores() -> int:
     return _own_job.cores
 
 
-def isolated(label: str, function: Callable[..., object], *args: object) -> bytes | Unknown:
+def isolated(
+    label: str, on_crash: str, function: Callable[..., object], *args: object
+) -> bytes | Unknown:
     """Inside a job: run another with the same limits, so that its crash is only an answer."""
     _keep_temporary_files_here()
-    ((_, answer),) = run([Job(label, function, args, _own_job.seconds, _own_job.memory)], 1)
+    job = Job(label, function, args, _own_job.seconds, _own_job.memory, on_crash=on_crash)
+    ((_, answer),) = run([job], 1)
     return answer
 
 
 def _keep_temporary_files_here() -> None:
-    import tempfile
-
     tempfile.tempdir = os.environ["TMPDIR"] = scratch_folder()
 
 
 def run_program(command: Sequence[str], folder: str) -> tuple[int, str]:
     """Inside a job: run a program that ends with the job. Return its exit code and its output."""
-    import subprocess
-
     printed()
     lifeline, held = os.pipe()
     try:
@@ -196,11 +205,14 @@ class _Worker:
 
     def _fate(self, code: int) -> tuple[Cause, str]:
         if self._late:
-            advice = "Raise `time` under [limits] in the policy."
-            return "unchecked", f"did not finish within {self._job.seconds:g} s. {advice}"
+            return "unchecked", self._job.over(
+                "time", f"did not finish within {self._job.seconds:g} s."
+            )
         if code == _CANNOT_WRITE:
             return "unchecked", "could not write to the temporary folder. Is it full?"
-        return ("unchecked", _NO_MEMORY) if self._out_of_memory() else fate(code)
+        if self._out_of_memory():
+            return "unchecked", self._job.over("memory", "ran out of memory.")
+        return fate(code, self._job.on_crash)
 
     def _out_of_memory(self) -> bool:
         with open(f"{self._path}.log", "rb") as log:
@@ -209,20 +221,19 @@ class _Worker:
         return any(sign in last for sign in (b"bad_alloc", b"out of memory", b"cannot allocate"))
 
 
-def fate(code: int) -> tuple[Cause, str]:
+def fate(code: int, on_crash: str = _CRASHED) -> tuple[Cause, str]:
     """What a process's exit code means. Only a crash says something about the model."""
     how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
     if code in (-9, -signal.SIGTERM, -signal.SIGINT):
         return "unchecked", f"was stopped from outside ({how})."
-    return "crashed", f"crashed on this model ({how})."
+    return "crashed", f"{on_crash} ({how})."
 
 
 def _may_fork() -> bool:
     """Forking is quick, but only safe on Linux and with one thread."""
-    threading = sys.modules.get("threading")
     # A caller's TensorFlow may have started threads of its own, which a child would wait for.
     foreign = "tensorflow" in sys.modules and not _own_path
-    alone = not foreign and (threading is None or threading.active_count() == 1)
+    alone = not foreign and threading.active_count() == 1
     return sys.platform == "linux" and alone and os.environ.get("MLIA_GATE_WORKERS") != "spawn"
 
 
@@ -252,9 +263,6 @@ class _Fork:
 
 
 def _spawn(job: Job, path: str, lifeline: int, _parent_end: int) -> _Process:
-    import pickle
-    import subprocess
-
     with open(f"{path}.job", "wb") as file:
         pickle.dump(job, file)
     # -P keeps the working directory, which a pull request controls, off the import path.
@@ -299,7 +307,7 @@ def _answer(job: Job) -> bytes | Unknown:
     try:
         return msgspec.msgpack.encode(job.function(*job.args))
     except MemoryError:
-        return Unknown("unchecked", f"{job.label} {_NO_MEMORY}")
+        return Unknown("unchecked", f"{job.label} {job.over('memory', 'ran out of memory.')}")
     except GateError as error:
         return Unknown.of(error)
     except Exception as error:
@@ -309,7 +317,7 @@ def _answer(job: Job) -> bytes | Unknown:
 def _end_with(lifeline: int, process: int) -> None:
     """Have the kernel end a process when the other end of this pipe closes."""
     if sys.platform == "linux":
-        import fcntl
+        import fcntl  # noqa: PLC0415 - Windows lacks it
 
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, process)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
@@ -318,7 +326,7 @@ def _end_with(lifeline: int, process: int) -> None:
 def _confine(job: Job, lifeline: int) -> None:
     if sys.platform == "win32":
         return
-    import resource
+    import resource  # noqa: PLC0415 - Windows lacks it
 
     if faulthandler := sys.modules.get("faulthandler"):
         faulthandler.disable()

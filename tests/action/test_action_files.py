@@ -39,11 +39,13 @@ def yaml_blocks(page):
 
 
 def documented_workflows():
-    """The page prints one whole workflow, and for two others only what differs."""
+    """The page prints one whole workflow, and for the others only what differs."""
     first, steps, comment, jobs = yaml_blocks("github.md")
     reader = first.replace("  pull-requests: write\n", "")
     fork = reader[: reader.index(f"      - uses: {OURS}")] + steps
-    return [first, fork, comment, reader[: reader.index("jobs:")] + jobs]
+    before_the_steps = first[: first.index("      - uses: actions/checkout")]
+    outside_git = [before_the_steps + steps for steps in yaml_blocks("base.md")]
+    return [first, fork, comment, reader[: reader.index("jobs:")] + jobs, *outside_git]
 
 
 def succeeds(*command, **options):

@@ -20,6 +20,7 @@ PLACES = (
     "[rules]\nmax-cpu-ops = 0\n[profiles.p]\n{}",
     '[rules]\nmax-cpu-ops = 0\n[profiles.p]\naccelerator = "ethos-u55-128"\n{}',
     "[rules]\nmax-cpu-ops = 0\n[convert]\n{}",
+    '[rules]\nmax-cpu-ops = 0\n[[overrides]]\nmodels = "m"\n{}',
 )
 
 

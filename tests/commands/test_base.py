@@ -118,7 +118,7 @@ def test_renames_are_followed_and_other_changes_listed(project):
         assert {(each["old"], each["new"], each["guessed"]) for each in changes["renamed"]} == {
             ("a/kws_v1.tflite", "a/kws_v2.tflite", True),
             ("b/moved.tflite", "e/there.tflite", False),
-            ("d/same.tflite", "g/same.tflite", False),
+            ("d/same.tflite", "g/same.tflite", True),
         }
         assert (changes["added"], changes["removed"]) == (["f/new.tflite"], ["c/gone.tflite"])
         assert report.check("no-new-cpu-ops", "a/kws_v2.tflite")["status"] == "fail"

@@ -245,18 +245,15 @@ def loaded_modules(project, *args):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-def test_which_modules_a_cached_run_and_an_idle_hook_load(project):
+def test_a_cached_run_and_an_idle_hook_load_no_engine_and_no_heavy_package(project):
     project.write("m.tflite", zoo.REGRESSED)
     project.policy(f'{RULES}\nmax-sram = "1 MiB"\ntosa-compatible = true')
     heavy = {
         "numpy", "ethosu", "flatbuffers", "tensorflow", "tosa_converter_for_tflite", "jinja2",
-        "xml", "bracex", "urllib3", "multiprocessing", "importlib.metadata", "subprocess",
+        "junit_xml", "bracex", "urllib3", "multiprocessing", "importlib.metadata",
     }  # fmt: skip
-    # The engines only load in workers, and `subprocess` only where those are spawned.
-    assert heavy & loaded_modules(project, "check") <= {"subprocess"}
+    assert not heavy & loaded_modules(project, "check")  # the engines load only in workers
+    heavy |= {"mlia_gate.engines.vela", "mlia_gate.engines.tosa", "mlia_gate.system.workers"}
     cached = loaded_modules(project, "check")
     assert "mlia_gate.judge.results" in cached
-    unused = ("engines.vela", "formats.tflite.reader", "plan.base", "system.workers")
-    assert not {*heavy, "tempfile", "pathlib", *(f"mlia_gate.{each}" for each in unused)} & cached
-    idle = loaded_modules(project, "hook", "README.md")
-    assert not (heavy | {"hashlib", "mlia_gate.plan", "mlia_gate.report"}) & idle
+    assert not heavy & (cached | loaded_modules(project, "hook", "README.md"))

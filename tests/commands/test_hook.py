@@ -130,7 +130,7 @@ def test_a_model_is_judged_by_each_policy_beside_it_but_not_by_a_higher_one(proj
 def test_what_a_commit_does_not_touch_does_not_block_it(project):
     project.write(".gitignore", "build/")
     project.write("mlia-gate.toml", 'models = ["build/*.tflite", "m/*"]\nrules.no-flex-ops = true')
-    for name, content in {"a.tflite": zoo.GOOD, "a.keras": "broken", "main.cc": "int x;"}.items():
+    for name, content in {"a.tflite": zoo.GOOD, "b.keras": "broken", "main.cc": "int x;"}.items():
         project.write(f"m/{name}", content)
     project.commit()
     project.git("rm", "m/main.cc")

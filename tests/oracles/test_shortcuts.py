@@ -96,15 +96,14 @@ def test_the_hook_and_named_models(everything, monkeypatch):
 @pytest.mark.parametrize("engine", ["converter", "tosa-checker"])
 def test_the_tosa_verdict_is_the_one_for_the_real_weights(shared, project, engine):
     """`explain --mlir` gives the engine the file as it is."""
-    from mlia_gate.data.options import Options
+    from mlia_gate.data.options import Options, Resources
     from mlia_gate.measure.requests import Legalize
     from mlia_gate.measure.session import Session
-    from mlia_gate.plan.plan import Limits
     from mlia_gate.system.contents import Snapshot
 
     need(installed.version(installed.TOSA_ENGINES[engine]), engine)
     paths = [*shared.glob("corpus/*/*.tflite"), *shared.glob("cases/*.tflite")]
-    with Session(Limits(), Options(cache=False)) as session:
+    with Session(Resources(), Options(cache=False)) as session:
         for path in paths:
             if read(path.read_bytes()).compiled:
                 continue

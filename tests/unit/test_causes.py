@@ -4,7 +4,6 @@ import pytest
 import zoo
 from msgspec.structs import replace
 
-from mlia_gate.advise import changes
 from mlia_gate.advise.draft import PolicyDraft
 from mlia_gate.data.facts import Build, Disagreement, Placed
 from mlia_gate.data.targets import BOARDS, BUILT_IN
@@ -13,6 +12,7 @@ from mlia_gate.engines.vela import trace
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.rules import firmware, remedies, running
 from mlia_gate.rules.subject import Network, Subject
+from mlia_gate.what_if import changes
 
 GRAPH = read(zoo.GOOD)
 FIRST = GRAPH.subgraphs[0].operators[0]
@@ -73,7 +73,7 @@ def test_a_hybrid_operator_is_marked_and_advised_to_calibrate():
     assert kernels.fault(graph, FIRST).hybrid
     build = Build((Placed(0, 0, "no-npu"),), 0, ((0, 0),))
     subject = Subject("m", Network(graph), BUILT_IN["cortex-m"], placement=build)
-    finding = firmware.tflm_kernels.judge(subject, True)
+    finding = firmware.tflm_kernels.test(subject, True)
     assert [advice.remedy for advice in finding.advice] == [remedies.CALIBRATE]
 
 
@@ -82,7 +82,7 @@ def test_a_hybrid_operator_is_marked_and_advised_to_calibrate():
 )
 def test_a_disagreement_is_worded_by_its_cause(cause, verb):
     found = Disagreement(0, cause, "the shapes are different")
-    finding = running.tflm_matches_litert.judge(with_first_on_cpu("no-npu", comparison=found), True)
+    finding = running.tflm_matches_litert.test(with_first_on_cpu("no-npu", comparison=found), True)
     assert finding.message == f"TFLite Micro {verb} at {FIRST.type}"
 
 

@@ -9,6 +9,7 @@ import pytest
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import mlia_gate
 from mlia_gate.data import units
@@ -92,7 +93,8 @@ def test_a_policy_as_people_save_and_type_it_means_the_same(project):
         "models = '.\\m\\*.tflite'\ntargets = 'Ethos-U55-128'\n[rules]\n"
         "min-npu-ratio = '90 %'\nmax-sram = '2kib'\n"
     )
-    assert read(project, "\ufeff" + typed.replace("\n", "\r\n")) == read(project, clean)
+    saved, plain = read(project, "\ufeff" + typed.replace("\n", "\r\n")), read(project, clean)
+    assert replace(saved, written={}) == replace(plain, written={})
 
 
 def test_units():

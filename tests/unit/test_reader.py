@@ -21,9 +21,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mlia_gate.data.targets import BOARDS
+from mlia_gate.engines import vela_config
 from mlia_gate.engines.micro import arena
 from mlia_gate.engines.tosa import mlir
-from mlia_gate.engines.vela import config as vela_config
 from mlia_gate.engines.vela import trace as vela_trace
 from mlia_gate.errors import GateError, ModelError
 from mlia_gate.formats.c import array as c_array

@@ -91,8 +91,7 @@ def _fault(data: bytes, graph: Graph, trials: _Trials) -> Disagreement | None:
     if isinstance(ours, Unknown):
         if ours.cause == "unchecked":
             raise ours
-        reason = ours.reason.replace("crashed on this model", "aborts here")
-        return Disagreement(None, "stops", reason.rstrip("."))
+        return Disagreement(None, "stops", ours.reason.rstrip("."))
     main, theirs = graph.subgraphs[0], _by_litert(data, graph, trials)
     for number, index in enumerate(main.outputs):
         pairs = [(a[number], b[number]) for a, b in zip(ours, theirs, strict=True)]
@@ -111,7 +110,8 @@ def _by_litert(data: bytes, graph: Graph, trials: _Trials, inner: Sequence[int] 
 def _outputs(
     runtime: str, data: bytes, graph: Graph, trials: _Trials, inner: Sequence[int]
 ) -> _Trials | Unknown:
-    answer = workers.isolated(runtime, _run, runtime, data, graph, trials, inner)
+    on_crash = "aborts here" if runtime == "TFLite Micro" else "crashed on this model"
+    answer = workers.isolated(runtime, on_crash, _run, runtime, data, graph, trials, inner)
     if isinstance(answer, Unknown):
         return answer
     return [

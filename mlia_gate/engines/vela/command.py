@@ -11,8 +11,8 @@ from typing import NamedTuple
 from mlia_gate.data.facts import LayerCost, Performance
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board
-from mlia_gate.engines import installed
-from mlia_gate.engines.vela import config, releases
+from mlia_gate.engines import installed, vela_config
+from mlia_gate.engines.vela import releases
 from mlia_gate.errors import GateError, ModelError, Unknown
 from mlia_gate.system import workers
 from mlia_gate.system.files import Scratch, read_bytes, text_of
@@ -72,7 +72,7 @@ def _ini(board: Board, paths: list[str]) -> str:
     if board.ini is not None or installed.is_own_vela(board):
         return board.ini or installed.vela_ini()
     own = text_of(read_bytes(os.path.join(paths[0], "ethosu", "config_files", "Arm", "vela.ini")))
-    return own + config.sections_missing_from(own, board)
+    return own + vela_config.sections_missing_from(own, board)
 
 
 def _table(folder: str, name: str) -> list[_Row]:

@@ -9,9 +9,9 @@ from typing import Any
 from mlia_gate.data.facts import Build, Edit, LayerCost, Performance, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
-from mlia_gate.engines import as_is, installed
-from mlia_gate.engines.vela import command, config, trace
-from mlia_gate.engines.vela.config import System
+from mlia_gate.engines import as_is, installed, vela_config
+from mlia_gate.engines.vela import command, trace
+from mlia_gate.engines.vela_config import System
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.tflite import edits, names, weights
 from mlia_gate.formats.tflite.reader import read
@@ -44,7 +44,7 @@ def measure_edited(
 def earlier_layers(model: Snapshot, board: Board) -> list[LayerCost]:
     """Vela keeps per-layer figures for the last subgraph only. Make each entry the last in turn."""
     data = model.read()
-    graph, system = read(data), config.resolve(board)
+    graph, system = read(data), vela_config.resolve(board)
     return [
         layer
         for entry in graph.entries
@@ -85,7 +85,7 @@ def _build(
     data: bytes | memoryview, graph: Graph, board: Board, builds: Sequence[Kernels]
 ) -> Build:
     """With no `builds` to work out the arena for, it measures the placement alone."""
-    system = config.resolve(board, figures=bool(builds))
+    system = vela_config.resolve(board, figures=bool(builds))
     written, log, performance = _run(data, board, system)
     compiled = read(written)
     placed = _trace(graph, compiled, log, board)

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mlia_gate.data.units import quoted
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, NotFound
 
 _COMMAND = r'(?ims)^[ \t]*+(\w++)[ \t]*+\(((?:"(?:[^"\\]|\\.)*+"|[^")])*+)\)'
 _COMMENT = r'(?s)("(?:[^"\\]|\\.)*+")|#\[(=*)\[.*?(?:\]\2\]|\Z)|#[^\n]*'
@@ -53,7 +53,7 @@ def read(text: str, file: str, name: str) -> Selection:
         rf"""(?:\b|-D){re.escape(name)}(?::\w+)?(?:[ \t]*[:?]?=[ \t]*|"\s*:\s*){operand}""", code
     )
     if not found:
-        raise GateError(f"`{file}` does not set `{name}`.")
+        raise NotFound(f"`{file}` does not set `{name}`.")
     lists = list(map(names, found))
     return _selection(
         "setting", file, name, frozenset.intersection(*lists), frozenset().union(*lists)
@@ -107,5 +107,5 @@ def _cmake(text: str, file: str, name: str) -> Selection:
         if len(maybe) > 10_000:
             raise GateError(f"`{variable}` in `{file}` has over 10,000 names.")
     if name not in known:
-        raise GateError(f"`{file}` does not set `{name}`.")
+        raise NotFound(f"`{file}` does not set `{name}`.")
     return _selection("cmake", file, name, *known[name])

@@ -4,32 +4,34 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.advise.changes import TrialChange, candidates
 from mlia_gate.data.figures import ACCURACY, CYCLES, NPU_RATIO, OUTPUT_ERROR
 from mlia_gate.data.results import Check, Metrics, Result, Trial
 from mlia_gate.errors import Unknown
-from mlia_gate.measure import running
+from mlia_gate.measure import questions
+from mlia_gate.measure.measured import Batch, Case
 from mlia_gate.measure.requests import Compile, CompileEdited, Request
 from mlia_gate.measure.session import Session
-from mlia_gate.measure.subjects import Measured
+from mlia_gate.rules.quantization import io_types
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import NO_SAMPLES, Subject
+from mlia_gate.what_if.changes import TrialChange, candidates
 
-Outcome = tuple[TrialChange, Subject | Unknown]  # the subject as the change leaves it
+Tried = tuple[TrialChange, Subject | Unknown]  # the subject as the change leaves it
 _NO_TIME = Unknown("unchecked", "Time ran out. Raise `what-if-time` under [limits].")
 _RETRAIN = "Accuracy was not measured, and the model needs retraining with this."
 
 
 def tried(
     session: Session, plans: Sequence[tuple[Subject, Sequence[TrialChange]]]
-) -> list[list[Outcome]]:
+) -> list[list[Tried]]:
     # In turn across the models and in the order given, so that all get some of the time.
     turns = [(turn, subject, change) for subject, row in plans for turn, change in enumerate(row)]
     turns.sort(key=lambda each: each[0])
-    deadline = time.monotonic() + session.what_if_seconds
-    most = session.limits.model_size
+    deadline = time.monotonic() + session.what_if_seconds_left
+    most = session.resources.model_size
     asked = (
         request
         for _, subject, change in turns
@@ -37,7 +39,7 @@ def tried(
         if isinstance(request, Request)
     )
     facts: dict[Any, Any] = session.fetch(asked, deadline)
-    session.what_if_seconds = deadline - time.monotonic()
+    session.what_if_seconds_left = deadline - time.monotonic()
 
     def outcome(subject: Subject, change: TrialChange) -> Subject | Unknown:
         network, fact = subject.network, facts.get(_request(subject, change), _NO_TIME)
@@ -64,7 +66,7 @@ def _request(subject: Subject, change: TrialChange) -> Request:
 
 def _scoring(subject: Subject, change: TrialChange, most: int) -> Request | Unknown | None:
     """Only a change to the weights changes the outputs."""
-    return running.score(subject, most, change.edit) if change.changes_weights else None
+    return questions.score(subject, most, change.edit) if change.changes_weights else None
 
 
 def _note(change: TrialChange, after: Subject) -> str:
@@ -89,43 +91,48 @@ def trial(
     return Trial(change.label, after.metrics, fixed, _note(change, after), breaks)
 
 
-def for_failures(
-    session: Session, batch: Sequence[Measured], results: list[Result]
-) -> list[Result]:
+class _Attempt(Struct, frozen=True):
+    """The changes to try for one model on one target."""
+
+    subject: Subject
+    changes: list[TrialChange]
+    failed: list[Limit]
+    passed: list[Limit]
+
+
+def for_failures(session: Session, batch: Batch, results: list[Result]) -> list[Result]:
+    """Add to each failed result what was tried for it, and advise the changes that helped."""
     by_place = {(result.model, result.target): result for result in results}
-    plans, limits = {}, {}
-    for general, *subjects in (each.subjects for each in batch):
-        ports = [
-            each
-            for each in general.limits
-            if each.rule.name == "io-types" or each.rule.needs == "score"
-        ]
-        for subject in subjects:
-            target = subject.target
-            if not (target and target.board and subject.on_npu) or subject.graph.is_final:
-                continue
-            place = subject.name, target.name
-            checks = by_place[place].checks + by_place[subject.name, None].checks
-            statuses = {check.rule: check.status for check in checks if check.blocking}
-            blocking = [limit for limit in (*subject.limits, *ports) if limit.blocking]
-            limits[place] = [
-                [limit for limit in blocking if statuses[limit.rule.name] == status]
-                for status in ("fail", "pass")
-            ]
-            changes = [
-                each
-                for limit in limits[place][0]
-                for each in candidates(subject, target.board, limit)
-            ]
-            if changes:
-                plans[place] = subject, list(dict.fromkeys(changes))
-    for place, outcomes in zip(plans, tried(session, list(plans.values())), strict=True):
-        by_place[place] = _advised(by_place[place], outcomes, *limits[place])
+    attempts = {}
+    for name, measured in batch.items():
+        for case in measured.on_targets:
+            place = name, case.subject.target.name if case.subject.target else None
+            checks = by_place[place].checks + by_place[name, None].checks
+            if attempt := _attempt(measured.general, case, checks):
+                attempts[place] = attempt
+    outcomes = tried(session, [(one.subject, one.changes) for one in attempts.values()])
+    for (place, attempt), own in zip(attempts.items(), outcomes, strict=True):
+        by_place[place] = _advised(by_place[place], own, attempt.failed, attempt.passed)
     return list(by_place.values())
 
 
+def _attempt(general: Case, case: Case, checks: Sequence[Check]) -> _Attempt | None:
+    subject, board = case.subject, case.subject.target and case.subject.target.board
+    if not (board and subject.on_npu) or subject.graph.is_final:
+        return None
+    # Of the rules that need no target, a change can only affect those on ports and on scores.
+    affected = [one for one in general.limits if one.rule is io_types or one.rule.needs == "score"]
+    blocking = [limit for limit in (*case.limits, *affected) if limit.blocking]
+    statuses = {check.rule: check.status for check in checks if check.blocking}
+    failed = [limit for limit in blocking if statuses[limit.rule.name] == "fail"]
+    failed = [limit for limit in failed if not limit.holds(subject)]  # a rule may have two limits
+    passed = [limit for limit in blocking if statuses[limit.rule.name] == "pass"]
+    changes = [change for limit in failed for change in candidates(subject, board, limit)]
+    return _Attempt(subject, list(dict.fromkeys(changes)), failed, passed) if changes else None
+
+
 def _advised(
-    result: Result, outcomes: list[Outcome], failed: list[Limit], passed: list[Limit]
+    result: Result, outcomes: list[Tried], failed: list[Limit], passed: list[Limit]
 ) -> Result:
     trials = []
     # For each rule and family, the first change among those that break the fewest other rules.

@@ -1,0 +1,96 @@
+"""Measure how a generated file stands to its source. Each check that needs this reads it."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from mlia_gate.data.facts import Build
+from mlia_gate.data.targets import Target
+from mlia_gate.errors import Unknown
+from mlia_gate.measure import questions
+from mlia_gate.measure.measured import Measured
+from mlia_gate.measure.questions import Answers
+from mlia_gate.measure.requests import Request
+from mlia_gate.plan.plan import Source
+from mlia_gate.rules.generated import old_version, runs_on
+from mlia_gate.rules.subject import Derivation, Subject, known
+
+
+class Recompile(Struct, frozen=True):
+    """Vela is deterministic, so compiling a model again shows whether a file was made of it."""
+
+    original: str = ""  # the uncompiled model
+    outputs: dict[Target, Request | Build | Unknown] = {}  # on each of the file's own targets
+
+
+def recompile(generated: Measured, sources: Iterable[Measured]) -> Recompile:
+    """Ask what Vela makes of the model behind a compiled file. `sources` is its chain of them."""
+    network = generated.general.subject.network
+    graph = known(network.graph)
+    if not (graph and graph.from_vela):
+        return Recompile()
+    # An array may hold a compiled file that is itself among the models.
+    others = (source.general.subject for source in sources)
+    original = next((other for other in others if other.network.file != network.file), None)
+    original_graph = original and known(original.network.graph)
+    if not (original and original_graph) or original_graph.from_vela:
+        return Recompile()
+    targets = (case.subject.target for case in generated.on_targets)
+    npus = [target for target in targets if target and target.board and runs_on(graph, target)]
+    outputs = {target: questions.build(original.network, target, figures=True) for target in npus}
+    return Recompile(original.name, outputs)
+
+
+def derivation(
+    generated: Measured, source: Measured, recompiled: Recompile, answers: Answers
+) -> Derivation | Unknown | None:
+    """Compare a file with its source. Return None if only its name makes it look generated."""
+    own, theirs = generated.general.subject, source.general.subject
+    graph, source_graph = known(own.network.graph), theirs.network.graph
+    is_given = isinstance(generated.model.source, Source) and generated.model.source.is_given
+    is_plain_copy = is_given or own.declaration is not None
+    if graph is None or not (is_plain_copy or graph.from_vela or source.model.is_converted):
+        return None
+    if isinstance(source_graph, Unknown):
+        if source_graph.cause == "unbuilt":
+            return source_graph
+        return Unknown("unchecked", f"its source `{theirs.name}` could not be loaded.")
+
+    assert own.network.file
+    holds_its_bytes = theirs.network.file == own.network.file
+    builds = {target: answers.to(output) for target, output in recompiled.outputs.items()}
+    digest = own.network.file.digest if builds else None
+    made_on = [t for t, build in builds.items() if known(build) and build.digest == digest]
+    for build in builds.values():
+        is_unanswered = isinstance(build, Unknown) and build.cause != "refused"
+        if is_unanswered and not (made_on or holds_its_bytes):
+            return Unknown("unchecked", f"compiling its source `{theirs.name}`: {build}")
+    went_through_a_tool = (
+        source.model.is_converted
+        or graph.dialect != source_graph.dialect
+        or (graph.from_vela and not source_graph.from_vela)
+    )
+    return Derivation(
+        source=theirs.name,
+        is_given=is_given,
+        holds_its_bytes=holds_its_bytes,
+        should_hold_its_bytes=is_plain_copy and not went_through_a_tool,
+        original=recompiled.original,
+        made_on=tuple(made_on),
+        tried_on=tuple(builds),
+        is_left_behind=_is_left_behind(own, theirs),
+    )
+
+
+def _is_left_behind(generated: Subject, source: Subject) -> bool | Unknown:
+    """Tell whether the source has changed since the base, and the generated file has not."""
+    try:
+        old_source = old_version(source)
+        if old_source is None or not source.modified:
+            return False
+        # Other calibration data changes the gate's conversion, though the Keras file is the same.
+        if source.network.original and source.network.original == old_source.network.original:
+            return False
+        return old_version(generated) is not None and not generated.modified
+    except Unknown as why:
+        return why

@@ -1,0 +1,70 @@
+"""The only place where planning looks into a model's file. Measuring reads it in full.
+
+Planning has to know whether a C file holds a model, and needs evidence to pair models with their
+old versions and their sources.
+"""
+
+import functools
+
+from msgspec import Struct, msgpack
+
+from mlia_gate.data.graph import Graph
+from mlia_gate.data.options import Options
+from mlia_gate.errors import READ_ERRORS
+from mlia_gate.formats import networks, table
+from mlia_gate.formats.c import array, taken
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import sha256
+
+_LARGEST_CODE = 64 << 20  # a larger C file is taken to hold a model
+_LARGEST_MODEL = 1 << 30
+
+
+class CodeContents(Struct, frozen=True, array_like=True):
+    holds_model: bool
+    taken_in: tuple[str, ...] = ()  # the names of the files that it builds in as data
+
+
+class Inspector:
+    """Its methods never raise. Measuring meets the same fault, and reports it."""
+
+    def __init__(self, options: Options) -> None:
+        self.cache, self.tell = Cache(options.cache), options.tell
+        # The head and the base share most files.
+        self.code_contents = functools.cache(self._code_contents)
+
+    def _code_contents(self, file: File) -> CodeContents:
+        """Look into a C file. One that cannot be read counts as a model, so that it is reported."""
+        try:
+            code = file.read(_LARGEST_CODE)
+        except READ_ERRORS:
+            return CodeContents(holds_model=True)
+        key = self.cache.key("c-contents", sha256(code))
+        if entry := self.cache.get(key):
+            return msgpack.decode(entry, type=CodeContents)
+        contents = CodeContents(array.holds_model(code), tuple(taken.names(code)))
+        self.cache.put(key, msgpack.encode(contents))
+        return contents
+
+    def is_model(self, path: str, file: File) -> bool:
+        """Tell whether a file that a C file takes in is a model. One that cannot be read may be."""
+        try:
+            is_binary = table.by_name(path) in table.BINARIES
+            return is_binary or array.is_bare_model(file.read(_LARGEST_CODE))
+        except READ_ERRORS:
+            return True
+
+    def model_bytes(self, file: File) -> bytes | None:
+        """Return the bytes of a `.tflite` or a `.pte`, also from an array."""
+        try:
+            return array.contents(file.read(_LARGEST_MODEL), self.cache)
+        except READ_ERRORS:
+            return None
+
+    def graph(self, file: File) -> Graph | None:
+        try:
+            data = self.model_bytes(file)
+            return networks.read(data) if data else None
+        except READ_ERRORS:
+            return None

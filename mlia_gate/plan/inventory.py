@@ -1,0 +1,175 @@
+"""The inventory: the models that a policy finds in a tree. The head and the base each have one."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mlia_gate.data.units import some
+from mlia_gate.errors import GateError, Unknown
+from mlia_gate.formats import table
+from mlia_gate.plan import absent, model_file, walk
+from mlia_gate.plan.inspector import Inspector
+from mlia_gate.plan.model_file import ModelFile
+from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.patterns import Pattern, Patterns, leave_out
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import encodable
+from mlia_gate.system.tree import Tree
+
+Models = dict[str, ModelFile]  # by absolute path
+
+
+class Inventory(Struct, frozen=True):
+    models: Models = {}
+    plain_code: frozenset[str] = frozenset()  # the C files that match, and hold no model
+    absent: dict[str, str] = {}  # the places that the checkout lacks, each with the error for it
+    empty: tuple[Pattern, ...] = ()  # the patterns that find no model
+    unbuilt: tuple[str, ...] = ()  # in the hook, the names and patterns that wait for a build
+    notes: tuple[str, ...] = ()
+
+
+class _Search(Struct, frozen=True):
+    """What one pattern matches, before any file is opened."""
+
+    paths: list[str]
+    is_outright: bool = False  # it names one model in full
+    absences: list[absent.Absence] = []
+
+
+def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
+    patterns = policy.models or Patterns(())
+    searches = {pattern: _search(tree, policy, patterns, pattern) for pattern in patterns.finding}
+    paths = sorted({path for search in searches.values() for path in search.paths})
+    outright = {path for search in searches.values() if search.is_outright for path in search.paths}
+
+    unread = [path for path in paths if table.is_unread(path, path in outright)]
+    models, plain_code = _open(tree, policy, inspector, sorted({*paths} - {*unread}), outright)
+    refused, notes = _refuse_unread(tree, policy, unread, models, outright)
+    models |= refused
+
+    absences = list(absent.left_out_by_git(tree, policy, patterns))
+    absences += (absence for search in searches.values() for absence in search.absences)
+    reaching = {absence.pattern for absence in absences}
+    errors = {absence.path: absence.error for absence in absences if absence.error}
+    empty = [
+        pattern
+        for pattern, search in searches.items()
+        if pattern not in reaching and models.keys().isdisjoint(search.paths)
+    ]
+
+    unbuilt_patterns = [
+        pattern for pattern in empty if tree.why_unbuilt([*map(policy.locate, pattern.examples)])
+    ]
+    unbuilt_folders = [path for path in errors if tree.why_unbuilt([path])]
+    unbuilt_models = [path for path, model in models.items() if _has_cause(model, "unbuilt")]
+    return Inventory(
+        _with_weights(tree, _without_parts(models, outright)),
+        frozenset(plain_code),
+        {path: error for path, error in errors.items() if path not in unbuilt_folders},
+        tuple(pattern for pattern in empty if pattern not in unbuilt_patterns),
+        (
+            *(pattern.text for pattern in unbuilt_patterns),
+            *map(policy.name, unbuilt_folders + unbuilt_models),
+        ),
+        notes,
+    )
+
+
+def _search(tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern) -> _Search:
+    start = policy.locate(pattern.prefix)
+    listing = tree.listing(start) if pattern.literal else None
+    is_outright = pattern.literal and (listing is None or table.SAVED_MODEL_FILE in listing.files)
+    try:
+        tree.verify_spelling(start)
+        if not is_outright:  # reading a single file is refused in the same way
+            tree.verify_inside(start)
+    except GateError as error:
+        raise GateError(f"models: `{pattern.text}` {error}") from None
+    if is_outright:
+        path = policy.locate(table.model_name(pattern.text))
+        return _Search([path] if patterns.matches(pattern.text) else [], is_outright=True)
+
+    found = walk.candidates(tree, pattern, policy.folder)
+    alone = Patterns((pattern,))
+    paths = [
+        policy.locate(table.model_name(name))
+        for name in (candidate.removesuffix(walk.DVC_SUFFIX) for candidate in found)
+        if table.by_name(name) and alone.selects(name) and patterns.selects(name)
+    ]
+    unpulled = absent.left_out_by_dvc(tree, policy, patterns, pattern, found)
+    return _Search(paths, absences=list(unpulled))
+
+
+def _open(
+    tree: Tree, policy: Policy, inspector: Inspector, paths: list[str], outright: Collection[str]
+) -> tuple[Models, list[str]]:
+    """Return the models at these paths, and the C files among them that hold none."""
+    files = tree.files(paths)
+    models, plain_code = {}, []
+    for path in paths:
+        inspector.tell("Looking for models")
+        file = files.get(path)
+        model = model_file.plain(path, file) if file else model_file.missing(tree, path)
+        if isinstance(file, File) and model.format is table.C_ARRAY:
+            in_code = model_file.in_code(tree, path, file, policy, inspector)
+            if in_code is None and path not in outright:
+                plain_code.append(path)
+                continue
+            model = in_code or model
+        if not tree.is_judged(path):
+            if not _has_cause(model, "unadded") or file is not model.file:
+                model = replace(model, is_judged=False)
+            elif path not in outright:  # the commit will not hold it, so no wildcard finds it there
+                continue
+        if encodable(name := policy.name(path)) != name:
+            raise GateError(f"the name of `{encodable(name)}` is not UTF-8. Rename the file.")
+        models[path] = model
+    return models, plain_code
+
+
+def _has_cause(model: ModelFile, cause: str) -> bool:
+    return isinstance(model.file, Unknown) and model.file.cause == cause
+
+
+def _refuse_unread(
+    tree: Tree, policy: Policy, unread: list[str], models: Models, outright: Collection[str]
+) -> tuple[Models, tuple[str, ...]]:
+    """Return an error for each model in another format, or a note if its export lies beside it."""
+
+    def without_suffix(path: str) -> str:
+        return os.path.join(os.path.dirname(path), table.stems(path)[0])
+
+    exported = set(map(without_suffix, models)) if unread else set()
+    refused, beside = {}, []
+    for path in filter(tree.is_judged, unread):
+        name, stem = encodable(policy.name(path)), without_suffix(path)
+        if stem in exported and path not in outright:
+            beside.append(name)
+            continue
+        error = Unknown("unchecked", f"{table.why_unread(name)}, or {leave_out(name)}.")
+        exports = [export for export in (f"{stem}.tflite", f"{stem}.pte") if policy.selects(export)]
+        model = model_file.plain(path, tree.why_unbuilt(exports) or error)
+        refused[path] = replace(model, format=table.UNREAD)
+    note = f"Not read, as a model of the same name is checked: {some(beside)}."
+    return refused, (note,) if beside else ()
+
+
+def _without_parts(models: Models, outright: Collection[str]) -> Models:
+    """Drop each file of bare numbers that a C file includes. It is that file's model."""
+    taken_in = {model.holder for model in models.values() if model.holder != model.path}
+    parts = {path for path in taken_in if table.by_name(path) is table.C_ARRAY} - {*outright}
+    return {path: model for path, model in models.items() if path not in parts}
+
+
+def _with_weights(tree: Tree, models: Models) -> Models:
+    by_folder = defaultdict(list)
+    for model in models.values():
+        if model.format.has_weights and isinstance(model.file, File):
+            by_folder[os.path.dirname(model.holder)].append(model)
+    completed = dict(sorted(models.items()))
+    for neighbours in by_folder.values():
+        completed |= {model.path: model for model in model_file.with_weights(tree, neighbours)}
+    return completed

@@ -1,0 +1,81 @@
+"""Turn limits that refer to the firmware into limits with a value."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mlia_gate.plan.effective import TwoReadings
+from mlia_gate.plan.firmware import Firmware, Reading
+from mlia_gate.rules import values
+from mlia_gate.rules.references import Reference
+from mlia_gate.rules.rule import Limit
+
+
+class ReadLimits(Struct, frozen=True):
+    limits: tuple[Limit, ...]
+    files: frozenset[str]  # that were looked at for them
+
+
+class LimitReader:
+    """Every value comes from today's firmware, since that is what ships with today's models."""
+
+    def __init__(self, firmware: Firmware, old_firmware: Firmware | None = None) -> None:
+        self.firmware, self._old_firmware = firmware, old_firmware
+        self.loosened: list[str] = []  # where the base's policy could not be followed
+
+    def read(self, limits: Iterable[Limit]) -> ReadLimits:
+        """Read each limit. One that the two policies read differently becomes two."""
+        found: list[Limit] = []
+        files: set[str] = set()
+        for limit in limits:
+            for reading in self._readings(limit):
+                found.append(replace(limit, value=reading.value, origin=reading.origin))
+                files |= reading.files
+        return ReadLimits(tuple(found), frozenset(files))
+
+    def _readings(self, limit: Limit) -> list[Reading]:
+        kind, value = limit.rule.kind, limit.value
+        if not isinstance(value, TwoReadings):
+            return [self._reading(kind, value)]
+        by_base, by_head = self._with_todays_folders(value), value.by_head
+        if kind is values.ARRAY:
+            return [self._reading(kind, by_base)]
+        if missing := self._what_is_gone(kind, by_base):
+            self.loosened.append(
+                f"`{limit.rule.name}` is read only as the head's policy says, since {missing} is "
+                "no longer in the firmware"
+            )
+            return [self._reading(kind, by_head)]
+        both = [by_base, by_head] if isinstance(by_head, Reference) else [by_base]
+        return [self._reading(kind, reference) for reference in both]
+
+    def _reading(self, kind: values.Kind, value: object) -> Reading:
+        """The reference of `aligned-const-array` names no value. It only says how to read code."""
+        if isinstance(value, Reference) and kind is not values.ARRAY:
+            return self.firmware.read(kind, value)
+        return Reading(value, frozenset())
+
+    def _with_todays_folders(self, value: TwoReadings) -> Reference:
+        """Return the base's reference, with the head's `include-dirs` after those that remain."""
+        remaining = filter(self.firmware.has_folder, value.by_base.include_dirs)
+        more = value.by_head.include_dirs if isinstance(value.by_head, Reference) else ()
+        return replace(value.by_base, include_dirs=tuple(dict.fromkeys((*remaining, *more))))
+
+    def _what_is_gone(self, kind: values.Kind, reference: Reference) -> str:
+        """Name the file, the constant or the macro of a reference that the firmware has lost."""
+        if self.firmware.read(kind, reference).is_gone:
+            return str(replace(reference, defines=None, also=()))
+        for define in reference.defines or ():
+            macro = re.split(r"[(=]", define)[0]
+            if not self.firmware.mentions(reference, macro) and self._had(reference, macro):
+                return f"the macro `{macro}`"
+        return ""
+
+    def _had(self, reference: Reference, macro: str) -> bool:
+        old = self._old_firmware
+        if old is None:
+            return False
+        folders = tuple(filter(old.has_folder, reference.include_dirs))
+        return old.mentions(replace(reference, include_dirs=folders), macro)

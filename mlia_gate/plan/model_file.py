@@ -1,0 +1,134 @@
+"""Find the files that make up one model in a tree."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mlia_gate.data.units import some
+from mlia_gate.errors import Unknown
+from mlia_gate.formats import table
+from mlia_gate.formats.table import Format
+from mlia_gate.plan.inspector import Inspector
+from mlia_gate.plan.walk import DVC_SUFFIX
+from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.patterns import leave_out
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import ancestors, is_inside
+from mlia_gate.system.tree import Tree
+
+
+class ModelFile(Struct, frozen=True, kw_only=True):
+    """One model of an inventory. Paths are absolute."""
+
+    path: str
+    format: Format
+    file: File | Unknown  # that has the model's bytes
+    holder: str  # that file's path: its own, or that of a file that its C code takes in
+    presence: Literal["present", "missing", "in-dvc"] = "present"
+    code: File | None = None  # the C file itself
+    weights: tuple[File, ...] = ()
+    missing_weights: Unknown | None = None
+    looked_at: frozenset[str] = frozenset()  # each path that decided any of this, also if missing
+    is_judged: bool = True
+
+
+def plain(path: str, file: File | Unknown) -> ModelFile:
+    """Describe a model that is just the file or the folder at this path."""
+    form = table.to_read(path, isinstance(file, File) and file.is_folder)
+    code = file if form is table.C_ARRAY and isinstance(file, File) else None
+    return ModelFile(
+        path=path, format=form, file=file, holder=path, code=code, looked_at=frozenset([path])
+    )
+
+
+def missing(tree: Tree, path: str) -> ModelFile:
+    """Describe a model that the policy or a `.dvc` file names, and that is not there."""
+    pointer = path + DVC_SUFFIX
+    if not tree.files([pointer]):
+        return replace(plain(path, tree.expected(path)), presence="missing")
+    unpulled = Unknown("unchecked", "it is kept in DVC, and has not been pulled. Run `dvc pull`.")
+    model = plain(path, tree.why_unbuilt([path]) or unpulled)
+    return replace(model, presence="in-dvc", looked_at=frozenset([path, pointer]))
+
+
+def in_code(
+    tree: Tree, path: str, code: File, policy: Policy, inspector: Inspector
+) -> ModelFile | None:
+    """Describe the model that a C file holds or takes in. Return None if it has none."""
+    contents = inspector.code_contents(code)
+    holders: dict[str, File | Unknown] = {path: code} if contents.holds_model else {}
+    looked_at = {path}
+    for name in contents.taken_in:
+        places = list(_places_of(name, path, policy))
+        looked_at.update(places)
+        found = tree.files(places)
+        nearest = [place for place in places if place in found][:1]
+        # The build may have an include folder for it.
+        files = {place: found[place] for place in nearest} or tree.files(tree.ending_in(name))
+        looked_at.update(files)
+        for place, file in files.items():
+            if isinstance(file, Unknown) or inspector.is_model(place, file):
+                holders[place] = file
+        if not files and re.search(r"(?i)\.(tflite|b?pte)", name):
+            lost = f"it takes in `{name}`, which was not found. {_remedy(path, policy)}"
+            holders = {places[0] if places else path: tree.why_unbuilt(places) or _fault(lost)}
+            break
+    if not holders:
+        return None
+    holder, file = next(iter(holders.items()))
+    if len(holders) > 1:
+        names = some(list(map(policy.name, holders)))
+        file = _fault(f"it takes in {len(holders)} models: {names}. {_remedy(path, policy)}")
+    return replace(plain(path, code), file=file, holder=holder, looked_at=frozenset(looked_at))
+
+
+def _places_of(name: str, code: str, policy: Policy) -> Iterator[str]:
+    """Yield where a file that is taken in may lie: beside the code, or where the build runs."""
+    if policy.root and is_inside(code, policy.root):
+        top = policy.root
+    else:
+        top = os.path.commonpath([policy.folder, os.path.dirname(code)])
+    for folder in ancestors(code):
+        place = os.path.normpath(os.path.join(folder, name))
+        if is_inside(folder, top) and is_inside(place, top):
+            yield place
+
+
+def _fault(reason: str) -> Unknown:
+    """In the base such a fault skips the comparison, so that its fix can merge."""
+    return Unknown("faulty", reason)
+
+
+def _remedy(path: str, policy: Policy) -> str:
+    return f"Name each model's own file, and {leave_out(policy.name(path))}."
+
+
+def with_weights(tree: Tree, models: list[ModelFile]) -> list[ModelFile]:
+    """Give models whose bytes lie in one folder the `.ptd` files there."""
+    folder = os.path.dirname(models[0].holder)
+    listing = tree.listing(folder)
+    names = {name.removesuffix(DVC_SUFFIX) for name in listing.files} if listing else set()
+    paths = [
+        os.path.join(folder, n) for n in sorted(names) if n.lower().endswith(table.WEIGHTS_SUFFIX)
+    ]
+    found = tree.files(paths)
+    weights = tuple(file for file in found.values() if isinstance(file, File))
+    why_missing = next((why for why in found.values() if isinstance(why, Unknown)), None)
+    if why_missing is None:
+        # Only the program says which weights it needs, so try the names that they may have.
+        stems = ["weights", *(table.stems(model.holder)[0] for model in models)]
+        likely = {*paths, *(os.path.join(folder, stem + table.WEIGHTS_SUFFIX) for stem in stems)}
+        why_missing = tree.why_unbuilt(likely - found.keys())
+    return [
+        replace(
+            model,
+            weights=tuple(sorted(weights, key=lambda file: file.path)),
+            missing_weights=why_missing,
+            looked_at=model.looked_at.union(paths),
+        )
+        for model in models
+    ]

@@ -1,0 +1,56 @@
+"""The working tree as the commit that is being made will have it."""
+
+import functools
+import os
+from collections.abc import Collection
+
+from mlia_gate.errors import Unknown
+from mlia_gate.system import git
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import ancestors, files_of, path_key, relative
+from mlia_gate.system.tree import WorkingTree
+
+
+class StagedTree(WorkingTree):
+    """pre-commit has put unstaged changes aside, so only untracked files differ from the commit.
+
+    One that git ignores is a build product, and is read. Any other has to be added first.
+    """
+
+    def __init__(self, root: str, tracked: Collection[str], deleted: Collection[str]) -> None:
+        super().__init__(root)
+        self._root, self._tracked, self._deleted = root, set(tracked), set(deleted)
+
+    def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
+        return {path: self.why_unadded(path) or file for path, file in super().files(paths).items()}
+
+    def is_judged(self, path: str) -> bool:
+        if not os.path.lexists(path):
+            return self.why_unbuilt([path]) is None
+        return self.is_tracked(path)
+
+    def why_unbuilt(self, paths: Collection[str]) -> Unknown | None:
+        if not self._deleted.isdisjoint(paths):
+            return None
+        for path in sorted(self.ignored(paths)):
+            return Unknown("unbuilt", f"`{relative(path, self._root)}` is not built")
+        return None
+
+    def why_unadded(self, path: str) -> Unknown | None:
+        """Name the file to add, if the commit will lack this one, or one that it leads to."""
+        if path in self._tracked and not os.path.islink(path):
+            return None
+        for file in (path, *map(os.path.realpath, files_of(path))):
+            if not self.is_tracked(file) and self._is_unignored(file):
+                name = relative(file, self._root)
+                return Unknown("unadded", f"`{name}` is not in this commit. Add it with `git add`.")
+        return None
+
+    def _is_unignored(self, untracked: str) -> bool:
+        return not self._unignored.isdisjoint(map(path_key, (untracked, *ancestors(untracked))))
+
+    @functools.cached_property
+    def _unignored(self) -> set[str]:
+        """The keys of the untracked paths that git does not ignore."""
+        command = ("ls-files", "-z", "--others", "--exclude-standard")
+        return {path_key(os.path.normpath(path)) for path in git.staged_paths(self._root, *command)}

@@ -1,0 +1,1 @@
+"""`--what-if`: the changes that can be tried by compiling again, and trying them."""
