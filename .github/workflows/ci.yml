@@ -15,7 +15,11 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [lint, tests, wheels, python3.12, python3.13] # all of `.ci/run --all`
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -32,6 +36,7 @@ jobs:
           repository: ${{ vars.CORPUS_REPOSITORY }}
           path: .corpus
           persist-credentials: false
-      - run: bash .ci/run
+      - run: bash .ci/run "$PART"
         env:
+          PART: ${{ matrix.part }}
           MLIA_GATE_CORPUS: ${{ vars.CORPUS_REPOSITORY != '' && format('{0}/.corpus', github.workspace) || '' }}

@@ -449,3 +449,17 @@ def test_the_facts_folder_loses_its_oldest_entries(tmp_path, monkeypatch):
         os.utime(folder / name, (age, age))
         digests.add(facts_cache.trim(str(folder)))
     assert sorted(os.listdir(folder)) == ["b" * 64, "c" * 64] and len(digests) == 3
+
+
+@pytest.mark.parametrize("base", ["", "none"], ids=["with the event's base", "alone"])
+def test_base_dir_supplies_the_models_that_the_job_builds(team, project, runner, base):
+    project.write(".gitignore", "built.tflite")
+    project.policy("no-new-cpu-ops = true", "**/built.tflite")
+    team.open_pull_request()
+    runner.checkout()
+    runner.clone.write("out/built.tflite", BAD), runner.clone.write("old/out/built.tflite", GOOD)
+    run = runner.run(base=base, base_dir="old")
+    assert (run.outputs["verdict"], run.report["changes"]["modified"]) == (
+        "fail",
+        ["out/built.tflite"],
+    )

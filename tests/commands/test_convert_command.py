@@ -228,3 +228,39 @@ def test_an_array_beside_a_keras_source_is_stale_only_when_that_changes_alone(pr
     assert project.check("--base", "main").check("up-to-date")["status"] == "skipped"
     add(project, "strided.keras", "kws.keras")
     assert project.check("--base", "main").check("up-to-date")["status"] == "fail"
+
+
+def test_a_tflite_beside_a_keras_file_that_was_retrained(project, add):
+    add(project, "clean.keras", "clf.keras"), project.write("models/clf.tflite", zoo.GOOD)
+    project.policy("no-flex-ops = true", "models/*")
+    project.commit()
+    np.save(project.path / "x.npy", np.random.default_rng(0).random((4, 16, 16, 3)))
+    project.policy("no-flex-ops = true", "models/*", top='convert.calibration = "x.npy"')
+    assert project.check("--base", "main")["verdict"] == "pass"
+    add(project, "strided.keras", "clf.keras")
+    check = project.check("models/clf.tflite", "--base", "main").check("up-to-date")
+    assert (check["status"], "`models/clf.keras` changed" in check["message"]) == ("fail", True)
+    project.write("models/clf.tflite", zoo.REGRESSED)
+    assert project.check("--base", "main")["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "rule", "status"),
+    [
+        ("clean.keras", 16, 'max-accuracy-drop = "1%"', "pass"),
+        ("strided.keras", 16, 'max-accuracy-drop = "100%"', "pass"),
+        ("resized.keras", 20, "same-io = true", "fail"),
+    ],
+    ids=["unchanged", "retrained", "samples that the old one cannot take"],
+)
+def test_samples_that_are_added_calibrate_the_old_model_too(
+    project, add, model, size, rule, status
+):
+    add(project, "clean.keras", "m.keras"), project.policy("no-flex-ops = true", "models/*")
+    project.commit()
+    add(project, model, "m.keras")
+    x = np.random.default_rng(0).random((4, size, size, 3))
+    np.savez(project.path / "s.npz", x=x, y=np.array([0, 1, 0, 1]))
+    project.policy(rule, "models/*", top='samples = "s.npz"')
+    check = project.check("--base", "main").check(rule.split()[0])
+    assert check["status"] == status, check["message"]

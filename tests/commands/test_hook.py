@@ -13,12 +13,12 @@ from conftest import ROOT, Project
 RULES = "no-new-cpu-ops = true\nmax-cpu-ops = 1"
 
 
-def install_hook(project):
+def install_hook(project, **settings):
     """Use the project's own hook definition, but with this interpreter: nothing is installed."""
     hook = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())[0]
     entry = hook["entry"].replace("mlia-gate", f'"{sys.executable}" -m mlia_gate')
     hooks = [hook | {"language": "system", "entry": entry, "verbose": True}]
-    config = {"repos": [{"repo": "local", "hooks": hooks}]}
+    config = {"repos": [{"repo": "local", "hooks": hooks}], **settings}
     project.write(".pre-commit-config.yaml", yaml.safe_dump(config))
     project.git("init")
     assert pre_commit(project, "install").returncode == 0
@@ -294,3 +294,62 @@ def test_a_range_is_not_judged_by_a_generated_file_that_is_only_staged(project):
     span = {"PRE_COMMIT_FROM_REF": start, "PRE_COMMIT_TO_REF": project.commit()}
     project.write("m.cc", zoo.as_c_array(zoo.REGRESSED))
     assert "`m.cc` is not as" in project.run("hook", "m.tflite", env=span).stderr
+
+
+def test_a_model_that_pre_commit_excludes_is_taken_from_git(project):
+    install_hook(project, exclude="^models/")
+    project.policy("max-cpu-ops = 0", "models/*"), project.write("models/m.tflite", zoo.GOOD)
+    assert commit(project)[0]
+    project.write("models/m.tflite", zoo.REGRESSED)
+    assert "max-cpu-ops" in commit(project, "--all")[1]
+
+
+@pytest.mark.parametrize("name", ["-notes.txt", "-h", "--policy=x"])
+def test_a_file_whose_name_looks_like_an_option(repository, name):
+    repository.write(name, "text")
+    assert commit(repository)[0]
+    repository.write(name, "more"), repository.write("ml/models/a.tflite", zoo.REGRESSED)
+    assert "newly on the CPU" in commit(repository)[1]
+
+
+def test_without_pre_commit_a_file_must_be_as_it_is_staged(repository):
+    repository.write("ml/models/a.tflite", zoo.REGRESSED), repository.git("add", "-A")
+    repository.write("ml/models/a.tflite", zoo.GOOD)
+    assert "`ml/models/a.tflite` is not as it is staged" in repository.run("hook").stderr
+
+
+def test_a_header_that_one_commit_leaves_out_of_several_staged_files(repository):
+    repository.write("fw/main.cc", '#include "ops.h"\nops.AddEthosU();')
+    repository.write("fw/ops.h", ""), repository.git("add", "-A")
+    passed, output = commit(repository, "fw/main.cc")
+    assert (passed, "`fw/ops.h` is not in this commit" in output) == (False, True), output
+    assert commit(repository)[0]
+
+
+def test_an_untracked_policy_hides_no_higher_one(project):
+    project.policy("max-cpu-ops = 0", "**/*.tflite"), project.write("lab/m.tflite", zoo.GOOD)
+    project.commit()
+    project.write("lab/m.tflite", zoo.REGRESSED)
+    Project(project.path / "lab").policy("max-cpu-ops = 9")
+    assert project.run("hook", "lab/m.tflite").returncode == 1
+
+
+@pytest.mark.parametrize("knows_the_default_branch", [True, False])
+def test_a_push_after_a_rebase_may_bring_what_main_has(
+    branches, tmp_path, knows_the_default_branch
+):
+    branches.git("init", "--bare", tmp_path / "remote.git")
+    branches.git("remote", "add", "origin", tmp_path / "remote.git")
+    branches.git("push", "origin", "main", "topic")
+    if knows_the_default_branch:
+        branches.git("remote", "set-head", "origin", "main")
+    assert pre_commit(branches, "install", "-t", "pre-push").returncode == 0
+    branches.git("rebase", "main")
+    span = pre_commit(branches, "run", "--from-ref", "origin/topic", "--to-ref", "HEAD")
+    assert span.returncode == 1, "only a push gets this"
+    branches.write("m.tflite", zoo.classifier(4, seed=1))
+    assert commit(branches, "--no-verify", "--all")[0]
+    assert "newly on the CPU" in run(branches, "git", "push", "--force", "origin", "topic").stdout
+    branches.git("reset", "--hard", "HEAD~")
+    done = run(branches, "git", "push", "--force", "origin", "topic")
+    assert (done.returncode, "Passed: 1 model" in done.stdout) == (0, True), done.stdout

@@ -139,6 +139,15 @@ def test_other_samples_are_told_as_a_loosened_policy(project):
     assert "`s.npz`" in project.check(*BASE).check("min-accuracy")["message"]
 
 
+def test_the_samples_may_be_renamed_under_the_bases_policy(project):
+    scored(project, npz(x=X, y=Y), 'min-accuracy = "90%"')
+    project.commit()
+    project.git("mv", "s.npz", "test.npz")
+    project.policy("min-accuracy = 0", targets=["cortex-m4"], top='samples = "test.npz"')
+    check = project.check(*BASE, "--base-policy").check("min-accuracy")
+    assert (check["status"], check["limit"]) == ("pass", 0.9)
+
+
 def test_a_figure_that_fails_is_not_shown_beside_a_tick(project):
     project.write("m.tflite", largest(0.001))
     project.write("s.npz", npz(x=X, y=Y))

@@ -1,0 +1,137 @@
+"""Models that git does not track, and `--base-dir`."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+import yaml
+import zoo
+from conftest import ROOT, Project, need
+from planning import dvc_pointer
+
+import mlia_gate
+
+BASE = ("--base", "main")
+NO_NEW = "no-new-cpu-ops = true"
+
+
+@pytest.fixture
+def built(project):
+    """A model in git, and one from the build that has fallen off the NPU."""
+    project.write(".gitignore", "build/\nold/")
+    project.policy(NO_NEW, "{build,models}/*.tflite")
+    project.write("models/a.tflite", zoo.wide(8))
+    project.commit()
+    project.write("build/kws.tflite", zoo.REGRESSED)
+    project.write("old/build/kws.tflite", zoo.GOOD)
+    return project
+
+
+def statuses(report):
+    return [check["status"] for check in report.checks("no-new-cpu-ops")]
+
+
+def test_a_rule_against_the_base_is_an_error_for_an_ignored_model(built):
+    report = built.check(*BASE)
+    assert statuses(report) == ["error", "pass"]
+    assert (report["changes"]["added"], report["changes"]["not_in_git"]) == (
+        [],
+        ["build/kws.tflite"],
+    )
+    for option in ([], ["--markdown", "-"], ["--html", "-"]):
+        text = built.run("check", *BASE, *option).stdout
+        assert "Not in git" in text and "Added" not in text
+    code = report.check("no-new-cpu-ops", "build/kws.tflite")["code"]
+    built.policy("\n".join((NO_NEW, "max-cpu-ops = 1", *code)), "{build,models}/*.tflite")
+    assert built.check(*BASE)["verdict"] == "pass"
+
+
+def test_a_model_that_is_added_in_spite_of_an_ignore_rule_is_new(built):
+    built.git("add", "-f", "build/kws.tflite")
+    assert built.check(*BASE)["changes"]["added"] == ["build/kws.tflite"]
+
+
+def test_an_array_that_takes_in_an_ignored_model_is_not_in_git(built):
+    built.write("src/model.c", 'INCBIN(net, "build/kws.tflite");')
+    built.policy(NO_NEW, "src/*")
+    built.commit()
+    assert statuses(built.check(*BASE)) == ["error"]
+    assert statuses(built.check(*BASE, "--base-dir", "old")) == ["fail"]
+
+
+def test_the_folder_supplies_what_git_does_not_track_and_no_more(built, monkeypatch):
+    built.write("old/models/a.tflite", zoo.hybrid())
+    built.write("build/new.tflite", zoo.float_io())
+    report = built.check(*BASE, "--base-dir", "old")
+    assert statuses(report) == ["fail", "skipped", "pass"]
+    changes = report["changes"]
+    assert (changes["modified"], changes["added"]) == (["build/kws.tflite"], ["build/new.tflite"])
+    monkeypatch.chdir(built.path)
+    assert mlia_gate.check(base="main", base_dir=built.path / "old").verdict == "fail"
+
+
+@pytest.mark.parametrize("options", [BASE, ()], ids=["with a commit", "alone"])
+def test_a_folder_with_none_of_its_models_shows_the_expected_path(built, options):
+    report = built.check(*options, "--base-dir", "old/build")
+    assert "there is no `old/build/build/kws.tflite`" in report["errors"][0]
+    assert (statuses(report)[0], report["changes"]["added"]) == ("error", [])
+
+
+def test_alone_it_is_the_whole_base_needs_no_git_and_is_not_searched(project):
+    project.policy("max-cpu-ops = 9\nsame-io = true", "**/*.tflite")
+    project.write("m/kws_v2.tflite", zoo.REGRESSED)
+    old = Project(project.path / "before")
+    old.policy("max-cpu-ops = 0", "**/*.tflite"), old.write("m/kws.tflite", zoo.GOOD)
+    report = project.check("--base-dir", "before")
+    assert {result["model"] for result in report["results"]} == {"m/kws_v2.tflite"}
+    assert (report["verdict"], report["changes"]["renamed"][0]["old"]) == ("pass", "m/kws.tflite")
+    assert "from 0 to 9" in report["changes"]["loosened"][0]
+    assert project.check("--base-dir", "before", "--base-policy")["verdict"] == "fail"
+
+
+def test_nothing_outside_the_folder_is_read_for_it(built, tmp_path):
+    (tmp_path / "secret.tflite").write_bytes(zoo.GOOD)
+    (built.path / "old/build/kws.tflite").unlink()
+    (built.path / "old/build/kws.tflite").symlink_to(tmp_path / "secret.tflite")
+    assert statuses(built.check(*BASE, "--base-dir", "old"))[0] == "error"
+
+
+def test_a_model_that_dvc_has_not_pulled(project, tmp_path):
+    project.policy(NO_NEW, "m/*.tflite")
+    project.write("m/.gitignore", "/a.tflite\n/b.tflite")
+    for name in "ab":
+        project.write(f"m/{name}.tflite.dvc", dvc_pointer(f"{name}.tflite"))
+    project.write("m/a.tflite", zoo.GOOD)
+    project.commit()
+    check = project.check().check("readable", "m/b.tflite")
+    assert (check["status"], "dvc pull" in check["message"]) == ("error", True)
+    done = project.run("hook", "m/b.tflite.dvc")
+    assert (done.returncode, "`m/b.tflite` is not built" in done.stdout) == (0, True)
+    old = shutil.copytree(project.path, tmp_path / "old")
+    project.write("m/b.tflite", zoo.REGRESSED)
+    assert statuses(project.check(*BASE, "--base-dir", old)) == ["pass", "error"]
+
+
+def test_the_manuals_recipe_for_models_that_ci_builds(project, tmp_path):
+    need(shutil.which("make"), "make")
+    project.write("Makefile", "models:\n\tmkdir -p build && cp weights.bin build/kws.tflite")
+    project.write(".gitignore", "build/"), project.policy(NO_NEW, "build/*.tflite")
+    for weights in (zoo.GOOD, zoo.REGRESSED):
+        project.write("weights.bin", weights)
+        project.commit()
+    steps = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/base.md").read_text(), re.S)[-1]
+    _, build, gate = yaml.safe_load(steps)
+    environment = os.environ | {"RUNNER_TEMP": str(tmp_path)}
+    subprocess.run(["bash", "-ec", build["run"]], cwd=project.path, env=environment, check=True)
+    folder = gate["with"]["base-dir"].replace("${{ runner.temp }}", str(tmp_path))
+    assert project.check("--base", "HEAD^", "--base-dir", folder)["verdict"] == "fail"
+
+
+def test_shards_keep_the_list_of_models_that_are_not_in_git(built):
+    for index in (1, 2):
+        built.run("check", *BASE, "--shard", f"{index}/2", "--json", f"old/{index}.json")
+    merged = built.run("report", "old/1.json", "old/2.json", "--json", "-").stdout
+    assert json.loads(merged) == built.check(*BASE)
