@@ -115,7 +115,7 @@ def judge_by_every_rule(graph, build):
     for name in ("cortex-m", "ethos-u55-128", "cortex-a"):
         target, whole = BUILT_IN[name], Build((), 1, (), build.memory)
         base = Subject("m", Network(GOOD), target, placement=whole, figures=whole)
-        subject = Subject("m", Network(graph), target, placement=build, figures=build, base=base)
+        subject = Subject("m", Network(graph), target, placement=build, figures=build, old=base)
         assert min(filter(None, subject.network.macs.values()), default=0) >= 0
         layers.of(subject)
         wording.of(graph).for_fallbacks(subject, subject.cpu_ops)

@@ -21,8 +21,9 @@ from mlia_gate.data.results import (
 from mlia_gate.data.targets import BUILT_IN, DEFAULT
 from mlia_gate.data.units import short_name, show_ratio, show_size
 from mlia_gate.errors import GateError, Unknown
-from mlia_gate.judge import layers, status
+from mlia_gate.judge import layers
 from mlia_gate.judge.results import of_models
+from mlia_gate.judge.status import status_of
 from mlia_gate.measure import questions
 from mlia_gate.measure.batch import measure
 from mlia_gate.measure.session import Session
@@ -112,7 +113,7 @@ def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Res
     why, tosa, checks = subject.figures, subject.tosa, result.checks
     if isinstance(why, Unknown) and why is not UNMEASURED and why.cause != "inapplicable":
         advice = tuple(remedies.for_refusal(subject.graph)) if why.cause == "refused" else ()
-        checks += (Check("compiles", status.of(why), why.reason, advice=advice),)
+        checks += (Check("compiles", status_of(why), why.reason, advice=advice),)
     verdict = str(tosa)
     if isinstance(tosa, Tosa):
         verdict = "every operator legalizes" if tosa.compatible else "the model does not legalize"

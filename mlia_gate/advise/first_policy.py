@@ -65,7 +65,7 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
         for check in result.checks:
             if check.rule in _MUST_HOLD and check.status in ("fail", "error"):
                 left_out[result.model] = check.message
-    found_together = narrowing.clusters(plan.by_name, narrowing.needs_in(plan))
+    found_together = narrowing.clusters(plan.by_name, narrowing.dependencies_in(plan))
     names = [
         kept for cluster in found_together if (kept := [n for n in cluster if n not in left_out])
     ]

@@ -124,22 +124,14 @@ def _install() -> None:
 def _check() -> None:
     """Judge the models or merge reports, without the token, and write all that is published."""
     folder = tempfile.mkdtemp(prefix="mlia-gate-report-", dir=os.environ.get("RUNNER_TEMP"))
-    paths = defaults = {kind: os.path.join(folder, name) for kind, name in _FILES.items()}
-    given = Inputs(comment="never")  # with bad inputs it is not known which comment is ours
-    try:
-        given = inputs.load()
-        os.chdir(given.working_directory)
-        named = {kind: os.path.abspath(path) for kind in paths if (path := getattr(given, kind))}
-        report = _report(given, Outputs(named, given.template or None))
-        paths = defaults | named
-    except Exception as error:
-        report = error_report(describe(error))
-
+    default_paths = {kind: os.path.join(folder, name) for kind, name in _FILES.items()}
+    given, report, named_paths = _try_report()
+    paths = default_paths | named_paths
     try:
         summary, text = _render(report, given, Outputs(paths, given.template or None))
     except GateError as error:  # a bad template, or a report that cannot be written
         report = replace(report, verdict="error", errors=(*report.errors, str(error)))
-        paths = defaults | {kind: path for kind, path in paths.items() if _writable(path)}
+        paths = default_paths | {kind: path for kind, path in paths.items() if _writable(path)}
         summary, text = _render(report, given, Outputs(paths))
 
     runner.add_summary(summary)
@@ -147,13 +139,29 @@ def _check() -> None:
     annotations.write(replace(report, results=(), warnings=()) if given.reports else report)
     counts = report.counts()
     step_outputs = paths | {name: str(counts[status]) for name, status in _COUNTS.items()}
-    # A run that was cancelled, or is waiting for approval, left nothing to say.
-    has_report = not given.reports or any(map(os.path.exists, _report_files(given)))
-    if given.comment != "never" and not given.shard and has_report:
+    if _may_comment(given):
         step_outputs["draft"] = os.path.join(folder, "comment")
         write_atomically(step_outputs["draft"], msgspec.json.encode(text))
     step_outputs["facts"] = facts_cache.trim(os.environ.get("MLIA_GATE_CACHE_DIR", ""))
     runner.set_outputs(step_outputs | {"verdict": report.verdict})
+
+
+def _try_report() -> tuple[Inputs, Report, dict[str, str]]:
+    """Return the inputs, the report, and the paths that it may be written to. It never raises."""
+    given = Inputs(comment="never")  # with bad inputs it is not known which comment is ours
+    try:
+        given = inputs.load()
+        os.chdir(given.working_directory)
+        paths = {kind: os.path.abspath(path) for kind in _FILES if (path := getattr(given, kind))}
+        return given, _report(given, Outputs(paths, given.template or None)), paths
+    except Exception as error:
+        return given, error_report(describe(error)), {}
+
+
+def _may_comment(given: Inputs) -> bool:
+    # A run that was cancelled, or is waiting for approval, left nothing to say.
+    has_report = not given.reports or any(map(os.path.exists, _report_files(given)))
+    return given.comment != "never" and not given.shard and has_report
 
 
 def _writable(path: str) -> bool:

@@ -55,14 +55,15 @@ def _check(policy: Policy, files: list[str], commit: PendingCommit) -> int:
         try:
             whole = make(policy, options, commit.tree)
         except GateError:
-            touches_policy = touched.reaches(policy.own_files)
-            if touches_policy or touched_models or any(map(_looks_like_a_model, files)):
+            touches_a_model = touched_models or any(map(_looks_like_a_model, files))
+            if touches_a_model or touched.reaches(policy.own_files):
                 raise
-            return 0
+            return 0  # a policy that cannot run blocks no commit that it has nothing to do with
         plan = narrowing.affected_part(whole, touched)
         commit.require_on_disk({*touched_models, *(plan.files_of_verdicts if plan else ())})
-        if plan is None and touched_models and whole.report.errors:
-            plan = replace(whole, models=(), totals=(), absent={})  # a pattern may be empty now
+        may_have_emptied_a_pattern = touched_models and whole.report.errors
+        if plan is None and may_have_emptied_a_pattern:
+            plan = replace(whole, models=(), totals=(), absent={})
         if plan is None:
             return 0
         report = checking.carry_out(plan, options)

@@ -74,22 +74,28 @@ class PendingCommit:
         return [commit for commit in (*merged, fork_point) if commit not in ("", self.base)]
 
     def require_on_disk(self, files: Collection[str]) -> None:
-        """Raise if the working tree, which the gate reads, has one of these otherwise."""
-        if self._root is None or not files:
-            return
+        """Raise if the disk, which the gate reads, has one of these otherwise than the commit."""
         if self._end:
-            differing = self._paths(*_DIFF, "--end-of-options", self._end, "--")
-            what = f"`{self._end[:12]}` has it, so that commit cannot be checked. Check it out"
-        else:
-            # A file that is passed is meant as it is on the disk.
-            unpassed = {*self.touched} - {*self._passed} if self._passed else {*files}
-            differing = (
-                [path for path in self._paths(*_DIFF) if path in unpassed] if unpassed else []
+            if name := self._first_differing(files, "--end-of-options", self._end):
+                raise GateError(
+                    f"`{name}` is not as `{self._end[:12]}` has it, so that commit cannot be "
+                    "checked. Check it out, with no other changes, and try again."
+                )
+            return
+        if self._passed:  # pre-commit has put unstaged changes aside, or they are meant
+            files = {*self.touched}.difference(self._passed).intersection(files)
+        if name := self._first_differing(files):
+            raise GateError(
+                f"`{name}` is not as it is staged, so the commit cannot be checked. Stage its "
+                "changes or stash them, and try again."
             )
-            what = "it is staged, so the commit cannot be checked. Stage it or stash it"
-        for path in sorted(set(differing).intersection(files)):
-            name = relative(path, self._root)
-            raise GateError(f"`{name}` is not as {what}, with no other changes, and try again.")
+
+    def _first_differing(self, files: Collection[str], *commit: str) -> str:
+        """Name one of these files that differs from a commit or, if none is given, the index."""
+        if not (self._root and files):
+            return ""
+        differing = set(self._paths(*_DIFF, *commit, "--")).intersection(files)
+        return relative(min(differing), self._root) if differing else ""
 
     @staticmethod
     def _other_parents(root: str) -> list[str]:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from mlia_gate.data.results import URGENCY, Check, Status
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import GateError, Unknown
-from mlia_gate.judge import status, waivers
+from mlia_gate.judge import waivers
+from mlia_gate.judge.status import status_of
 from mlia_gate.rules.rule import Advice, Finding, Limit, fails
 from mlia_gate.rules.waivers import Waiver
 
@@ -44,7 +45,7 @@ def outcomes(limits: Iterable[Limit], examination: Examination) -> list[Outcome]
 
 
 def _binds_more(one: Outcome, other: Outcome) -> bool:
-    urgency, other_urgency = (URGENCY.index(each.check.status) for each in (one, other))
+    urgency, other_urgency = (URGENCY.index(outcome.check.status) for outcome in (one, other))
     if urgency != other_urgency:
         return urgency < other_urgency
     kind = one.limit.rule.kind
@@ -58,7 +59,7 @@ def _outcome(limit: Limit, examination: Examination) -> Outcome | None:
     except GateError as error:
         why = examination.explain(Unknown.of(error), limit)
         finding = fails(why.reason, (), *why.advice, code=why.code)
-        return Outcome(limit, _check(limit, status.of(why), finding), finding.advice, why)
+        return Outcome(limit, _check(limit, status_of(why), finding), finding.advice, why)
     if finding is None:
         return None
     check = _check(limit, "pass" if finding.holds else "fail", finding)
@@ -83,13 +84,14 @@ def _holds(examination: Examination, limit: Limit) -> bool:
     return finding is not None and finding.holds
 
 
-def _check(limit: Limit, outcome: Status, finding: Finding) -> Check:
+def _check(limit: Limit, status: Status, finding: Finding) -> Check:
+    """Make a check. Under [warnings], what does not pass only warns."""
     message = finding.message
-    if not limit.blocking and outcome in ("fail", "error"):
-        message = f"could not be decided: {message}" if outcome == "error" else message
-        outcome = "warn"
+    if not limit.blocking and status in ("fail", "error"):
+        message = f"could not be decided: {message}" if status == "error" else message
+        status = "warn"
     name, ops = limit.rule.name, finding.ops
-    return Check(name, outcome, message, ops=ops, code=finding.code, blocking=limit.blocking)
+    return Check(name, status, message, ops=ops, code=finding.code, blocking=limit.blocking)
 
 
 def with_limit(check: Check, limit: Limit, value: float | None) -> Check:
@@ -106,12 +108,14 @@ class AdviceWriter:
     def __init__(self) -> None:
         self._lines: dict[str, str] = {}
 
-    def word(self, advice: Iterable[Advice]) -> tuple[str, ...]:
+    def add(self, advice: Iterable[Advice]) -> tuple[str, ...]:
+        """Note these remedies, and return each in the words that it had first."""
         lines = (self._lines.setdefault(one.remedy, one.about + one.remedy) for one in advice)
         return tuple(dict.fromkeys(lines))
 
     def checks(self, judged: Iterable[Outcome]) -> tuple[Check, ...]:
-        return tuple(replace(outcome.check, advice=self.word(outcome.advice)) for outcome in judged)
+        """Return these checks, each with its advice."""
+        return tuple(replace(outcome.check, advice=self.add(outcome.advice)) for outcome in judged)
 
     @property
     def all(self) -> tuple[str, ...]:

@@ -63,7 +63,8 @@ def _add_tosa(rows: _Rows, tosa: Tosa) -> None:
     # An engine that stopped at a fault, or could not place one, has cleared no other operator.
     clears_the_rest = tosa.compatible or bool(tosa.used and faulty and None not in faulty)
     for key, row in rows.items():
-        rows[key] = replace(row, tosa=False if key in faulty else clears_the_rest or None)
+        if key in faulty or clears_the_rest:
+            rows[key] = replace(row, tosa=key not in faulty)
     for operation in tosa.operations:
         if key_of_it := operation.operator:
             text = f"{operation.name} {{{operation.attributes}}}"

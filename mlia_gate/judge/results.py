@@ -24,30 +24,15 @@ def of_models(batch: Batch, figures: bool) -> list[Result]:
 
 
 def _result(measured: Measured, case: Case, batch: Batch, figures: bool) -> Result:
-    subject, target, old = case.subject, case.subject.target, known(case.subject.base)
-    examination = Examination(
-        find=lambda limit: limit.apply(subject),
-        with_figure=functools.partial(_with_figure, subject),
-        explain=functools.partial(_explained, subject, batch),
-        target=target,
-        waivers=measured.model.waivers,
-    )
-    keyless_limits = [Limit(rule) for rule in KEYLESS if rule.applies_to(target)]
-    outcomes = checks.outcomes((*keyless_limits, *case.limits), examination)
-
+    subject, target, old = case.subject, case.subject.target, known(case.subject.old)
+    outcomes = _outcomes(measured, case, batch)
     writer = AdviceWriter()
     worded_checks = writer.checks(outcomes)
     cpu_ops = subject.cpu_ops if subject.on_npu else ()
-    if figures and cpu_ops:
-        writer.word(wording.of(subject.graph).for_fallbacks(subject, cpu_ops))
+    if figures and cpu_ops:  # reports show these remedies even if no rule fails
+        writer.add(wording.of(subject.graph).for_fallbacks(subject, cpu_ops))
     notes = _target_notes(subject, outcomes) if target else _general_notes(case, outcomes)
-
-    graph, build = known(subject.network.graph), known(subject.figures)
-    areas = build.performance.areas if build and build.performance else ()
-    shows_layers = figures and graph and (target or not measured.on_targets)
-    went_through_vela = graph and not graph.is_final and subject.placement is not UNMEASURED
-    board = target.board if target and went_through_vela else None
-    return Result(
+    result = Result(
         model=subject.name,
         target=target.name if target else None,
         metrics=subject.metrics,
@@ -56,11 +41,40 @@ def _result(measured: Measured, case: Case, batch: Batch, figures: bool) -> Resu
         checks=worded_checks,
         advice=writer.all,
         notes=(*notes, *checks.unbuilt_notes(outcomes)),
+    )
+    # The table of layers goes with the targets, unless the model has none.
+    return _with_details(result, subject, figures and bool(target or not measured.on_targets))
+
+
+def _outcomes(measured: Measured, case: Case, batch: Batch) -> list[Outcome]:
+    """Apply the checks that need no key, and then the case's own limits."""
+    subject = case.subject
+    examination = Examination(
+        find=lambda limit: limit.apply(subject),
+        with_figure=functools.partial(_with_figure, subject),
+        explain=functools.partial(_explained, subject, batch),
+        target=subject.target,
+        waivers=measured.model.waivers,
+    )
+    keyless_limits = [Limit(rule) for rule in KEYLESS if rule.applies_to(subject.target)]
+    return checks.outcomes((*keyless_limits, *case.limits), examination)
+
+
+def _with_details(result: Result, subject: Subject, shows_layers: bool) -> Result:
+    """Add what reports show of a model that could be read, and that no rule judges."""
+    graph, build = known(subject.network.graph), known(subject.figures)
+    if graph is None:
+        return result
+    areas = build.performance.areas if build and build.performance else ()
+    went_through_vela = not graph.is_final and subject.placement is not UNMEASURED
+    board = subject.target.board if subject.target and went_through_vela else None
+    return replace(
+        result,
         layers=layers.of(subject) if shows_layers else (),
         memory=tuple(MemoryArea(*area) for area in areas),
         vela=installed.vela_release(board) if board else None,
-        memory_mode=(graph and " and ".join(graph.memory_modes)) or None,
-        compiled_by=(graph and graph.vela_release) or None,
+        memory_mode=" and ".join(graph.memory_modes) or None,
+        compiled_by=graph.vela_release or None,
     )
 
 
@@ -80,12 +94,12 @@ def _explained(subject: Subject, batch: Batch, why: Unknown, limit: Limit) -> Un
 
 def _with_figure(subject: Subject, check: Check, limit: Limit) -> Check:
     """Give a check the figure that its rule is about, and say what that was in the base."""
-    figure, old = limit.rule.figure, known(subject.base)
+    figure, old = limit.rule.figure, known(subject.old)
     if figure is None:
         return check
     value = figure.of(subject.metrics)
     check = replace(check, figure=figure.field, value=value)
-    if limit.rule.base:
+    if limit.rule.needs_base:
         return check
     if old and figure.of(old.metrics) not in (None, value):
         was = f"; was {figure.shown(old.metrics)} on {subject.base_name}"
@@ -102,7 +116,7 @@ def _target_notes(subject: Subject, outcomes: Sequence[Outcome]) -> Iterator[str
 
 
 def _general_notes(case: Case, outcomes: Sequence[Outcome]) -> Iterator[str]:
-    subject, old = case.subject, case.subject.base
+    subject, old = case.subject, case.subject.old
     conversion = known(subject.network.conversion)
     if conversion and not conversion.errors:
         yield keyless.conversion_note(conversion)

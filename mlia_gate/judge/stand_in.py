@@ -15,10 +15,11 @@ def original_of(compiled: Subject, batch: Batch) -> Case | None:
     original, target = batch[derivation.original], compiled.target
     if target is None:
         return original.general
-    case = original.on(target) if target in derivation.made_on else None
-    return (
-        case if case and case.subject.target and case.subject.target.board == target.board else None
-    )
+    case = original.on(target)
+    if target not in derivation.made_on or case is None:
+        return None
+    its_target = case.subject.target
+    return case if its_target and its_target.board == target.board else None
 
 
 def for_hidden(why: Unknown, compiled: Subject, limit: Limit, batch: Batch) -> Unknown:
@@ -41,12 +42,12 @@ def for_hidden(why: Unknown, compiled: Subject, limit: Limit, batch: Batch) -> U
 
 
 def _is_judged_as_strictly(original: Case, limit: Limit, compiled: Subject) -> bool:
-    is_unchanged = known(compiled.base) is not None and not compiled.modified
-    if limit.rule.base and not (known(original.subject.base) or is_unchanged):
+    is_unchanged = known(compiled.old) is not None and not compiled.modified
+    if limit.rule.needs_base and not (known(original.subject.old) or is_unchanged):
         return False
     return any(
         other.rule is limit.rule
-        and other.blocking >= limit.blocking
+        and (other.blocking or not limit.blocking)
         and not isinstance(other.value, Unknown)
         and not limit.rule.kind.looser(other.value, limit.value)
         for other in original.limits

@@ -17,7 +17,7 @@ _STATUSES: dict[Cause, tuple[Status, Status]] = {
 }
 
 
-def of(why: Unknown) -> Status:
+def status_of(why: Unknown) -> Status:
     """Return the status of a check whose rule had no answer for this reason."""
     own, old = _STATUSES[why.cause]
     return old if why.in_base else own

@@ -1,6 +1,7 @@
 """Turn failures into waived checks, and warn of waivers that end soon or do nothing."""
 
 import datetime
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -46,8 +47,11 @@ def warnings(plan: Plan, results: Sequence[Result]) -> Iterator[str]:
     """Yield a warning for each waiver that is not needed, has expired, or soon will."""
     owners = {waiver: model.name for model in plan.models for waiver in model.waivers}
     owners |= {waiver: total.name for total in plan.totals for waiver in total.waivers}
+    by_model = defaultdict(list)
+    for result in results:
+        by_model[result.model].append(result)
     for waiver in plan.waivers:
-        own_results = [result for result in results if result.model == owners.get(waiver)]
+        own_results = by_model[owners[waiver]] if waiver in owners else []
         if plan.has_own_targets and _is_unused(waiver, own_results):
             yield f"{waiver.title} is unused. Remove it."
         elif waiver.expires < _today():

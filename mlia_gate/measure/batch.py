@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.figures import TEMP_POOL
@@ -27,56 +28,44 @@ def batches(plan: Plan) -> Iterator[list[Model]]:
 
     All that needs TensorFlow goes into the first batch, so that it is imported once.
     """
-    names = narrowing.clusters(plan.by_name, narrowing.needs_in(plan))
-    batch: list[Model] = []
-    others = []
-    for cluster in ([plan.by_name[name] for name in cluster] for cluster in names):
+    with_tensorflow: list[Model] = []
+    others: list[list[Model]] = []
+    for names in narrowing.clusters(plan.by_name, narrowing.dependencies_in(plan)):
+        cluster = [plan.by_name[name] for name in names]
         if any(model.is_converted for model in cluster):
-            batch += cluster
+            with_tensorflow += cluster
         else:
             others.append(cluster)
-    room = _BATCH_SIZE
+    batch = with_tensorflow
     for cluster in others:
-        if room <= 0:
+        if len(batch) >= _BATCH_SIZE:
             yield batch
-            batch, room = [], _BATCH_SIZE
+            batch = []
         batch += cluster
-        room -= len(cluster)
     yield batch
 
 
 def measure(session: Session, plan: Plan, models: Sequence[Model]) -> Batch:
+    """Load these models, ask the engines all that their rules need, and return them with it."""
     versions = (version for model in models for version in (model.head, model.old))
     networks = loading.load(session, (v for v in versions if isinstance(v, Version)))
     read_samples = functools.cache(functools.partial(loading.data, session, "the samples"))
-    batch = {model.name: _loaded(session, plan, model, networks, read_samples) for model in models}
+    loaded = {model.name: _load(session, plan, model, networks, read_samples) for model in models}
 
-    summed = {name for total in plan.totals for name in total.members if name in batch}
-    summed = {link.name for name in summed for link in plan.chain(plan.by_name[name])}
-    asked = {name: _questions(session, plan, batch[name], name in summed) for name in batch}
-    recompiles = {}
-    for model in models:
-        _, *sources = (batch[link.name] for link in plan.chain(model))
-        recompiles[model.name] = derivation.recompile(batch[model.name], sources)
-    answers = Answers(
+    members = {name for total in plan.totals for name in total.members if name in loaded}
+    # The time of a compiled member is that of the model that it was made from.
+    summed = {one.name for name in members for one in plan.chain(plan.by_name[name])}
+    asked = [_ask(session, plan, loaded, name, name in summed) for name in loaded]
+    answers = questions.fetch(
         session,
-        [own for pairs in asked.values() for pair in pairs for own in pair],
-        [output for recompile in recompiles.values() for output in recompile.outputs.values()],
+        [own for one in asked for case in one.cases for own in (case.about_head, case.about_old)],
+        [output for one in asked for output in one.recompile.outputs.values()],
     )
-
-    answered = {}
-    for name, measured in batch.items():
-        cases = [
-            _answered(*pair, answers) for pair in zip(measured.cases(), asked[name], strict=True)
-        ]
-        if isinstance(source := measured.model.source, Source):
-            found = derivation.derivation(measured, batch[source.name], recompiles[name], answers)
-            cases[0] = replace(cases[0], subject=replace(cases[0].subject, derivation=found))
-        answered[name] = replace(measured, general=cases[0], on_targets=tuple(cases[1:]))
-    return _with_comparisons(session, answered)
+    answered = {one.measured.model.name: _answer(one, loaded, answers) for one in asked}
+    return _with_agreement(session, answered)
 
 
-def _loaded(
+def _load(
     session: Session,
     plan: Plan,
     model: Model,
@@ -86,9 +75,6 @@ def _loaded(
     """Make a model's cases from its files. They have no facts from an engine yet."""
     head = networks[model.head] if isinstance(model.head, Version) else Network(model.head)
     old = networks[model.old] if isinstance(model.old, Version) else model.old
-    is_modified = isinstance(old, Network) and old is not head
-    if isinstance(old, Network) and old.file and old.file == head.file:
-        is_modified = False
 
     scored = [limit.rule.figure for limit in model.general.limits if limit.rule.needs == "score"]
     is_run = bool(scored) or session.options.what_if
@@ -110,7 +96,12 @@ def _loaded(
     else:
         general, places = Place(None, ()), ()
     cases = tuple(_case(subject, usable_old, place) for place in places)
-    return Measured(model, _case(subject, usable_old, general), cases, is_modified)
+    return Measured(
+        model,
+        _case(subject, usable_old, general),
+        cases,
+        isinstance(old, Network) and head.differs_from(old),
+    )
 
 
 def _usable(old: Network | Unknown, base_name: str) -> Network | Unknown:
@@ -122,52 +113,78 @@ def _usable(old: Network | Unknown, base_name: str) -> Network | Unknown:
 
 
 def _case(model: Subject, old: Network | Unknown, place: Place) -> Case:
+    """Put a model and its old version on the target of a place."""
     limits = tuple(limit for limit in place.limits if limit.only in (None, model.network.dialect))
     has_own_pool = any(limit.blocking and limit.rule.figure is TEMP_POOL for limit in limits)
     subject = replace(model, target=place.target, has_own_temp_pool=has_own_pool)
     if isinstance(old, Unknown):
-        return Case(replace(subject, base=old), limits)
-    base = replace(subject, network=old, target=place.old_target or place.target)
-    return Case(replace(subject, base=base), limits)
+        return Case(replace(subject, old=old), limits)
+    old_subject = replace(subject, network=old, target=place.old_target or place.target)
+    return Case(replace(subject, old=old_subject), limits)
 
 
-def _questions(
-    session: Session, plan: Plan, measured: Measured, is_summed: bool
-) -> list[tuple[Questions, Questions]]:
-    """Return for each case the questions about the model, and those about its old version."""
-    asked = []
+class _AskedCase(Struct, frozen=True):
+    case: Case
+    about_head: Questions
+    about_old: Questions
+
+
+class _Asked(Struct, frozen=True):
+    """All that is asked about one model."""
+
+    measured: Measured
+    cases: list[_AskedCase]  # the general one first
+    recompile: derivation.Recompile
+
+
+def _ask(session: Session, plan: Plan, batch: Batch, name: str, is_summed: bool) -> _Asked:
+    measured, cases = batch[name], []
     for case in measured.cases():
-        subject, old = case.subject, known(case.subject.base)
+        subject, old = case.subject, known(case.subject.old)
         limits = measured.general.limits + case.limits if measured.model.is_judged else ()
         needs: set[Need | None] = {limit.rule.needs for limit in limits}
-        if known(subject.samples) or subject.scored_by:
+        if known(subject.samples):
             needs.add("score")
         if is_summed:
             needs.add("figures")
-        own = questions.about(session, subject, needs, plan.tosa_engine)
-        asked.append((own, questions.about(session, old, needs, None) if old else Questions()))
-    return asked
+        about_head = questions.about(session, subject, needs, plan.tosa_engine)
+        about_old = questions.about(session, old, needs, tosa_engine=None) if old else Questions()
+        cases.append(_AskedCase(case, about_head, about_old))
+    _, *sources = (batch[model.name] for model in plan.chain(measured.model))
+    return _Asked(measured, cases, derivation.recompile(measured, sources))
 
 
-def _answered(case: Case, asked: tuple[Questions, Questions], answers: Answers) -> Case:
-    subject = answers.given_to(case.subject, asked[0])
-    if old := known(subject.base):
-        subject = replace(subject, base=answers.given_to(old, asked[1]))
-    return replace(case, subject=subject)
+def _answer(asked: _Asked, batch: Batch, answers: Answers) -> Measured:
+    """Return a model with the facts that were asked for."""
+    general, *on_targets = (_with_facts(case, answers) for case in asked.cases)
+    if isinstance(source := asked.measured.model.source, Source):
+        found = derivation.derivation(asked.measured, batch[source.name], asked.recompile, answers)
+        general = replace(general, subject=replace(general.subject, derivation=found))
+    return replace(asked.measured, general=general, on_targets=tuple(on_targets))
 
 
-def _with_comparisons(session: Session, batch: Batch) -> Batch:
-    """Compare the runtimes where a rule asks for it. That takes the placement, so it comes last."""
+def _with_facts(asked: _AskedCase, answers: Answers) -> Case:
+    subject = answers.given_to(asked.case.subject, asked.about_head)
+    if old := known(subject.old):
+        subject = replace(subject, old=answers.given_to(old, asked.about_old))
+    return replace(asked.case, subject=subject)
 
-    def question(case: Case) -> object:
-        is_needed = any(limit.rule.needs == "comparison" for limit in case.limits)
-        return questions.comparison(case.subject) if is_needed else case.subject.comparison
+
+def _with_agreement(session: Session, batch: Batch) -> Batch:
+    """Find where the runtimes disagree, if a rule asks. That takes the placement, so it is last."""
+    asked = {
+        (name, case.subject.target): questions.agreement(case.subject)
+        for name, measured in batch.items()
+        for case in measured.on_targets
+        if any(limit.rule.needs == "agreement" for limit in case.limits)
+    }
+    answers = questions.fetch(session, (), asked.values())
 
     def answered(case: Case) -> Case:
-        return replace(case, subject=replace(case.subject, comparison=answers.to(question(case))))
+        if (question := asked.get((case.subject.name, case.subject.target))) is None:
+            return case
+        return replace(case, subject=replace(case.subject, disagreement=answers.to(question)))
 
-    cases = [case for measured in batch.values() for case in measured.on_targets]
-    answers = Answers(session, (), map(question, cases))
     return {
         name: replace(measured, on_targets=tuple(map(answered, measured.on_targets)))
         for name, measured in batch.items()

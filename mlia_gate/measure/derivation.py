@@ -84,12 +84,17 @@ def derivation(
 
 def _is_left_behind(generated: Subject, source: Subject) -> bool | Unknown:
     """Tell whether the source has changed since the base, and the generated file has not."""
+    for subject in (generated, source):
+        if isinstance(subject.old, Unknown) and subject.old.cause == "outside-git":
+            reason = f"`{subject.name}` is not in git, so only `--base-dir` can show whether "
+            return Unknown("inapplicable", f"{reason}this file was made again from its source")
     try:
         old_source = old_version(source)
         if old_source is None or not source.modified:
             return False
         # Other calibration data changes the gate's conversion, though the Keras file is the same.
-        if source.network.original and source.network.original == old_source.network.original:
+        keras_file = source.network.unconverted
+        if keras_file and keras_file == old_source.network.unconverted:
             return False
         return old_version(generated) is not None and not generated.modified
     except Unknown as why:

@@ -47,7 +47,7 @@ def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network
     facts |= session.fetch({*conversions.values()} - facts.keys(), preload="convert.preload")
     for version, request in conversions.items():
         network = _converted(session, version, facts[request])
-        loaded[version] = replace(network, original=request.model)
+        loaded[version] = replace(network, unconverted=request.model)
     return loaded
 
 

@@ -68,33 +68,38 @@ def about(
     if session.options.figures or "figures" in needs:
         layers = _earlier_layers(subject, full) if session.options.figures else None
         return replace(questions, placement=full, figures=full, earlier_layers=layers)
-    if "placement" in needs or "comparison" in needs:
+    if "placement" in needs or "agreement" in needs:
         is_cached = isinstance(full, Request) and session.knows(full)
         return replace(questions, placement=full if is_cached else quick)
     return questions
 
 
-class Answers:
-    """The facts for many questions, fetched together so that the workers are kept busy."""
+def fetch(
+    session: Session, questions: Collection[Questions], more: Iterable[object] = ()
+) -> "Answers":
+    """Get the facts for many questions together, so that the workers are kept busy."""
+    requests = [request for own in questions for request in own.requests()]
+    facts = session.fetch([*requests, *(one for one in more if isinstance(one, Request))])
+    second_tries: dict[Request, Request] = {}
+    for placement in (own.placement for own in questions):
+        if isinstance(placement, Compile) and _is_worth_retrying(placement, facts[placement]):
+            second_tries[placement] = replace(placement, figures=not placement.figures)
+    facts |= session.fetch({*second_tries.values()} - facts.keys())
+    return Answers(facts, second_tries)
 
-    def __init__(
-        self, session: Session, questions: Collection[Questions], more: Iterable[object] = ()
-    ) -> None:
-        requests = [request for own in questions for request in own.requests()]
-        self._facts = session.fetch([*requests, *(r for r in more if isinstance(r, Request))])
-        self._second_tries: dict[Request, Compile] = {}
-        for placement in (own.placement for own in questions):
-            if isinstance(placement, Compile) and _is_worth_retrying(placement, self.to(placement)):
-                self._second_tries[placement] = replace(placement, figures=not placement.figures)
-        self._facts |= session.fetch({*self._second_tries.values()} - self._facts.keys())
+
+class Answers(Struct, frozen=True):
+    facts: dict[Request, Any]
+    second_tries: dict[Request, Request]  # for a placement, where the first compile gave none
 
     def to(self, question: object) -> Any:
-        return self._facts[question] if isinstance(question, Request) else question
+        """Return the fact for a request. Any other question is its own answer."""
+        return self.facts[question] if isinstance(question, Request) else question
 
     def given_to(self, subject: Subject, questions: Questions) -> Subject:
         """Return the subject with the answers to its questions."""
         if isinstance(placement := questions.placement, Request):
-            questions = replace(questions, placement=self._second_tries.get(placement, placement))
+            questions = replace(questions, placement=self.second_tries.get(placement, placement))
         facts = {name: self.to(question) for name, question in asdict(questions).items()}
         if isinstance(layers := facts.pop("earlier_layers"), list):
             facts["figures"] = _with_layers(facts["figures"], layers)
@@ -185,7 +190,7 @@ def score(subject: Subject, most_bytes: int, edit: Edit | None = None) -> Reques
     return missing or RunSamples(network.file, samples, most_bytes, bool(conversion), edit)
 
 
-def comparison(subject: Subject) -> Request | Unknown:
+def agreement(subject: Subject) -> Request | Unknown:
     """Ask whether TFLite Micro agrees with LiteRT. The subject must have its placement."""
     if isinstance(subject.placement, Unknown):
         return subject.placement

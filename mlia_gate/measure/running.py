@@ -23,7 +23,7 @@ class Runner:
     def answers(
         self, requests: Sequence[Request], deadline: float, preload: str
     ) -> Generator[tuple[Request, bytes | Unknown], None, None]:
-        """Yield each request with its encoded answer, as it ends. `Session.fetch` has the terms."""
+        """Yield each request with its encoded answer, as soon as it has one."""
         ready = []
         for request in requests:
             if why := self._why_not_installed(request.release()):

@@ -1,4 +1,4 @@
-"""Find the places where a policy looks for models, and that the checkout lacks."""
+"""Find the paths where a policy looks for models, and that the checkout lacks."""
 
 import os
 import posixpath
@@ -12,14 +12,14 @@ from mlia_gate.formats import table
 from mlia_gate.plan.walk import DVC_SUFFIX
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns, leave_out
-from mlia_gate.system.files import encodable, is_inside, relative
+from mlia_gate.system.files import ancestors, encodable, is_inside, relative
 from mlia_gate.system.tree import Tree
 
 
 class Absence(Struct, frozen=True):
     path: str
     pattern: Pattern  # that would look there
-    error: str  # empty if a `!` pattern leaves the place out
+    error: str  # empty if a `!` pattern leaves the path out
 
 
 def left_out_by_git(tree: Tree, policy: Policy, patterns: Patterns) -> Iterator[Absence]:
@@ -43,23 +43,40 @@ def left_out_by_git(tree: Tree, policy: Policy, patterns: Patterns) -> Iterator[
 def left_out_by_dvc(
     tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern, found: Iterable[str]
 ) -> Iterator[Absence]:
-    """Yield each folder that DVC has not pulled, given what the search for one pattern found."""
-    for pointer in (name for name in found if name.endswith(DVC_SUFFIX)):
-        name = pointer.removesuffix(DVC_SUFFIX)
-        path = policy.locate(name)
-        is_wanted = pattern.enters(name) or pattern.matches(name)
-        if is_wanted and tree.listing(path) is None and _is_of_a_folder(tree, path + DVC_SUFFIX):
-            cause = f"DVC has not pulled the folder `{name}`"
+    """Yield each folder that DVC has not pulled whole, given what one pattern's search found."""
+    start = policy.locate(pattern.prefix)
+    below = (policy.locate(n.removesuffix(DVC_SUFFIX)) for n in found if n.endswith(DVC_SUFFIX))
+    above = (path for path in (start, *ancestors(start)) if _is_below(path, policy))
+    for path in (*below, *above):
+        name = policy.name(path)
+        if (pattern.enters(name) or pattern.matches(name)) and is_unpulled_folder(tree, path):
+            cause = f"DVC has not pulled all of the folder `{name}`"
             yield Absence(path, pattern, _folder_error(name, pattern, patterns, cause, "dvc pull"))
 
 
-def _is_of_a_folder(tree: Tree, pointer: str) -> bool:
-    """Tell whether a `.dvc` file stands for a folder. One that cannot be read may."""
+def _is_below(path: str, policy: Policy) -> bool:
+    """Tell whether a path lies under the repository's root, so that its `.dvc` file would too."""
+    return is_inside(os.path.dirname(path), policy.root or policy.folder)
+
+
+def is_unpulled_folder(tree: Tree, path: str) -> bool:
+    """Tell whether a `.dvc` file stands for this folder, and counts more files than it has."""
     try:
-        file = tree.file(pointer)
-        return bool(file and re.search(rb"(?m)\w\.dir\s*$|^\s*(nfiles|files):", file.read_named()))
-    except READ_ERRORS:
-        return True
+        pointer = tree.file(path + DVC_SUFFIX)
+        text = pointer.read_named() if pointer else b""
+    except READ_ERRORS:  # so it may stand for one
+        return tree.listing(path) is None
+    if count := re.search(rb"(?m)^\s*nfiles: *(\d{1,9})\s*$", text):
+        return _count_files(tree, path) < int(count[1])
+    return bool(re.search(rb"(?m)\w\.dir\s*$|^\s*files:", text)) and not _count_files(tree, path)
+
+
+def _count_files(tree: Tree, folder: str) -> int:
+    listing = tree.listing(folder, follow_links=False)
+    if listing is None:
+        return 0
+    below = (_count_files(tree, os.path.join(folder, name)) for name in listing.folders)
+    return len(listing.files) + sum(below)
 
 
 def _folder_error(name: str, pattern: Pattern, patterns: Patterns, cause: str, remedy: str) -> str:

@@ -18,6 +18,8 @@ from mlia_gate.system.commit_tree import CommitTree
 from mlia_gate.system.files import encodable, is_inside, repository_root
 from mlia_gate.system.tree import FolderTree, LayeredTree, Tree
 
+UNREACHED = Unknown("unchecked", "the base could not be reached.")
+
 
 class Base(Struct, frozen=True):
     name: str  # as reports give it
@@ -84,34 +86,43 @@ def _folder(given: str, policy: Policy) -> FolderTree:
     return FolderTree(folder, root, repository_root(policy.folder))
 
 
-def base_policy(base: Base, head: Policy, models: Collection[str], judges: bool) -> Policy | None:
+def find_policy(
+    base: Base, head: Policy, models: Collection[str], is_to_judge: bool
+) -> Policy | None:
     """Return the base's policy: the one at the same path, or else the one that lists these models.
 
-    `judges` says that the run is to be judged by it, and not only compared with it.
+    `is_to_judge` says that the run is to be judged by it, and not only compared with it.
     """
-    if head.path is None:
+    if head.path and (at_same_path := _policy_at(base.tree, head.path)):
+        return at_same_path
+    if not (head.path or is_to_judge):
         return None
-    return _policy_at(base.tree, head.path) or _moved_policy(base, head, models, judges)
-
-
-def _moved_policy(base: Base, head: Policy, models: Collection[str], judges: bool) -> Policy | None:
-    policies = _all_policies(base.tree, head.path or "")
-    gone = [policy for policy in policies if not _is_still_a_policy(policy.path or "")]
-    # A second policy under another name is no edit to the first, though it may not escape it.
-    may_replace_any = judges or os.path.basename(head.path or "") in load.FILE_NAMES
-
-    def listing_these(candidates: list[Policy]) -> list[Policy]:
-        return [policy for policy in candidates if _lists_any(policy, models)]
-
-    # If the models moved together with their policy, it lists none of them.
-    found = listing_these(gone) or (listing_these(policies) if may_replace_any else []) or gone
-    if len(found) > 1:
-        names = some([head.name(policy.path or "") for policy in found])
+    candidates = _earlier_forms(base, head, models, is_to_judge)
+    if len(candidates) > 1:
+        names = some([head.name(policy.path or "") for policy in candidates])
         raise GateError(
             f"the policy on {base.name} could be any of {names}. Move one policy at a time, or "
             "merge the new one without `--base-policy`."
         )
-    return found[0] if found else None
+    return candidates[0] if candidates else None
+
+
+def _earlier_forms(
+    base: Base, head: Policy, models: Collection[str], is_to_judge: bool
+) -> list[Policy]:
+    """Return the policies of the base that this one, which has a new path, is likeliest to be."""
+    policies = _all_policies(base.tree, head.path or load.FILE_NAMES[0])
+    listing_these = [policy for policy in policies if _lists_any(policy, models)]
+    gone = [policy for policy in policies if not _is_still_a_policy(policy.path or "")]
+    if moved := [policy for policy in gone if policy in listing_these]:
+        return moved
+    # A second policy under a name of its own loosens nothing, since the first goes on running.
+    # But `--base-policy` must not let a change choose that one to be judged by.
+    takes_over = is_to_judge or os.path.basename(head.path or "") in load.FILE_NAMES
+    if takes_over and listing_these:
+        return listing_these
+    # A policy that moved together with its models lists none of them.
+    return gone if head.path else []
 
 
 def _lists_any(policy: Policy, models: Collection[str]) -> bool:
@@ -138,6 +149,7 @@ def _all_policies(tree: Tree, like: str) -> list[Policy]:
 
 
 def _policy_at(tree: Tree, path: str) -> Policy | None:
+    """Load the policy at a path, with the files that it names as the same tree has them."""
     unreadable: list[GateError] = []
 
     def read(named: str) -> bytes | None:
@@ -154,6 +166,3 @@ def _policy_at(tree: Tree, path: str) -> Policy | None:
         return load.at(path, read)
     except GateError as error:
         raise (error if unreadable else InvalidPolicy(str(error))) from None
-
-
-UNREACHED = Unknown("unchecked", "the base could not be reached.")

@@ -11,29 +11,23 @@ from mlia_gate.formats import table
 from mlia_gate.plan.base import Base
 from mlia_gate.plan.inspector import Inspector
 from mlia_gate.plan.inventory import Inventory, Models, inventory
-from mlia_gate.plan.model_file import ModelFile
+from mlia_gate.plan.model_file import ModelFile, readable_files
 from mlia_gate.plan.pairing import Identity, pair
+from mlia_gate.plan.unknown_past import unknown_pasts
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import leave_out
 from mlia_gate.system.contents import File
-from mlia_gate.system.files import is_inside, relative, working_folder
 from mlia_gate.system.tree import Tree, WorkingTree
-
-OUTSIDE_GIT = Unknown(
-    "outside-git",
-    "it is not in git, so its old version is not known.",
-    "Give `--base-dir` a folder with the base's models, or turn this rule off for the model.",
-)
 
 
 class Comparison(Struct, frozen=True):
     """Paths are absolute. Each mapping goes by a model's path in the head."""
 
-    identities: dict[str, Identity]
-    old_models: Models
-    unknown: dict[str, Unknown]  # why it is not known whether a model has an old version
-    emptied: Models  # the C files that held a model, and hold none now
-    gone: Models  # by its old path, each model that was removed or has moved
+    identities: dict[str, Identity] = {}
+    old_models: Models = {}
+    unknown: dict[str, Unknown] = {}  # why it is not known whether a model has an old version
+    emptied: Models = {}  # the C files that held a model, and hold none now
+    gone: Models = {}  # by its old path, each model that was removed or has moved
     errors: tuple[str, ...] = ()
 
 
@@ -58,6 +52,7 @@ def base_inventory(
 
 
 def _joined(tree: Tree, policies: Sequence[Policy], inspector: Inspector) -> Inventory:
+    """Return one inventory for several policies, without the models that the tree never had."""
     distinct = {(policy.folder, policy.models): policy for policy in policies}
     parts = [inventory(tree, policy, inspector) for policy in distinct.values()]
     return Inventory(
@@ -68,7 +63,6 @@ def _joined(tree: Tree, policies: Sequence[Policy], inspector: Inspector) -> Inv
             if model.presence != "missing" and model.format is not table.UNREAD
         },
         frozenset(path for part in parts for path in part.plain_code),
-        {path: error for part in parts for path, error in part.absent.items()},
     )
 
 
@@ -82,37 +76,43 @@ def compare(
     head: Inventory,
     base: Base,
     old: Inventory,
+    old_policy: Policy | None,
     inspector: Inspector,
 ) -> Comparison:
     """Find each model's identity, given the inventories of the head and of the base."""
-    others = [path for path in old.models if path not in head.models]
+    only_in_base = {path: model for path, model in old.models.items() if path not in head.models}
     emptied = {
-        path: _emptied(old.models[path], policy, base)
-        for path in others
-        if path in head.plain_code and isinstance(old.models[path].file, File)
+        path: _emptied(only_in_base[path], policy, base)
+        for path in readable_files(only_in_base)
+        if path in head.plain_code
     }
-    # One that is still there has only been left out by the patterns.
-    still_there = {path for path, file in tree.files(others).items() if isinstance(file, File)}
-    gone = {path: old.models[path] for path in others if path not in still_there}
+    # One that is still there has not moved. The policy has only stopped finding it.
+    still_there = tree.files(only_in_base)
+    gone = {
+        p: model for p, model in only_in_base.items() if not isinstance(still_there.get(p), File)
+    }
 
-    unsupplied, errors = _unsupplied(tree, head.models, base, old)
-    unknown = dict(_unknowable(tree, head.models, base, old)) | unsupplied
-    identities = {path: Identity(path) for path in head.models}
-    identities |= {path: Identity(path, path) for path in old.models if path not in gone}
+    unknown, errors = unknown_pasts(tree, head.models, base, old, old_policy)
     arrived = {
-        path: model
-        for path, model in head.models.items()
-        if path not in old.models and path not in unknown and isinstance(model.file, File)
+        path: head.models[path]
+        for path in readable_files(head.models)
+        if path not in old.models and path not in unknown
     }
+    identities = [Identity(path, path) for path in (*head.models, *emptied) if path in old.models]
     if gone and arrived:
-        moves = pair(gone, arrived, _renamed_in_git(base, [*gone, *arrived]), inspector)
-        identities |= {identity.path: identity for identity in moves}
-    old_models = {
-        path: old.models[identity.old_path]
-        for path, identity in identities.items()
-        if identity.old_path and path not in unknown
-    }
-    return Comparison(identities, old_models, unknown, emptied, gone, errors)
+        identities += pair(gone, arrived, _renamed_in_git(base, [*gone, *arrived]), inspector)
+    return Comparison(
+        identities={identity.path: identity for identity in identities},
+        old_models={
+            identity.path: old.models[identity.old_path]
+            for identity in identities
+            if identity.old_path and identity.path not in unknown
+        },
+        unknown=unknown,
+        emptied=emptied,
+        gone=gone,
+        errors=errors,
+    )
 
 
 def _emptied(old: ModelFile, policy: Policy, base: Base) -> ModelFile:
@@ -125,65 +125,9 @@ def _emptied(old: ModelFile, policy: Policy, base: Base) -> ModelFile:
 
 
 def _renamed_in_git(base: Base, paths: list[str]) -> Iterator[tuple[str, str]]:
-    def model_of(path: str) -> str:
-        return os.path.dirname(path) if table.by_name(path) is table.SAVED_MODEL else path
+    def model_path(file: str) -> str:
+        return os.path.dirname(file) if table.by_name(file) is table.SAVED_MODEL else file
 
     if base.commit:
         for old, new in base.commit.commit.renames(paths):
-            yield model_of(old), model_of(new)
-
-
-def _unknowable(
-    tree: WorkingTree, head: Models, base: Base, old: Inventory
-) -> Iterator[tuple[str, Unknown]]:
-    """Yield each model that the base does not show, though it may well have had it."""
-    unseen = [
-        model
-        for path, model in head.items()
-        if path not in old.models or isinstance(old.models[path].file, Unknown)
-    ]
-    ignored = set() if base.folder else tree.ignored(model.holder for model in unseen)
-    for model in unseen:
-        path = model.path
-        in_dvc = path in old.models and old.models[path].presence == "in-dvc"
-        lacking = [error for folder, error in old.absent.items() if is_inside(path, folder)]
-        if base.commit and (why := base.commit.why_unreachable(path)):
-            yield path, why.on_base(base.name)
-        elif base.folder is None and (model.holder in ignored or in_dvc):
-            yield path, OUTSIDE_GIT
-        elif base.folder and lacking:
-            yield path, Unknown("unchecked", lacking[0]).on_base(base.name)
-        elif base.folder and not base.commit and base.folder.place_of(path) is None:
-            yield path, Unknown("unchecked", "it lies outside what `--base-dir` stands for.")
-        elif spelling := tree.spelling_in_git(path):
-            name = relative(spelling, working_folder())
-            yield path, Unknown("unchecked", f"git has it as `{name}`. Rename it to match.")
-
-
-def _unsupplied(
-    tree: WorkingTree, head: Models, base: Base, old: Inventory
-) -> tuple[dict[str, Unknown], tuple[str, ...]]:
-    """Return the models that `--base-dir` should supply, and the error, if it supplies none."""
-    folder = base.folder
-    if folder is None:
-        return {}, ()
-    old_files = (model.file for model in old.models.values() if isinstance(model.file, File))
-    if any(file.root == folder.folder for file in old_files):
-        return {}, ()
-    wanted = [
-        model
-        for path, model in head.items()
-        if isinstance(model.file, File)
-        and not (path in old.models and isinstance(old.models[path].file, File))
-        and not (base.commit and tree.is_tracked(model.holder))
-    ]
-    if not wanted:
-        return {}, ()
-    expected = relative(folder.place_of(wanted[0].holder) or folder.folder, working_folder())
-    error = (
-        f"`--base-dir` holds none of the models that it should supply: there is no `{expected}`. "
-        "The folder stands for the repository's root, so pull, build or unpack the base's models "
-        "under the same paths there."
-    )
-    why = Unknown("unchecked", "`--base-dir` does not supply its old version.")
-    return {model.path: why for model in wanted}, (error,)
+            yield model_path(old), model_path(new)

@@ -3,6 +3,7 @@
 Wherever `targets` are passed, they are those of the command line, which replace each model's own.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
@@ -51,8 +52,8 @@ def gaps(
 ) -> Gaps:
     """Look through the whole policy, whatever part of it is run.
 
-    `names` are its models. `unseen` are the names and patterns that may stand for more, as in a
-    sparse checkout. It is None if the policy's own list was not searched.
+    `names` are its models. `unseen` are the names and patterns that the checkout lacks, or that
+    wait for a build. It is None if the policy's own list was not searched.
     """
     if not (policy.overrides or policy.totals):
         return Gaps()
@@ -65,8 +66,11 @@ def gaps(
             "or turn off the rules that need one."
         )
     elif unruled := [name for name in names if lacks_rules(models[name], targets)]:
-        looks_renamed = dead and not all(_is_exempted(name, models[name]) for name in unruled)
-        (errors if looks_renamed else warnings).append(f"No rule applies to {some(unruled)}.")
+        message = f"No rule applies to {some(unruled)}."
+        if dead and not all(_is_exempted(name, models[name]) for name in unruled):
+            errors.append(message)  # most likely a model was renamed, and its override was not
+        else:
+            warnings.append(message)
     # A policy with no target at all may be given other ones on each run.
     if unseen is not None and settings.all_targets(policy):
         models |= {name: settings_of(policy, name) for name in unseen}
@@ -96,14 +100,14 @@ def _dead_patterns(policy: Policy, names: list[str]) -> Iterator[str]:
 def _idle_overrides(
     policy: Policy, models: Mapping[str, Settings], targets: Sequence[Target]
 ) -> Iterator[str]:
-    numbers = {id(override): number for number, override in enumerate(policy.overrides, 1)}
-    reached: dict[int, set[Target]] = {number: set() for number in numbers.values()}
+    """Yield an error for each override that has no effect on any target of its models."""
+    targets_by_override: dict[int, set[Target]] = defaultdict(set)
     for model in models.values():
         for override in model.overrides:
-            if id(override) in numbers:
-                reached[numbers[id(override)]].update(model.targets, targets)
-    for number, its_targets in reached.items():
-        if its_targets and (why := _why_idle(policy.overrides[number - 1], its_targets)):
+            targets_by_override[id(override)].update(model.targets, targets)
+    for number, override in enumerate(policy.overrides, 1):
+        its_targets = targets_by_override[id(override)]
+        if its_targets and (why := _why_idle(override, its_targets)):
             names = some(sorted(target.name for target in its_targets))
             yield (
                 f"In overrides[{number}] of the policy, {why} of its models, which have {names}. "

@@ -36,11 +36,7 @@ class Effective(Struct, frozen=True, kw_only=True):
     quantization: Quantization
     calibration: str  # an absolute path, or empty
     samples: str  # the same
-    source: str | None  # the same, or None if the policy does not say
-
-
-# The limits with no target, under None, and those on each target.
-_Limits = dict[Target | None, list[Limit]]
+    source: str | None  # an absolute path; empty for `source = false`; None if nothing is said
 
 
 def effective_settings(
@@ -50,39 +46,26 @@ def effective_settings(
 
     `base_policy` is given only if the run is judged by it. `targets` replace the model's own.
     """
-    head = settings_of(head_policy, head_policy.name(model.path))
+    head = _settings_at(head_policy, model.path)
+    asking = _Asking(head, model.path, targets)
+    if base_policy is None:
+        leading, places, waivers = head, asking.places(head), _waivers_at(head_policy, model.path)
+    else:
+        # The base's policy knows a model by its old path, unless the move is only a guess.
+        known_path = model.path if model.is_guess else model.old_path or model.path
+        leading = _settings_at(base_policy, known_path)
+        if coverage.lacks_target(leading, targets) or coverage.lacks_rules(leading, targets):
+            leading = head
+        places = _joined(asking.places(leading), _added_by_a_move(base_policy, model, asking))
+        places = [asking.with_head_values(place) for place in places]
+        waivers = _waivers_at(base_policy, known_path)
 
-    def limits_by(settings: Settings, own_targets: Iterable[Target] = ()) -> _Limits:
-        return {
-            target: [
-                _located(one, settings.policy, head_policy, model) for one in settings.on(target)
-            ]
-            for target in (None, *(own_targets or targets or settings.targets))
-        }
-
-    leading, limits = head, limits_by(head)
-    if base_policy:
-        leading = _leading_settings(base_policy, model, targets) or head
-        head_limits, limits = limits, limits_by(leading)
-        if model.has_moved and model.is_guess:
-            limits = _joined(limits, limits_by(_settings_at(base_policy, model.old_path)))
-        elif model.has_moved:
-            at_new_path = limits_by(_settings_at(base_policy, model.path))
-            limits = _joined(limits, _shared(at_new_path, head_limits))
-        for target, own in limits.items():
-            head_limits = limits_by(head, [target] if target else ())
-            limits[target] = [reread(limit, head_limits[target]) for limit in own]
-
-    follows_compiler = head_policy.follows_compiler and not targets
-    spare = [target for target in BUILT_IN.values() if target.board and follows_compiler]
-    general, *places = _places(limits, head)
+    general, *on_targets = map(asking.pinned, places)
     return Effective(
         general=general,
-        places=tuple(places),
-        spare_places=tuple(_places(limits_by(head, spare), head)[1:]) if spare else (),
-        waivers=_waivers(
-            base_policy or head_policy, model if base_policy else Identity(model.path)
-        ),
+        places=tuple(on_targets),
+        spare_places=tuple(asking.spare_places()),
+        waivers=waivers,
         quantization=leading.quantization,
         # Data is no rule, and a change can replace it anyway, so it is the head's.
         calibration=head.calibration or leading.calibration,
@@ -91,60 +74,82 @@ def effective_settings(
     )
 
 
-def _settings_at(policy: Policy, path: str | None) -> Settings:
-    return settings_of(policy, policy.name(path or ""))
+class _Asking(Struct, frozen=True):
+    """Turns any settings into the places of one model."""
+
+    head: Settings  # what the head's policy says of the model
+    path: str
+    targets: Sequence[Target]  # of the command line
+
+    def places(self, settings: Settings) -> list[Place]:
+        """Return the place with no target, and then one for each target."""
+        return [
+            self.place(settings, target) for target in (None, *(self.targets or settings.targets))
+        ]
+
+    def place(self, settings: Settings, target: Target | None) -> Place:
+        limits = (self._filled(limit, settings.policy) for limit in settings.on(target))
+        return Place(target, tuple(limits))
+
+    def spare_places(self) -> list[Place]:
+        """Return a place on each NPU, if the policy lets a compiled model choose its own."""
+        if self.targets or not self.head.policy.follows_compiler:
+            return []
+        npus = (target for target in BUILT_IN.values() if target.board)
+        return [self.pinned(self.place(self.head, npu)) for npu in npus]
+
+    def with_head_values(self, place: Place) -> Place:
+        head_limits = self.place(self.head, place.target).limits
+        return replace(
+            place, limits=tuple(with_head_value(one, head_limits) for one in place.limits)
+        )
+
+    def pinned(self, place: Place) -> Place:
+        """Give a place the head's release of Vela under any policy, so that upgrades can merge."""
+        return replace(place, target=self.head.pinned(place.target)) if place.target else place
+
+    def _filled(self, limit: Limit, policy: Policy) -> Limit:
+        """Fill in a reference's `{folder}` and `{stem}`, and start it at the head's policy."""
+        if not isinstance(limit.value, Reference):
+            return limit
+        folder, name = posixpath.split(policy.name(self.path))
+        reference = limit.value.filled(folder or ".", posixpath.splitext(name)[0])
+        return from_head_folder(replace(limit, value=reference), policy, self.head.policy)
 
 
-def _proven_path(model: Identity) -> str:
-    """Return the path that the base's policy knows a model by. A guess does not count."""
-    return model.path if model.is_guess else model.old_path or model.path
+def _settings_at(policy: Policy, path: str) -> Settings:
+    return settings_of(policy, policy.name(path))
 
 
-def _leading_settings(
-    policy: Policy, model: Identity, targets: Sequence[Target]
-) -> Settings | None:
-    """Return the base's settings for a model, unless they would leave it unjudged."""
-    settings = _settings_at(policy, _proven_path(model))
-    unjudged = coverage.lacks_target(settings, targets) or coverage.lacks_rules(settings, targets)
-    return None if unjudged else settings
-
-
-def _waivers(policy: Policy, model: Identity) -> tuple[Waiver, ...]:
-    name = policy.name(_proven_path(model)) if policy.waivers else ""
+def _waivers_at(policy: Policy, path: str) -> tuple[Waiver, ...]:
+    name = policy.name(path)
     return tuple(waiver for waiver in policy.waivers if waiver.model == name)
 
 
-def _shared(limits: _Limits, others: _Limits) -> _Limits:
-    """Return the limits that both have, on the targets that both have."""
-    return {
-        target: [limit for limit in own if limit in others[target]]
-        for target, own in limits.items()
-        if target in others
-    }
+def _added_by_a_move(base_policy: Policy, model: Identity, asking: _Asking) -> list[Place]:
+    """Return the limits that a model which has moved gets from its other path."""
+    if not (model.old_path and model.has_moved):
+        return []
+    if model.is_guess:
+        return asking.places(_settings_at(base_policy, model.old_path))
+    # It is known by its old path. At the new one, only what both policies ask counts.
+    by_head = {place.target: place.limits for place in asking.places(asking.head)}
+    return [
+        Place(place.target, tuple(one for one in place.limits if one in by_head[place.target]))
+        for place in asking.places(_settings_at(base_policy, model.path))
+        if place.target in by_head
+    ]
 
 
-def _joined(limits: _Limits, more: _Limits) -> _Limits:
+def _joined(places: list[Place], more: list[Place]) -> list[Place]:
     """Return the limits of both. Of two targets with one name, the first stands."""
-    joined = {target: list(own) for target, own in limits.items()}
-    by_name = {target and target.name: target for target in limits}
-    for target, own in more.items():
-        kept = joined.setdefault(by_name.get(target and target.name, target), [])
-        kept += [limit for limit in own if limit not in kept]
-    return joined
-
-
-def _places(limits: _Limits, head: Settings) -> list[Place]:
-    """The release of Vela is always the head's, so that an upgrade can merge."""
-    return [Place(target and head.pinned(target), tuple(own)) for target, own in limits.items()]
-
-
-def _located(limit: Limit, policy: Policy, head_policy: Policy, model: Identity) -> Limit:
-    """Fill in a reference's `{folder}` and `{stem}`, and start its paths at the head's policy."""
-    if not isinstance(limit.value, Reference):
-        return limit
-    folder, name = posixpath.split(policy.name(model.path))
-    filled = limit.value.filled(folder or ".", posixpath.splitext(name)[0])
-    return from_head_folder(replace(limit, value=filled), policy, head_policy)
+    by_target: dict[str, Place] = {}
+    for place in (*places, *more):
+        name = place.target.name if place.target else ""
+        first = by_target.setdefault(name, place)
+        added = tuple(limit for limit in place.limits if limit not in first.limits)
+        by_target[name] = replace(first, limits=first.limits + added)
+    return list(by_target.values())
 
 
 def from_head_folder(limit: Limit, policy: Policy, head_policy: Policy) -> Limit:
@@ -154,7 +159,7 @@ def from_head_folder(limit: Limit, policy: Policy, head_policy: Policy) -> Limit
         return limit
 
     def moved(path: str) -> str:
-        return path and head_policy.name(policy.locate(path))
+        return head_policy.name(policy.locate(path)) if path else ""
 
     folders = tuple(map(moved, reference.include_dirs))
     return replace(
@@ -162,14 +167,15 @@ def from_head_folder(limit: Limit, policy: Policy, head_policy: Policy) -> Limit
     )
 
 
-def reread(limit: Limit, head_limits: Iterable[Limit]) -> Limit:
+def with_head_value(limit: Limit, head_limits: Iterable[Limit]) -> Limit:
     """Add the head's value to a limit that the base reads from the firmware, if that differs."""
     same_rule = [other for other in head_limits if other.rule is limit.rule]
     if not (isinstance(limit.value, Reference) and same_rule):
         return limit
-    by_head = min(same_rule, key=lambda other: other.blocking != limit.blocking).value
+    in_same_table = (other for other in same_rule if other.blocking == limit.blocking)
+    by_head = next(in_same_table, same_rule[0]).value
     if isinstance(by_head, Reference):
         by_head = replace(by_head, also=limit.value.also)
-    return (
-        limit if by_head == limit.value else replace(limit, value=TwoReadings(limit.value, by_head))
-    )
+    if by_head == limit.value:
+        return limit
+    return replace(limit, value=TwoReadings(limit.value, by_head))

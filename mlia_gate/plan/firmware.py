@@ -172,7 +172,7 @@ class _Files:
     def __init__(self, tree: Tree, policy: Policy) -> None:
         self._tree, self._policy = tree, policy
         self.looked_at: set[str] = set()
-        self.missing: set[str] = set()  # the places of what was found at none of them
+        self.missing: set[str] = set()  # each path that was tried for a file that was found nowhere
         self.texts: list[str] = []
 
     def text(self, name: str) -> str:
@@ -216,11 +216,11 @@ class _Files:
             if "\0" in name or _is_the_runtimes(name):
                 return None
             starts = filter(None, (os.path.dirname(including), *folders, *more_folders))
-            places = [os.path.normpath(os.path.join(start, name)) for start in starts]
-            for path in places:
+            candidates = [os.path.normpath(os.path.join(start, name)) for start in starts]
+            for path in candidates:
                 if (text := self.header(path)) is not None:
                     return os.path.realpath(path), text
-            self.missing.update(places if including else ())
+            self.missing.update(candidates if including else ())
             return None
 
         return include

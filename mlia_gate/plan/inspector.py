@@ -48,12 +48,19 @@ class Inspector:
         return contents
 
     def is_model(self, path: str, file: File) -> bool:
-        """Tell whether a file that a C file takes in is a model. One that cannot be read may be."""
+        """Tell whether a file that a C file takes in is a model, or cannot be read."""
         try:
             is_binary = table.by_name(path) in table.BINARIES
             return is_binary or array.is_bare_model(file.read(_LARGEST_CODE))
         except READ_ERRORS:
             return True
+
+    def bytes_of(self, file: File) -> bytes:
+        """Return a file's own bytes, or none if it cannot be read."""
+        try:
+            return file.read(_LARGEST_MODEL)
+        except READ_ERRORS:
+            return b""
 
     def model_bytes(self, file: File) -> bytes | None:
         """Return the bytes of a `.tflite` or a `.pte`, also from an array."""

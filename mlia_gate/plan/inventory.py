@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.units import some
-from mlia_gate.errors import GateError, Unknown
+from mlia_gate.errors import Cause, GateError, Unknown
 from mlia_gate.formats import table
 from mlia_gate.plan import absent, model_file, walk
 from mlia_gate.plan.inspector import Inspector
@@ -25,7 +25,7 @@ Models = dict[str, ModelFile]  # by absolute path
 class Inventory(Struct, frozen=True):
     models: Models = {}
     plain_code: frozenset[str] = frozenset()  # the C files that match, and hold no model
-    absent: dict[str, str] = {}  # the places that the checkout lacks, each with the error for it
+    absent: dict[str, str] = {}  # the paths that the checkout lacks, each with the error for it
     empty: tuple[Pattern, ...] = ()  # the patterns that find no model
     unbuilt: tuple[str, ...] = ()  # in the hook, the names and patterns that wait for a build
     notes: tuple[str, ...] = ()
@@ -40,45 +40,50 @@ class _Search(Struct, frozen=True):
 
 
 def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
+    """List the models that a policy's patterns find in a tree, and what keeps them from more."""
     patterns = policy.models or Patterns(())
     searches = {pattern: _search(tree, policy, patterns, pattern) for pattern in patterns.finding}
-    paths = sorted({path for search in searches.values() for path in search.paths})
+    paths = {path for search in searches.values() for path in search.paths}
     outright = {path for search in searches.values() if search.is_outright for path in search.paths}
 
-    unread = [path for path in paths if table.is_unread(path, path in outright)]
-    models, plain_code = _open(tree, policy, inspector, sorted({*paths} - {*unread}), outright)
-    refused, notes = _refuse_unread(tree, policy, unread, models, outright)
+    unread = {path for path in paths if table.is_unread(path, path in outright)}
+    models, plain_code = _open(tree, policy, inspector, sorted(paths - unread), outright)
+    refused, notes = _refuse_unread(tree, policy, sorted(unread), models, outright)
     models |= refused
 
     absences = list(absent.left_out_by_git(tree, policy, patterns))
     absences += (absence for search in searches.values() for absence in search.absences)
-    reaching = {absence.pattern for absence in absences}
-    errors = {absence.path: absence.error for absence in absences if absence.error}
-    empty = [
+    reaching_absent = {absence.pattern for absence in absences}
+    empty = tuple(
         pattern
         for pattern, search in searches.items()
-        if pattern not in reaching and models.keys().isdisjoint(search.paths)
-    ]
+        if pattern not in reaching_absent and models.keys().isdisjoint(search.paths)
+    )
+    found = Inventory(
+        models=_with_weights(tree, _without_parts(models, outright)),
+        plain_code=frozenset(plain_code),
+        absent={absence.path: absence.error for absence in absences if absence.error},
+        empty=empty,
+        notes=notes,
+    )
+    return _excusing_unbuilt(tree, policy, found)
 
-    unbuilt_patterns = [
-        pattern for pattern in empty if tree.why_unbuilt([*map(policy.locate, pattern.examples)])
-    ]
-    unbuilt_folders = [path for path in errors if tree.why_unbuilt([path])]
-    unbuilt_models = [path for path, model in models.items() if _has_cause(model, "unbuilt")]
-    return Inventory(
-        _with_weights(tree, _without_parts(models, outright)),
-        frozenset(plain_code),
-        {path: error for path, error in errors.items() if path not in unbuilt_folders},
-        tuple(pattern for pattern in empty if pattern not in unbuilt_patterns),
-        (
-            *(pattern.text for pattern in unbuilt_patterns),
-            *map(policy.name, unbuilt_folders + unbuilt_models),
-        ),
-        notes,
+
+def _excusing_unbuilt(tree: Tree, policy: Policy, found: Inventory) -> Inventory:
+    """In the hook, list what is missing only for want of a build, and drop its errors."""
+    patterns = [one for one in found.empty if tree.why_unbuilt([*map(policy.locate, one.examples)])]
+    folders = [path for path in found.absent if tree.why_unbuilt([path])]
+    models = [path for path, model in found.models.items() if _has_cause(model.file, "unbuilt")]
+    return replace(
+        found,
+        absent={path: error for path, error in found.absent.items() if path not in folders},
+        empty=tuple(pattern for pattern in found.empty if pattern not in patterns),
+        unbuilt=(*(pattern.text for pattern in patterns), *map(policy.name, folders + models)),
     )
 
 
 def _search(tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern) -> _Search:
+    """Find what one pattern matches, less what the other patterns exclude."""
     start = policy.locate(pattern.prefix)
     listing = tree.listing(start) if pattern.literal else None
     is_outright = pattern.literal and (listing is None or table.SAVED_MODEL_FILE in listing.files)
@@ -112,6 +117,9 @@ def _open(
     for path in paths:
         inspector.tell("Looking for models")
         file = files.get(path)
+        is_unadded = _has_cause(file, "unadded") and not tree.is_judged(path)
+        if is_unadded and path not in outright:  # no wildcard will find it in the commit
+            continue
         model = model_file.plain(path, file) if file else model_file.missing(tree, path)
         if isinstance(file, File) and model.format is table.C_ARRAY:
             in_code = model_file.in_code(tree, path, file, policy, inspector)
@@ -119,19 +127,16 @@ def _open(
                 plain_code.append(path)
                 continue
             model = in_code or model
-        if not tree.is_judged(path):
-            if not _has_cause(model, "unadded") or file is not model.file:
-                model = replace(model, is_judged=False)
-            elif path not in outright:  # the commit will not hold it, so no wildcard finds it there
-                continue
+        if not (is_unadded or tree.is_judged(path)):
+            model = replace(model, is_judged=False)
         if encodable(name := policy.name(path)) != name:
             raise GateError(f"the name of `{encodable(name)}` is not UTF-8. Rename the file.")
         models[path] = model
     return models, plain_code
 
 
-def _has_cause(model: ModelFile, cause: str) -> bool:
-    return isinstance(model.file, Unknown) and model.file.cause == cause
+def _has_cause(file: File | Unknown | None, cause: Cause) -> bool:
+    return isinstance(file, Unknown) and file.cause == cause
 
 
 def _refuse_unread(
@@ -165,6 +170,7 @@ def _without_parts(models: Models, outright: Collection[str]) -> Models:
 
 
 def _with_weights(tree: Tree, models: Models) -> Models:
+    """Return the models in order, each with the `.ptd` files that it may need."""
     by_folder = defaultdict(list)
     for model in models.values():
         if model.format.has_weights and isinstance(model.file, File):

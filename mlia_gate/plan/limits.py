@@ -52,7 +52,7 @@ class LimitReader:
         return [self._reading(kind, reference) for reference in both]
 
     def _reading(self, kind: values.Kind, value: object) -> Reading:
-        """The reference of `aligned-const-array` names no value. It only says how to read code."""
+        """Return a limit's value. The reference of `aligned-const-array` is its own value."""
         if isinstance(value, Reference) and kind is not values.ARRAY:
             return self.firmware.read(kind, value)
         return Reading(value, frozenset())

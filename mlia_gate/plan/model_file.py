@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -36,6 +36,11 @@ class ModelFile(Struct, frozen=True, kw_only=True):
     is_judged: bool = True
 
 
+def readable_files(models: Mapping[str, ModelFile]) -> dict[str, File]:
+    """Return the file of each of these models that has one."""
+    return {path: model.file for path, model in models.items() if isinstance(model.file, File)}
+
+
 def plain(path: str, file: File | Unknown) -> ModelFile:
     """Describe a model that is just the file or the folder at this path."""
     form = table.to_read(path, isinstance(file, File) and file.is_folder)
@@ -63,48 +68,51 @@ def in_code(
     holders: dict[str, File | Unknown] = {path: code} if contents.holds_model else {}
     looked_at = {path}
     for name in contents.taken_in:
-        places = list(_places_of(name, path, policy))
-        looked_at.update(places)
-        found = tree.files(places)
-        nearest = [place for place in places if place in found][:1]
-        # The build may have an include folder for it.
-        files = {place: found[place] for place in nearest} or tree.files(tree.ending_in(name))
-        looked_at.update(files)
-        for place, file in files.items():
-            if isinstance(file, Unknown) or inspector.is_model(place, file):
-                holders[place] = file
+        candidates = list(_candidate_paths(name, path, policy))
+        files = _find_taken_in(tree, name, candidates)
+        looked_at.update(candidates, files)
         if not files and re.search(r"(?i)\.(tflite|b?pte)", name):
-            lost = f"it takes in `{name}`, which was not found. {_remedy(path, policy)}"
-            holders = {places[0] if places else path: tree.why_unbuilt(places) or _fault(lost)}
-            break
+            lost = _fault(f"it takes in `{name}`, which was not found.", path, policy)
+            why = tree.why_unbuilt(candidates) or lost
+            return replace(plain(path, code), file=why, looked_at=frozenset(looked_at))
+        for holder, file in files.items():
+            if isinstance(file, Unknown) or inspector.is_model(holder, file):
+                holders[holder] = file
     if not holders:
         return None
     holder, file = next(iter(holders.items()))
     if len(holders) > 1:
         names = some(list(map(policy.name, holders)))
-        file = _fault(f"it takes in {len(holders)} models: {names}. {_remedy(path, policy)}")
+        file = _fault(f"it takes in {len(holders)} models: {names}.", path, policy)
     return replace(plain(path, code), file=file, holder=holder, looked_at=frozenset(looked_at))
 
 
-def _places_of(name: str, code: str, policy: Policy) -> Iterator[str]:
+def _candidate_paths(name: str, code: str, policy: Policy) -> Iterator[str]:
     """Yield where a file that is taken in may lie: beside the code, or where the build runs."""
     if policy.root and is_inside(code, policy.root):
         top = policy.root
     else:
         top = os.path.commonpath([policy.folder, os.path.dirname(code)])
     for folder in ancestors(code):
-        place = os.path.normpath(os.path.join(folder, name))
-        if is_inside(folder, top) and is_inside(place, top):
-            yield place
+        candidate = os.path.normpath(os.path.join(folder, name))
+        if is_inside(folder, top) and is_inside(candidate, top):
+            yield candidate
 
 
-def _fault(reason: str) -> Unknown:
-    """In the base such a fault skips the comparison, so that its fix can merge."""
-    return Unknown("faulty", reason)
+def _find_taken_in(tree: Tree, name: str, candidates: list[str]) -> dict[str, File | Unknown]:
+    """Return the first candidate that is there, or else what an include folder may give."""
+    found = tree.files(candidates)
+    for candidate in candidates:
+        if candidate in found:
+            return {candidate: found[candidate]}
+    return tree.files(tree.ending_in(name))
 
 
-def _remedy(path: str, policy: Policy) -> str:
-    return f"Name each model's own file, and {leave_out(policy.name(path))}."
+def _fault(what: str, path: str, policy: Policy) -> Unknown:
+    """Return the error for a C file that is itself at fault. In the base, that only skips."""
+    return Unknown(
+        "faulty", f"{what} Name each model's own file, and {leave_out(policy.name(path))}."
+    )
 
 
 def with_weights(tree: Tree, models: list[ModelFile]) -> list[ModelFile]:
@@ -116,7 +124,7 @@ def with_weights(tree: Tree, models: list[ModelFile]) -> list[ModelFile]:
         os.path.join(folder, n) for n in sorted(names) if n.lower().endswith(table.WEIGHTS_SUFFIX)
     ]
     found = tree.files(paths)
-    weights = tuple(file for file in found.values() if isinstance(file, File))
+    weights = tuple(file for file in map(found.get, paths) if isinstance(file, File))
     why_missing = next((why for why in found.values() if isinstance(why, Unknown)), None)
     if why_missing is None:
         # Only the program says which weights it needs, so try the names that they may have.
@@ -126,7 +134,7 @@ def with_weights(tree: Tree, models: list[ModelFile]) -> list[ModelFile]:
     return [
         replace(
             model,
-            weights=tuple(sorted(weights, key=lambda file: file.path)),
+            weights=weights,
             missing_weights=why_missing,
             looked_at=model.looked_at.union(paths),
         )

@@ -31,7 +31,9 @@ def model_of(
 ) -> Model:
     """Make the model at this path. `targets` are those of the command line."""
     found, old = scope.models[path], scope.comparison.old_models.get(path)
-    files = {*found.looked_at, *(old.looked_at if old else ()), *(link.candidates if link else ())}
+    files = set(found.looked_at)
+    files.update(old.looked_at if old else ())
+    files.update(link.candidates if link else ())
 
     def read(place: Place) -> Place:
         result = reader.read(place.limits)
@@ -79,20 +81,16 @@ def _data(scope: Scope, path: str, what: str) -> File | Unknown | None:
     return found
 
 
-def _version(found: ModelFile, file: File) -> Version:
-    return Version(found.format, file, weights=found.weights, missing_weights=found.missing_weights)
-
-
 def _head_version(scope: Scope, found: ModelFile, settings: Effective) -> Version | Unknown:
     if isinstance(found.file, Unknown):
         return found.file
-    version = _version(found, found.file)
     if not found.format.converted:
-        return replace(version, quantization=settings.quantization)
+        missing = found.missing_weights
+        return Version(found.format, found.file, weights=found.weights, missing_weights=missing)
     calibration = _data(scope, settings.calibration, "the calibration data")
     if isinstance(calibration, Unknown):
         return calibration
-    return replace(version, quantization=settings.quantization, calibration=calibration)
+    return Version(found.format, found.file, settings.quantization, calibration)
 
 
 def _old_version(scope: Scope, path: str, head: Version | Unknown) -> Version | Unknown:
@@ -109,36 +107,38 @@ def _old_version(scope: Scope, path: str, head: Version | Unknown) -> Version | 
         return old.file.on_base(base.name)
     # The file of a model that has only moved need not be unpacked from git, or fetched.
     has_only_moved = old.holder != scope.models[path].holder and old.file.equals(head.file)
-    version = _version(old, head.file if has_only_moved else old.file)
-    version = replace(version, quantization=head.quantization)
-    if (version.file, version.weights) == (head.file, head.weights):
-        version = replace(version, missing_weights=head.missing_weights)
-    if not old.format.converted:
-        return version
-    return _calibrated(version, head, scope, base, _old_settings(scope, path).calibration)
+    file = head.file if has_only_moved else old.file
+    if old.format.converted:
+        version = Version(old.format, file, head.quantization)
+        return _with_calibration(version, head, _old_settings(scope, path).calibration, scope, base)
+    if (old.format, file, old.weights) == (head.format, head.file, head.weights):
+        return head
+    return Version(old.format, file, weights=old.weights)
 
 
 def _old_settings(scope: Scope, path: str) -> Settings:
+    """Return what the base's policy says of a model, at the path that it had there."""
     policy = scope.old_policy or scope.policy
     return settings_of(policy, policy.name(scope.identity(path).old_path or path))
 
 
-def _calibrated(
-    old: Version, head: Version, scope: Scope, base: Base, path: str
+def _with_calibration(
+    old: Version, head: Version, calibration_path: str, scope: Scope, base: Base
 ) -> Version | Unknown:
     """Give an old version the calibration data that it had, or else today's."""
     is_changed = old.file != head.file
-    if not path:
+    if not calibration_path:
         borrows = is_changed and head.calibration is not None
         return replace(
             old, calibration=head.calibration, borrows_data="unnamed" if borrows else None
         )
-    own = base.tree.files([path]).get(path)
-    if own is not None:
-        return own.on_base(base.name) if isinstance(own, Unknown) else replace(old, calibration=own)
-    todays = _data(scope, path, "the calibration data")
-    if isinstance(todays, Unknown):  # the build makes it, and has a new name for it
-        todays = head.calibration or todays
+    in_base = base.tree.files([calibration_path]).get(calibration_path)
+    if isinstance(in_base, Unknown):
+        return in_base.on_base(base.name)
+    if in_base:
+        return replace(old, calibration=in_base)
+    # The build makes the data, so git does not have it.
+    todays = head.calibration or _data(scope, calibration_path, "the calibration data")
     if isinstance(todays, Unknown):
         return todays.on_base(base.name)
     return replace(old, calibration=todays, borrows_data="uncommitted" if is_changed else None)
@@ -159,14 +159,3 @@ def _old_target(
         target.board, release=was.release, options=was.options, ignore_ops=was.ignore_ops
     )
     return replace(target, board=board)
-
-
-def release_changes(models: Sequence[Model]) -> tuple[str, ...]:
-    """Say where the release of Vela is another than in the base."""
-    lines = []
-    for place in (place for model in models for place in model.places):
-        old, new = place.old_target, place.target
-        if old and old.board and new and new.board:
-            was, now = (board.release or "the gate's own" for board in (old.board, new.board))
-            lines.append(f"Vela went from {was} to {now} on `{new.name}`")
-    return tuple(dict.fromkeys(lines))

@@ -15,51 +15,51 @@ from mlia_gate.plan.plan import Plan, Source
 from mlia_gate.system import git
 from mlia_gate.system.files import ancestors, path_key, repository_root, sha256
 
-Needs = Mapping[str, Collection[str]]  # for a model, the others that judging it takes
+Dependencies = Mapping[str, Collection[str]]  # for a model, the others that judging it takes
 
 
-def needs_of(sources: Mapping[str, str], totals: Iterable[Collection[str]]) -> Needs:
+def dependencies(sources: Mapping[str, str], totals: Iterable[Collection[str]]) -> Dependencies:
     """Combine each file's source, and the members of each total."""
-    needs: dict[str, list[str]] = defaultdict(list)
+    others: dict[str, list[str]] = defaultdict(list)
     for model, source in sources.items():
-        needs[model].append(source)
+        others[model].append(source)
     for members in map(list, totals):
         # In a ring, each member leads to all the others.
         for member, following in zip(members, members[1:] + members[:1], strict=True):
-            needs[member].append(following)
-    return needs
+            others[member].append(following)
+    return others
 
 
-def with_needs(models: Iterable[str], needs: Needs) -> set[str]:
-    """Return these models, and all that they need in turn."""
+def _reachable(models: Iterable[str], others: Dependencies) -> set[str]:
+    """Return these models, and all that they depend on in turn."""
     found, waiting = set(), list(models)
     while waiting:
         if (model := waiting.pop()) not in found:
             found.add(model)
-            waiting += needs.get(model, ())
+            waiting += others.get(model, ())
     return found
 
 
-def clusters(models: Iterable[str], needs: Needs) -> list[list[str]]:
-    """Split these models, with all that they need, into clusters that do not need each other."""
-    wanted = with_needs(models, needs)
+def clusters(models: Iterable[str], others: Dependencies) -> list[list[str]]:
+    """Split these models, with all that they depend on, into clusters that stand alone."""
+    wanted = _reachable(models, others)
     neighbours: dict[str, list[str]] = defaultdict(list)
     for model in wanted:
-        for other in needs.get(model, ()):
+        for other in others.get(model, ()):
             neighbours[model].append(other)
             neighbours[other].append(model)
     found: list[list[str]] = []
-    placed: set[str] = set()
+    in_a_cluster: set[str] = set()
     for model in sorted(wanted):
-        if model not in placed:
-            found.append(sorted(with_needs([model], neighbours)))
-            placed.update(found[-1])
+        if model not in in_a_cluster:
+            found.append(sorted(_reachable([model], neighbours)))
+            in_a_cluster.update(found[-1])
     return found
 
 
-def needs_in(plan: Plan) -> Needs:
+def dependencies_in(plan: Plan) -> Dependencies:
     sources = {m.name: m.source.name for m in plan.models if isinstance(m.source, Source)}
-    return needs_of(sources, (total.members for total in plan.totals))
+    return dependencies(sources, (total.members for total in plan.totals))
 
 
 def shard(index: int, count: int, folder: str, base: str | None, work: object) -> Shard:
@@ -102,9 +102,9 @@ def affected_part(plan: Plan, touched: Touched) -> Plan | None:
     affected = [
         model.name
         for model in plan.models
-        if model.is_judged and any(link.name in changed for link in plan.chain(model))
+        if model.is_judged and any(one.name in changed for one in plan.chain(model))
     ]
-    kept = with_needs(affected, needs_in(plan))
+    kept = _reachable(affected, dependencies_in(plan))
     return replace(
         plan,
         models=tuple(model for model in plan.models if model.name in kept),

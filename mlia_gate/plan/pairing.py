@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable
 from difflib import SequenceMatcher
 
 from msgspec import Struct
@@ -11,12 +11,13 @@ from msgspec import Struct
 from mlia_gate.formats import table
 from mlia_gate.plan.inspector import Inspector
 from mlia_gate.plan.inventory import Models
-from mlia_gate.plan.model_file import ModelFile
+from mlia_gate.plan.model_file import ModelFile, readable_files
+from mlia_gate.system.by_contents import ByContents
 from mlia_gate.system.contents import File
 
 _ALIKE = 0.7  # of two names that differ in little but a version
 _Pairs = Iterable[tuple[str, str]]  # the old path, and the new
-_Key = Callable[[ModelFile], Hashable]
+_Trait = Callable[[ModelFile], Hashable]
 
 
 class Identity(Struct, frozen=True):
@@ -34,101 +35,105 @@ class Identity(Struct, frozen=True):
 def pair(
     gone: Models, arrived: Models, renamed_in_git: _Pairs, inspector: Inspector
 ) -> list[Identity]:
-    """Pair the models that left with those that arrived. Sure signs come first.
+    """Pair the models that left with those that arrived, by the surest sign that applies."""
+    unpaired = _Unpaired(gone, arrived, inspector)
+    known = unpaired.take(renamed_in_git)
+    known += unpaired.take(unpaired.with_equal_bytes())
 
-    Git does not see a rename if the model was also retrained, so guesses follow.
-    """
-    left = _Unpaired(gone, arrived)
+    # Git does not see a rename if the model was also retrained.
     ports = functools.cache(functools.partial(_ports, inspector))
 
-    def place_and_ports(model: ModelFile) -> Hashable:
-        return _place(model), ports(model)
+    def folder_kind_and_ports(model: ModelFile) -> Hashable:
+        return _folder_and_kind(model), ports(model)
 
-    sure_signs: list[Callable[[], _Pairs]] = [lambda: renamed_in_git, left.with_equal_bytes]
-    guesses: list[Callable[[], _Pairs]] = [
-        lambda: left.alone_with(lambda model: os.path.basename(model.path)),
-        lambda: left.alone_with(_place),
-        lambda: left.most_alike(place_and_ports, any_name=True),
-        lambda: left.most_alike(_place, any_name=False),
-        lambda: left.alone_with(lambda model: os.path.dirname(model.path)),
-        lambda: left.alone_with(ports),
+    guessed = unpaired.take(unpaired.alone_with(_file_name))
+    guessed += unpaired.take(unpaired.alone_with(_folder_and_kind))
+    guessed += unpaired.take(unpaired.most_alike(folder_kind_and_ports, any_name=True))
+    guessed += unpaired.take(unpaired.most_alike(_folder_and_kind, any_name=False))
+    guessed += unpaired.take(unpaired.alone_with(_folder))
+    guessed += unpaired.take(unpaired.alone_with(ports))
+    return [
+        *(Identity(new, old) for old, new in known),
+        *(Identity(new, old, is_guess=True) for old, new in guessed),
     ]
-    identities = []
-    for sign in sure_signs + guesses:
-        if not (left.gone and left.arrived):
-            break
-        for old, new in list(sign()):
-            if old in left.gone and new in left.arrived:
-                del left.gone[old], left.arrived[new]
-                identities.append(Identity(new, old, is_guess=sign in guesses))
-    return identities
 
 
 class _Unpaired:
-    """The models that no sign has paired yet. Each method proposes pairs, the likeliest first."""
+    """The models that are still to be paired. Most methods propose pairs, the likeliest first."""
 
-    def __init__(self, gone: Models, arrived: Models) -> None:
-        self.gone, self.arrived = dict(gone), dict(arrived)
+    def __init__(self, gone: Models, arrived: Models, inspector: Inspector) -> None:
+        self._gone, self._arrived, self._inspector = dict(gone), dict(arrived), inspector
+        self._sizes = {path: file.size for path, file in readable_files(gone | arrived).items()}
+
+    def take(self, proposed: _Pairs) -> list[tuple[str, str]]:
+        """Accept each of these pairs whose models are both still free, and return those."""
+        taken = []
+        for old, new in proposed:
+            if old in self._gone and new in self._arrived:
+                del self._gone[old], self._arrived[new]
+                taken.append((old, new))
+        return taken
 
     def with_equal_bytes(self) -> _Pairs:
-        equal = []
-        for olds, news in self._groups(_size):
-            equal += [(old, new) for old in olds for new in news if _have_equal_bytes(old, new)]
-        return _by_likeness(equal)
-
-    def alone_with(self, key: _Key) -> _Pairs:
-        """Pair one model that left with one that arrived, if no others share this key."""
-        groups = self._groups(key)
-        return [
-            (olds[0].path, news[0].path) for olds, news in groups if len(olds) == len(news) == 1
-        ]
-
-    def most_alike(self, key: _Key, any_name: bool) -> _Pairs:
-        """Pair models that share this key. Unless as many came as left, names must be alike."""
+        old_files = readable_files(self._gone)
+        by_contents = ByContents(old_files)
         pairs = []
-        for olds, news in self._groups(key):
-            least = 0 if any_name or len(olds) == len(news) else _ALIKE
-            pairs += [(old, new) for old in olds for new in news if _likeness(old, new) >= least]
-        return _by_likeness(pairs)
+        for new, file in readable_files(self._arrived).items():
+            if file.is_folder:
+                pairs += [(old, new) for old in old_files if old_files[old].equals(file)]
+            elif by_contents.has_size(file.size):
+                pairs += [(old, new) for old in by_contents.holding(self._inspector.bytes_of(file))]
+        return self._closest_first(pairs, least_likeness=0)
 
-    def _groups(self, key: _Key) -> Collection[tuple[list[ModelFile], list[ModelFile]]]:
-        groups: dict[Hashable, tuple[list[ModelFile], list[ModelFile]]]
-        groups = defaultdict(lambda: ([], []))
-        for model in self.gone.values():
-            groups[key(model)][0].append(model)
-        for model in self.arrived.values():
-            groups[key(model)][1].append(model)
+    def alone_with(self, trait: _Trait) -> _Pairs:
+        """Pair one model that left with one that arrived, if no others share this trait."""
+        groups = self._groups(trait)
+        return [(olds[0], news[0]) for olds, news in groups if len(olds) == len(news) == 1]
+
+    def most_alike(self, trait: _Trait, any_name: bool) -> _Pairs:
+        """Pair models that share this trait. Unless as many came as left, names must be alike."""
+        pairs: list[tuple[str, str]] = []
+        for olds, news in self._groups(trait):
+            least_likeness = 0 if any_name or len(olds) == len(news) else _ALIKE
+            pairs += self._closest_first(
+                [(old, new) for old in olds for new in news], least_likeness
+            )
+        return pairs
+
+    def _groups(self, trait: _Trait) -> Collection[tuple[list[str], list[str]]]:
+        """Return the old paths and the new paths of each set of models that share a trait."""
+        if not (self._gone and self._arrived):
+            return []
+        groups: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        for path, model in self._gone.items():
+            groups[trait(model)][0].append(path)
+        for path, model in self._arrived.items():
+            groups[trait(model)][1].append(path)
         return groups.values()
 
-
-def _by_likeness(pairs: list[tuple[ModelFile, ModelFile]]) -> Iterator[tuple[str, str]]:
-    """Yield the paths of these pairs, those with the closest names and sizes first."""
-
-    def closeness(pair: tuple[ModelFile, ModelFile]) -> float:
-        sizes = [_size(model) + 1 for model in pair]
-        return _likeness(*pair) + min(sizes) / max(sizes)
-
-    return ((old.path, new.path) for old, new in sorted(pairs, key=closeness, reverse=True))
-
-
-def _likeness(old: ModelFile, new: ModelFile) -> float:
-    return SequenceMatcher(None, table.stems(old.path)[0], table.stems(new.path)[0]).ratio()
+    def _closest_first(self, pairs: _Pairs, least_likeness: float) -> list[tuple[str, str]]:
+        """Sort pairs by how close their names and sizes are. Drop those whose names are unlike."""
+        closeness = {}
+        for old, new in pairs:
+            likeness = SequenceMatcher(None, table.stems(old)[0], table.stems(new)[0]).ratio()
+            sizes = self._sizes.get(old, 0) + 1, self._sizes.get(new, 0) + 1
+            if likeness >= least_likeness:
+                closeness[old, new] = likeness + min(sizes) / max(sizes)
+        return sorted(closeness, key=closeness.__getitem__, reverse=True)
 
 
-def _size(model: ModelFile) -> int:
-    return model.file.size if isinstance(model.file, File) else 0
+def _file_name(model: ModelFile) -> Hashable:
+    return os.path.basename(model.path)
 
 
-def _have_equal_bytes(old: ModelFile, new: ModelFile) -> bool:
-    if isinstance(old.file, File) and isinstance(new.file, File):
-        return old.format is new.format and old.file.equals(new.file)
-    return False
+def _folder(model: ModelFile) -> Hashable:
+    return os.path.dirname(model.path)
 
 
-def _place(model: ModelFile) -> Hashable:
-    """Return a model's folder and kind. A source and its compiled file may move together."""
+def _folder_and_kind(model: ModelFile) -> Hashable:
+    """Return what tells a source from its compiled file, when the two are renamed together."""
     is_named_by_vela = table.stems(model.path)[1] is not None
-    return os.path.dirname(model.path), model.format, is_named_by_vela
+    return _folder(model), model.format, is_named_by_vela
 
 
 def _ports(inspector: Inspector, model: ModelFile) -> Hashable:

@@ -87,7 +87,7 @@ class Plan(Struct, frozen=True, dict=True, kw_only=True):
     waivers: tuple[Waiver, ...] = ()  # of any model, also one that this run leaves out
     has_own_targets: bool = True  # those of the policy, so a waiver that is not needed is unused
     files: frozenset[str] = frozenset()  # every verdict depends on these
-    other_models: frozenset[str] = frozenset()  # the files of those that this run leaves out
+    model_files: frozenset[str] = frozenset()  # also of the models that this run leaves out
     absent: dict[str, str] = {}  # each path that the checkout lacks, with the error for it
     report: Report  # what is known before anything is measured
 
@@ -108,8 +108,8 @@ class Plan(Struct, frozen=True, dict=True, kw_only=True):
 
     @property
     def inputs(self) -> frozenset[str]:
-        """Those, and the files of the policy's other models."""
-        return self.files_of_verdicts | self.other_models
+        """Each file that a report may not replace."""
+        return self.files_of_verdicts | self.model_files
 
     @property
     def old_files(self) -> list[File]:

@@ -2,23 +2,20 @@
 
 import functools
 import os
-from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.options import Options
-from mlia_gate.data.results import Changes, Rename
 from mlia_gate.errors import GateError, Unknown
-from mlia_gate.plan import loosened
-from mlia_gate.plan.base import UNREACHED, Base, InvalidPolicy, base_policy, open_base
-from mlia_gate.plan.comparison import OUTSIDE_GIT, Comparison, base_inventory, compare
+from mlia_gate.plan.base import UNREACHED, Base, InvalidPolicy, find_policy, open_base
+from mlia_gate.plan.comparison import Comparison, base_inventory, compare
 from mlia_gate.plan.inspector import Inspector
 from mlia_gate.plan.inventory import Inventory, Models, inventory
 from mlia_gate.plan.pairing import Identity
 from mlia_gate.plan.sources import may_have_source
 from mlia_gate.policy.keys import Policy
-from mlia_gate.policy.patterns import Patterns
+from mlia_gate.policy.patterns import Pattern, Patterns
 from mlia_gate.rules.subject import NO_BASE
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import encodable, is_inside, working_folder
@@ -29,21 +26,27 @@ class Scope(Struct, frozen=True, dict=True, kw_only=True):
     tree: WorkingTree
     policy: Policy  # the head's
     lister: Policy  # the same, or with the models of the command line in place of its own
-    selected: Inventory  # what `lister` finds, which is what the run is to judge
-    models: Models  # those, and the others that they may need
-    unseen: tuple[str, ...] | None  # names that may stand for more; None if more were not sought
+    to_judge: Inventory  # what `lister` finds
+    models: Models  # those, and the policy's others, which may be their sources or in their totals
+    # The names and patterns that the checkout lacks, or that wait for a build. It is None if the
+    # models were named, and the policy's own list was not searched.
+    unseen: tuple[str, ...] | None
 
     base: Base | Unknown = NO_BASE
     old_policy: Policy | None = None  # the base's
-    judges_by_base: bool = False
-    comparison: Comparison = Comparison({}, {}, {}, {}, {})
-    dropped: tuple[str, ...] = ()  # the models that only the base's policy lists
+    uses_base_policy: bool = False  # `--base-policy` was given, and the base has one
+    comparison: Comparison = Comparison()
+    dropped: frozenset[str] = frozenset()  # the models that the head's policy no longer finds
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
     @property
     def judging_policy(self) -> Policy:
-        return self.old_policy if self.old_policy and self.judges_by_base else self.policy
+        return self.old_policy if self.old_policy and self.uses_base_policy else self.policy
+
+    @property
+    def models_were_named(self) -> bool:
+        return self.lister is not self.policy
 
     @functools.cached_property
     def policy_changed(self) -> bool:
@@ -52,8 +55,13 @@ class Scope(Struct, frozen=True, dict=True, kw_only=True):
     def identity(self, path: str) -> Identity:
         return self.comparison.identities.get(path) or Identity(path)
 
+    def also_judging(self, more: Models) -> "Scope":
+        to_judge = replace(self.to_judge, models=self.to_judge.models | more)
+        return replace(self, to_judge=to_judge, models=dict(sorted((self.models | more).items())))
+
 
 def scope_of(tree: WorkingTree, policy: Policy, options: Options, inspector: Inspector) -> Scope:
+    """List the head's models and, if there is a base, list its models too and compare the two."""
     scope = _head_alone(tree, policy, options, inspector)
     try:
         base = open_base(policy, options)
@@ -65,34 +73,47 @@ def scope_of(tree: WorkingTree, policy: Policy, options: Options, inspector: Ins
         if options.base_policy:
             raise GateError("`--base-policy` needs `--base REF` or `--base-dir DIR`.")
         return scope
-    scope = _with_old_policy(replace(scope, base=base), base, options, inspector)
-    return _compared(scope, base, inspector)
+
+    scope = _with_old_policy(replace(scope, base=base), base, options)
+    listers = [scope.lister, policy, scope.old_policy or policy]
+    old = base_inventory(base, listers, scope.models, inspector)
+    dropped = {} if scope.models_were_named else _no_longer_found(scope, old, inspector)
+    scope = replace(scope, dropped=frozenset(dropped))
+    if scope.uses_base_policy:
+        scope = scope.also_judging(dropped)
+
+    head = replace(scope.to_judge, models=scope.models)
+    comparison = compare(tree, policy, head, base, old, scope.old_policy, inspector)
+    scope = replace(scope, comparison=comparison, errors=comparison.errors)
+    return scope.also_judging(comparison.emptied)
 
 
 def _head_alone(tree: WorkingTree, policy: Policy, options: Options, inspector: Inspector) -> Scope:
-    lister = policy
+    """Return the scope of a run that has no base."""
+    whole: Inventory | None = None
     if options.models:
-        lister = replace(
-            policy, models=Patterns.parse(options.models, policy.folder, working_folder())
-        )
-    elif policy.models is None:
+        named = Patterns.parse(options.models, policy.folder, working_folder())
+        lister = replace(policy, models=named)
+        # A pull request writes the policy, but a person may name any file.
+        to_judge = inventory(tree.unconfined(), lister, inspector)
+        if policy.models and _needs_other_models(tree, policy, options, to_judge):
+            whole = inventory(tree, policy, inspector)
+    elif policy.models is not None:
+        lister = policy
+        to_judge = whole = inventory(tree, policy, inspector)
+    else:
         raise GateError(
             'the policy names no models. Add a line such as `models = ["models/*.tflite"]`, '
             "or name them on the command line."
         )
-    # A pull request writes the policy, but a person may name any file.
-    selected = listed = inventory(tree.unconfined() if options.models else tree, lister, inspector)
-    is_whole = not options.models
-    if not is_whole and policy.models and _needs_other_models(tree, policy, options, selected):
-        listed, is_whole = inventory(tree, policy, inspector), True
-    unseen = (*map(policy.name, listed.absent), *listed.unbuilt)
+    models = (whole.models if whole else {}) | to_judge.models
     return Scope(
         tree=tree,
         policy=policy,
         lister=lister,
-        selected=selected,
-        models=dict(sorted((listed.models | selected.models).items())),
-        unseen=unseen if is_whole else None,
+        to_judge=to_judge,
+        models=dict(sorted(models.items())),
+        unseen=(*map(policy.name, whole.absent), *whole.unbuilt) if whole else None,
     )
 
 
@@ -105,95 +126,53 @@ def _needs_other_models(
     return any(may_have_source(tree, model) for model in named.models.values())
 
 
-def _with_old_policy(scope: Scope, base: Base, options: Options, inspector: Inspector) -> Scope:
-    """Add the base's policy, and the models that only that one lists."""
+def _with_old_policy(scope: Scope, base: Base, options: Options) -> Scope:
+    """Add the base's policy. One that is not valid is left out, so that its fix can merge."""
     try:
-        old = base_policy(base, scope.policy, scope.models, judges=options.base_policy)
+        old = find_policy(base, scope.policy, scope.models, is_to_judge=options.base_policy)
+    except InvalidPolicy as error:
+        warning = f"The policy on {base.name} is not valid, so it was left out: {error}"
     except GateError as error:
-        if options.base_policy and not isinstance(error, InvalidPolicy):
+        if options.base_policy:
             raise
-        state = "is not valid, so it was" if isinstance(error, InvalidPolicy) else "was"
-        # It is no error, so that its fix can merge.
-        return replace(scope, warnings=(f"The policy on {base.name} {state} left out: {error}",))
-    scope = replace(scope, old_policy=old, judges_by_base=options.base_policy)
-    if (
-        old is None
-        or options.models
-        or (old.folder, old.models) == (scope.policy.folder, scope.policy.models)
-    ):
-        return scope
-    dropped = {
+        warning = f"The policy on {base.name} was left out: {error}"
+    else:
+        if options.base_policy and old is None and base.commit is None:
+            warning = f"There is no policy in {base.name}, so the head's applies."
+            return replace(scope, warnings=(warning,))
+        return replace(scope, old_policy=old, uses_base_policy=bool(old and options.base_policy))
+    return replace(scope, warnings=(warning,))
+
+
+def _no_longer_found(scope: Scope, old: Inventory, inspector: Inspector) -> Models:
+    """Return the models that are there, and that the head's policy does not find as it did."""
+    policy, old_policy = scope.policy, scope.old_policy
+    found: Models = {}
+    if old_policy and (old_policy.folder, old_policy.models) != (policy.folder, policy.models):
+        found |= inventory(scope.tree, old_policy, inspector).models
+    # A pattern that still matches may no longer search a folder, which has become a symlink, say.
+    seen = {*scope.models, *scope.to_judge.plain_code, *(m.holder for m in scope.models.values())}
+    unsearched = [
+        policy.name(path) for path in old.models if path not in seen and policy.selects(path)
+    ]
+    if unsearched:
+        by_name = Patterns(tuple(Pattern(name, False, name) for name in unsearched))
+        found |= inventory(scope.tree, replace(policy, models=by_name), inspector).models
+    return {
         path: model
-        for path, model in inventory(scope.tree, old, inspector).models.items()
+        for path, model in found.items()
         if path not in scope.models and isinstance(model.file, File) and model.is_judged
     }
-    scope = replace(scope, dropped=tuple(dropped))
-    return _selecting(scope, dropped) if options.base_policy else scope
-
-
-def _compared(scope: Scope, base: Base, inspector: Inspector) -> Scope:
-    listers = [scope.lister, scope.policy, scope.old_policy or scope.policy]
-    old = base_inventory(base, listers, scope.models, inspector)
-    head = replace(scope.selected, models=scope.models)
-    comparison = compare(scope.tree, scope.policy, head, base, old, inspector)
-    scope = replace(scope, comparison=comparison, errors=comparison.errors)
-    return _selecting(scope, comparison.emptied)
-
-
-def _selecting(scope: Scope, more: Models) -> Scope:
-    selected = replace(scope.selected, models=scope.selected.models | more)
-    return replace(scope, selected=selected, models=dict(sorted((scope.models | more).items())))
-
-
-def removed_models(scope: Scope) -> list[str]:
-    """Return the base's models that no model of the head stands for."""
-    paired = {identity.old_path for identity in scope.comparison.identities.values()}
-    gone = (path for path in scope.comparison.gone if path not in paired)
-    return [path for path in gone if scope.lister is scope.policy or scope.lister.selects(path)]
-
-
-def changes_of(scope: Scope) -> Changes | None:
-    """Say what differs from the base, as far as that is known before anything is read."""
-    if isinstance(scope.base, Unknown):
-        return None
-
-    def name(path: str | None) -> str:
-        return encodable(scope.policy.name(path or ""))
-
-    unknown = scope.comparison.unknown
-    judged = [
-        scope.identity(path) for path, model in scope.selected.models.items() if model.is_judged
-    ]
-    new = [one.path for one in judged if one.old_path is None and one.path not in unknown]
-    return Changes(
-        scope.base.name,
-        added=tuple(name(path) for path in new if isinstance(scope.models[path].file, File)),
-        removed=tuple(map(name, removed_models(scope))),
-        renamed=tuple(
-            Rename(name(one.old_path), name(one.path), one.is_guess)
-            for one in judged
-            if one.has_moved
-        ),
-        loosened=tuple(_loosened(scope, scope.base, judged)),
-        not_in_git=tuple(name(one.path) for one in judged if unknown.get(one.path) is OUTSIDE_GIT),
-    )
-
-
-def _loosened(scope: Scope, base: Base, models: list[Identity]) -> Iterator[str]:
-    old, new = scope.old_policy, scope.policy
-    if old is None:
-        return
-    yield from loosened.changed_samples(old, new, base.tree, scope.tree)
-    yield from (f"`{new.name(path)}` is no longer checked" for path in scope.dropped)
-    if scope.policy_changed or any(model.has_moved for model in models):
-        yield from loosened.loosened(old, new, [m for m in models if m.path not in scope.dropped])
 
 
 def working_tree(policy: Policy, options: Options) -> WorkingTree:
-    """Return the tree that `check` reads. `--base-dir` is never searched for the head's models."""
+    """Return the tree that `check` reads."""
     return WorkingTree(policy.root, hidden_folder(policy, options))
 
 
 def hidden_folder(policy: Policy, options: Options) -> str | None:
-    folder = options.base_dir and os.path.realpath(options.base_dir)
-    return folder if folder and not is_inside(policy.root or policy.folder, folder) else None
+    """Return `--base-dir`, which is never searched for the head's models, unless it holds them."""
+    if not options.base_dir:
+        return None
+    folder = os.path.realpath(options.base_dir)
+    return None if is_inside(policy.root or policy.folder, folder) else folder

@@ -1,5 +1,6 @@
 """Find the one source of each generated file: a C array, Vela's output, or an export from Keras."""
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,10 +12,12 @@ from mlia_gate.errors import Unknown
 from mlia_gate.formats import table
 from mlia_gate.plan.inspector import Inspector
 from mlia_gate.plan.inventory import Models
-from mlia_gate.plan.model_file import ModelFile
+from mlia_gate.plan.model_file import ModelFile, readable_files
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.rule import override
+from mlia_gate.system.by_contents import ByContents
 from mlia_gate.system.contents import File
+from mlia_gate.system.files import ancestors
 from mlia_gate.system.tree import Tree
 
 
@@ -47,20 +50,30 @@ def link_sources(
 
     `old_models` go by today's paths. `given` has the policy's word, which is empty for no source.
     """
-    links = {
-        path: Link(
-            source if source in models else _not_a_model(tree, policy, source), True, (source,)
-        )
-        for path, source in given.items()
-        if source and source != path
-    }
+    links = {}
+    for path, source in given.items():
+        if source not in ("", path):
+            found_or_why = source if source in models else _not_a_model(tree, policy, source)
+            links[path] = Link(found_or_why, is_given=True, candidates=(source,))
     finder = _Finder(models, old_models, inspector)
     unsaid = [model for path, model in models.items() if given.get(path, path) == path]
-    # Arrays come last, since one may hold a file that was compiled from its namesake.
-    for model in sorted(unsaid, key=lambda model: model.format is table.C_ARRAY):
-        if candidates := finder.candidates(model, links):
+
+    def link(model: ModelFile, candidates: list[str]) -> None:
+        if candidates:
             source = candidates[0] if len(candidates) == 1 else _tie(policy, model.path, candidates)
             links[model.path] = Link(source, False, tuple(candidates))
+
+    for model in unsaid:
+        if model.format is table.TFLITE:
+            link(model, finder.of_tflite(model))
+    # Arrays come last, since one may hold a file that was made from its namesake.
+    made_from = defaultdict(list)
+    for path, found in links.items():
+        if isinstance(found.source, str) and models[path].format is table.TFLITE:
+            made_from[found.source].append(path)
+    for model in unsaid:
+        if model.format is table.C_ARRAY and isinstance(model.file, File):
+            link(model, finder.of_array(model, model.file, made_from))
     return links | dict(_circles(links, policy))
 
 
@@ -96,81 +109,96 @@ def _circles(links: Mapping[str, Link], policy: Policy) -> Iterator[tuple[str, L
 
 
 class _Finder:
-    """Finds the models that a file may come from, where the policy does not say."""
+    """Finds the likeliest sources of a file, where the policy does not say. Several are a tie."""
 
     def __init__(self, models: Models, old_models: Models, inspector: Inspector) -> None:
         self._models, self._old_models, self._inspector = models, old_models, inspector
+        # A model also goes by the name that it had in the base.
         self._by_stem: dict[str, list[ModelFile]] = defaultdict(list)
-        self._by_old_stem: dict[str, list[ModelFile]] = defaultdict(list)
+        self._by_folder_and_stem: dict[tuple[str, str], list[ModelFile]] = defaultdict(list)
         for path, model in models.items():
-            if model.format is not table.UNREAD:
-                self._by_stem[table.stems(path)[0]].append(model)
-            if path in old_models and old_models[path].path != path:
-                self._by_old_stem[table.stems(old_models[path].path)[0]].append(model)
-        self._binaries = [path for path, model in models.items() if model.format in table.BINARIES]
+            old_path = old_models[path].path if path in old_models else path
+            if model.format is table.UNREAD:
+                continue
+            for stem in {table.stems(path)[0], table.stems(old_path)[0]}:
+                self._by_stem[stem].append(model)
+                self._by_folder_and_stem[os.path.dirname(path), stem].append(model)
 
-    def candidates(self, model: ModelFile, links: Mapping[str, Link]) -> list[str]:
-        """Return the likeliest sources. More than one is a tie."""
-        if model.format is table.TFLITE:
-            return self._compiled_from(model) or self._exported_from(model)
-        if model.format is table.C_ARRAY and isinstance(model.file, File):
-            return self._of_array(model, model.file, links)
+    def of_tflite(self, model: ModelFile) -> list[str]:
+        """Return `kws.tflite` for `kws_vela.tflite`, or a `kws.keras` beside `kws.tflite`.
+
+        If its own name gives none, the name that it had in the base is tried.
+        """
+        old = self._old_models.get(model.path, model)
+        for name in dict.fromkeys((model.path, old.path)):
+            beside = self._by_folder_and_stem[os.path.dirname(model.path), table.stems(name)[0]]
+            keras_files = [one.path for one in beside if one.format is table.KERAS]
+            if found := self._before_vela(model, name) or keras_files:
+                return found
         return []
 
-    def _named(self, stem: str | None) -> list[ModelFile]:
-        """Return the models of this name, and those that had it in the base."""
-        return self._by_stem.get(stem or "", []) + self._by_old_stem.get(stem or "", [])
-
-    def _compiled_from(self, model: ModelFile) -> list[str]:
-        """Return `kws.tflite` for `kws_vela.tflite` or `kws_vela.cc`, from any folder."""
-        namesakes = self._named(table.stems(model.path)[1])
-        return _nearest(
-            model, [other for other in namesakes if other.format is not table.EXECUTORCH]
-        )
-
-    def _exported_from(self, model: ModelFile) -> list[str]:
-        """Return `kws.keras` for a `kws.tflite` beside it."""
-        namesakes = _beside(model, self._named(table.stems(model.path)[0]))
-        return [other.path for other in namesakes if other.format is table.KERAS]
-
-    def _of_array(self, model: ModelFile, file: File, links: Mapping[str, Link]) -> list[str]:
+    def of_array(
+        self, model: ModelFile, file: File, made_from: Mapping[str, list[str]]
+    ) -> list[str]:
+        """Return the model that an array takes in, or is named after, or has the bytes of."""
         if model.holder != model.path and model.holder in self._models:
             return [model.holder]
-        stem, source_stem = table.stems(model.path)
-        namesakes = [other for other in self._named(stem) if other.format is not table.C_ARRAY]
-        named = _nearest(model, namesakes if source_stem else _beside(model, namesakes))
-        named = named or self._compiled_from(model)
-        if all(self._models[path].format.converted for path in named):  # also if there is none
-            return self._by_bytes(model, file, self._binaries) or named
-        compiled = [
-            path
-            for path, link in links.items()
-            if link.source in named and self._models[path].format is table.TFLITE
-        ]
+        named = self._named_like_array(model)
+        named_deployable = [path for path in named if not self._models[path].format.converted]
+        if not named_deployable:
+            return self._by_bytes(model, file) or named
+        compiled = [path for source in named for path in made_from.get(source, ())]
         if len(named) == 1 and not compiled:
             return named
-        return self._by_bytes(model, file, named + compiled) or self._by_kind(file, named, compiled)
+        by_bytes = self._by_bytes(model, file, among={*named, *compiled})
+        return by_bytes or self._by_kind(file, named, compiled)
 
-    def _by_bytes(self, model: ModelFile, file: File, others: list[str]) -> list[str]:
-        """Return the models whose bytes an array holds now, or held in the base.
+    def _before_vela(self, model: ModelFile, name: str) -> list[str]:
+        """Return the nearest `kws` in any folder, if a model has a name like `kws_vela`."""
+        namesakes = self._by_stem.get(table.stems(name)[1] or "", [])
+        return _nearest(model, [one for one in namesakes if one.format is not table.EXECUTORCH])
 
-        If the array has not changed the base decides, so that a backup copy is not its source.
-        """
-        data = self._inspector.model_bytes(file) if others else None
-        if data is None:
+    def _named_like_array(self, model: ModelFile) -> list[str]:
+        """Return a `kws` beside `kws.cc`. For `kws_vela.cc` it is any `kws_vela`, else `kws`."""
+        stem, stem_before_vela = table.stems(model.path)
+        beside = self._by_folder_and_stem[os.path.dirname(model.path), stem]
+        namesakes = self._by_stem[stem] if stem_before_vela else beside
+        others = [one for one in namesakes if one.format is not table.C_ARRAY]
+        return _nearest(model, others) or self._before_vela(model, model.path)
+
+    def _by_bytes(self, model: ModelFile, file: File, among: set[str] | None = None) -> list[str]:
+        """Return the nearest models whose bytes an array holds now, or held in the base."""
+        if not self._binaries:
             return []
-        old = self._old_models.get(model.path)
-        old_data = data if old and old.file == file else None
-        if old and old_data is None and isinstance(old.file, File):
-            old_data = self._inspector.model_bytes(old.file)
-        now = [path for path in others if _holds(self._models[path], data)]
-        before = [
-            path for path in others if old_data and _holds(self._old_models.get(path), old_data)
-        ]
-        found = (before or now) if old_data == data else (now or before)
-        found = _nearest(model, [self._models[path] for path in found])
-        # It is no tie while the array holds the bytes of them all.
-        return found[:1] if set(found) <= set(now) else found
+
+        def holders(index: ByContents, data: bytes | None) -> list[str]:
+            return [path for path in index.holding(data or b"") if among is None or path in among]
+
+        data = old_data = self._inspector.model_bytes(file)
+        old_file = self._old_models[model.path].file if model.path in self._old_models else None
+        if old_file != file:
+            old_data = self._inspector.model_bytes(old_file) if isinstance(old_file, File) else None
+        now, before = holders(self._contents, data), holders(self._old_contents, old_data)
+        # For an array that has not changed the base decides, so a backup copy is not its source.
+        found = before if before and (old_data == data or not now) else now
+        nearest = _nearest(model, [self._models[path] for path in found])
+        holds_them_all = set(nearest) <= set(now)  # then it does not matter which is the source
+        return nearest[:1] if holds_them_all else nearest
+
+    @functools.cached_property
+    def _binaries(self) -> Models:
+        return {path: one for path, one in self._models.items() if one.format in table.BINARIES}
+
+    @functools.cached_property
+    def _contents(self) -> ByContents:
+        return ByContents(readable_files(self._binaries))
+
+    @functools.cached_property
+    def _old_contents(self) -> ByContents:
+        old_files = readable_files(self._old_models)
+        return ByContents(
+            {path: file for path, file in old_files.items() if path in self._binaries}
+        )
 
     def _by_kind(self, file: File, named: list[str], compiled: list[str]) -> list[str]:
         """Return the models of the array's own kind: for the same NPU, or in the same format."""
@@ -178,11 +206,8 @@ class _Finder:
         npus = graph.accelerators if graph else ()
         if npus and (same_npu := [path for path in compiled if self._npus(path) == npus]):
             return same_npu
-        is_program = graph is not None and graph.program is not None
-        same_format = [
-            p for p in named if (self._models[p].format is table.EXECUTORCH) == is_program
-        ]
-        return same_format or named
+        own_format = table.EXECUTORCH if graph and graph.program else table.TFLITE
+        return [path for path in named if self._models[path].format is own_format] or named
 
     def _npus(self, path: str) -> tuple[str, ...]:
         file = self._models[path].file
@@ -190,19 +215,17 @@ class _Finder:
         return graph.accelerators if graph else ()
 
 
-def _beside(model: ModelFile, others: list[ModelFile]) -> list[ModelFile]:
-    folder = os.path.dirname(model.path)
-    return [other for other in others if os.path.dirname(other.path) == folder]
-
-
 def _nearest(model: ModelFile, others: list[ModelFile]) -> list[str]:
     """Return the paths of those that are nearest to a model. A `.tflite` or a `.pte` goes first."""
     others = [other for other in others if other.path != model.path]
-    others = [other for other in others if other.format in table.BINARIES] or others
-    others = _beside(model, others) or others
-    shared = {other.path: len(os.path.commonpath([model.path, other.path])) for other in others}
-    return [path for path in shared if shared[path] == max(shared.values())]
-
-
-def _holds(model: ModelFile | None, data: bytes) -> bool:
-    return model is not None and isinstance(model.file, File) and model.file.holds(data)
+    paths = [one.path for one in others if one.format in table.BINARIES] or [
+        one.path for one in others
+    ]
+    folder = os.path.dirname(model.path)
+    if beside := [path for path in paths if os.path.dirname(path) == folder]:
+        return beside
+    for above in ancestors(model.path):
+        start = os.path.join(above, "")
+        if inside := [path for path in paths if path.startswith(start)]:
+            return inside
+    return paths

@@ -2,65 +2,78 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from msgspec import Struct
+
 from mlia_gate.data.targets import Target
 from mlia_gate.data.units import some
-from mlia_gate.plan.effective import Effective, from_head_folder, reread
+from mlia_gate.plan.effective import Effective, from_head_folder, with_head_value
 from mlia_gate.plan.limits import LimitReader
-from mlia_gate.plan.pairing import Identity
 from mlia_gate.plan.plan import Total
+from mlia_gate.plan.scope import Scope
 from mlia_gate.policy.keys import Policy, TotalTable
+from mlia_gate.rules.waivers import Waiver
 
 
-def members_of(table: TotalTable, policy: Policy, models: Collection[Identity]) -> list[str]:
-    """Return the paths of a total's models. One that has moved belongs by either of its names."""
-    return [
-        model.path
-        for model in models
-        if any(table.models.matches(policy.name(p)) for p in (model.path, model.old_path) if p)
-    ]
+class Members(Struct, frozen=True):
+    """A total of the judging policy, with its models."""
+
+    table: TotalTable
+    settings: dict[str, Effective]  # of each member, by its path
+    named_in_full: list[str]  # the members that no wildcard brought in, as reports name them
+    waivers: tuple[Waiver, ...]
+
+    @property
+    def targets(self) -> list[Target]:
+        """The targets that some member has, and that the total is on."""
+        places = (place for member in self.settings.values() for place in member.places)
+        by_name = {place.target.name: place.target for place in places if place.target}
+        return [by_name[name] for name in by_name if not self.table.on or name in self.table.on]
 
 
-def on_each_target(
-    table: TotalTable,
-    members: Mapping[str, Effective],
-    policy: Policy,
-    head: Policy,
-    reader: LimitReader,
-) -> Iterator[Total]:
-    """Yield a total of `policy` on each target of its members that it has a limit for."""
-    head_limits = [limit for own in head.totals if own.name == table.name for limit in own.limits]
-    limits = [reread(from_head_folder(limit, policy, head), head_limits) for limit in table.limits]
-    required = _named_in_full(table, policy, members) if table.on else members
-    for target in _targets(table, members):
+def members_of(table: TotalTable, scope: Scope, settings: Mapping[str, Effective]) -> Members:
+    """Find a total's models. Under the base's policy, one that has moved counts by either name."""
+    policy, texts = scope.judging_policy, {pattern.text for pattern in table.models.finding}
+    members, named_in_full = {}, []
+    for path in scope.models:
+        names = {policy.name(path)}
+        if scope.uses_base_policy and (old_path := scope.identity(path).old_path):
+            names.add(policy.name(old_path))
+        if any(map(table.models.matches, names)):
+            members[path] = settings[path]
+            if names & texts:
+                named_in_full.append(scope.policy.name(path))
+    waivers = tuple(waiver for waiver in policy.waivers if waiver.model == table.name)
+    return Members(table, members, named_in_full, waivers)
+
+
+def on_each_target(members: Members, scope: Scope, reader: LimitReader) -> Iterator[Total]:
+    """Yield a total on each target of its members that it has a limit for."""
+    table, head = members.table, scope.policy
+    namesakes = [other for other in head.totals if other.name == table.name]
+    in_head = namesakes or [other for other in head.totals if other.models == table.models]
+    head_limits = [limit for other in in_head for limit in other.limits]
+    limits = [from_head_folder(limit, scope.judging_policy, head) for limit in table.limits]
+    limits = [with_head_value(limit, head_limits) for limit in limits]
+    names = tuple(map(head.name, members.settings))
+    for target in members.targets:
         read = reader.read(limit for limit in limits if limit.rule.applies_to(target))
         if read.limits:
             yield Total(
                 name=table.name,
                 target=target,
-                members=tuple(map(head.name, members)),
-                required=tuple(map(head.name, required)),
+                members=names,
+                required=tuple(members.named_in_full) if table.on else names,
                 limits=read.limits,
-                waivers=tuple(waiver for waiver in policy.waivers if waiver.model == table.name),
+                waivers=members.waivers,
                 files=read.files,
             )
 
 
-def _targets(table: TotalTable, members: Mapping[str, Effective]) -> list[Target]:
-    places = (place for member in members.values() for place in member.places)
-    targets = {place.target.name: place.target for place in places if place.target}
-    return [target for name, target in targets.items() if not table.on or name in table.on]
-
-
-def _named_in_full(table: TotalTable, policy: Policy, members: Collection[str]) -> list[str]:
-    texts = {pattern.text for pattern in table.models.finding}
-    return [path for path in members if policy.name(path) in texts]
-
-
-def idle_parts(
-    table: TotalTable, members: Mapping[str, Effective], policy: Policy
-) -> Iterator[str]:
+def idle_parts(members: Members) -> Iterator[str]:
     """Yield an error for each limit of a total, and each target in `on`, that no sum would have."""
-    targets = _targets(table, members)
+    table, targets = members.table, members.targets
+    if not members.settings:
+        return
     for limit in table.limits:
         if not any(map(limit.rule.applies_to, targets)):
             yield (
@@ -68,10 +81,10 @@ def idle_parts(
                 "models. Correct `on`, or add the target."
             )
     unreached = sorted({*(table.on or ())} - {target.name for target in targets})
-    if targets and unreached and (named := _named_in_full(table, policy, members)):
+    if targets and unreached and members.named_in_full:
         yield (
             f"The total `{table.name}` is on {some(unreached)}, which is no target of "
-            f"{some(list(map(policy.name, named)))}. Correct `on`, or add the target."
+            f"{some(members.named_in_full)}. Correct `on`, or add the target."
         )
 
 

@@ -43,6 +43,7 @@ def _walk(tree: Tree, pattern: Pattern, folder: str) -> Iterator[str]:
             below += [prefix + name for name in folders]
         level = ignored.without(below) if len(below) > _MANY_FOLDERS else below
         depth += 1
+    # The folders of the smaller levels have not been asked about yet.
     searched = set(ignored.without(list({posixpath.dirname(name) for name in found})))
     names = [name for name in found if posixpath.dirname(name) in searched]
     names += _committed_anyway(tree, ignored.passed_over, folder)

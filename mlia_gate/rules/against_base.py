@@ -28,7 +28,7 @@ _Show = Callable[[float], str]
 
 def _both(subject: Subject, figure: _Figure) -> tuple[float, float]:
     """The figure before and after."""
-    base, after = need(subject.base), figure(subject)
+    base, after = need(subject.old), figure(subject)
     try:
         return figure(base), after
     except Unknown as why:
@@ -36,7 +36,7 @@ def _both(subject: Subject, figure: _Figure) -> tuple[float, float]:
 
 
 @rule("no-new-cpu-ops", "no type has more operators on the CPU than in the base",
-      targets=NPU, needs="placement", base=True)  # fmt: skip
+      targets=NPU, needs="placement", needs_base=True)  # fmt: skip
 def no_new_cpu_ops(subject: Subject, _: bool) -> Finding:
     before, after = _both(subject, lambda each: len(each.build.cpu_ops))
     new = [op for op in subject.cpu_ops if op.new]
@@ -54,7 +54,9 @@ def _scaled(port: Port) -> str:
     return _shaped(port) + quantization
 
 
-@rule("same-io", "inputs and outputs have the base's shapes, types and quantization", base=True)
+@rule(
+    "same-io", "inputs and outputs have the base's shapes, types and quantization", needs_base=True
+)
 def same_io(subject: Subject, _: bool) -> Finding:
     finding = _same_ports(subject, _scaled, "shapes, types and input range", "same-io")
     if finding.holds:
@@ -62,13 +64,13 @@ def same_io(subject: Subject, _: bool) -> Finding:
     return finding
 
 
-@rule("same-io-shapes", "inputs and outputs have the base's shapes and types", base=True)
+@rule("same-io-shapes", "inputs and outputs have the base's shapes and types", needs_base=True)
 def same_io_shapes(subject: Subject, _: bool) -> Finding:
     return _same_ports(subject, _shaped, "shapes and types", "same-io-shapes")
 
 
 def _same_ports(subject: Subject, show: Callable[[Port], str], what: str, name: str) -> Finding:
-    sides = zip(("input", "output"), need(subject.base).ports(), subject.ports(), strict=True)
+    sides = zip(("input", "output"), need(subject.old).ports(), subject.ports(), strict=True)
     changes = []
     for side, before, after in sides:
         if len(before) != len(after):
@@ -90,43 +92,43 @@ def _same_ports(subject: Subject, show: Callable[[Port], str], what: str, name: 
 
 
 @rule("max-npu-ratio-drop", "the NPU ratio fell by at most this many points",
-      MAX_RATIO, '"2%"', NPU, "placement", figures.NPU_RATIO, base=True)  # fmt: skip
+      MAX_RATIO, '"2%"', NPU, "placement", figures.NPU_RATIO, needs_base=True)  # fmt: skip
 def max_npu_ratio_drop(subject: Subject, limit: float) -> Finding:
     holds, message = ratio_drop(*_both(subject, npu_ratio), limit, subject.base_name)
     return blaming(subject, holds, message, [op for op in subject.cpu_ops if op.new])
 
 
 @rule("max-sram-growth", "the SRAM grew by at most this share or size",
-      SIZE_GROWTH, '"5%"', MICRO, "figures", figures.SRAM, base=True)  # fmt: skip
+      SIZE_GROWTH, '"5%"', MICRO, "figures", figures.SRAM, needs_base=True)  # fmt: skip
 def max_sram_growth(subject: Subject, limit: Growth) -> Finding:
     return _growth(subject, limit, budgets.sram, budgets.blame_sram)
 
 
 @rule("max-arena-growth", "the arena grew by at most this share or size",
-      SIZE_GROWTH, '"8 KiB"', MICRO, "figures", figures.ARENA, base=True)  # fmt: skip
+      SIZE_GROWTH, '"8 KiB"', MICRO, "figures", figures.ARENA, needs_base=True)  # fmt: skip
 def max_arena_growth(subject: Subject, limit: Growth) -> Finding:
     return _growth(subject, limit, budgets.arena, budgets.blame_memory)
 
 
 @rule("max-flash-growth", "the flash grew by at most this share or size",
-      SIZE_GROWTH, '"10%"', MICRO, "figures", figures.FLASH, base=True)  # fmt: skip
+      SIZE_GROWTH, '"10%"', MICRO, "figures", figures.FLASH, needs_base=True)  # fmt: skip
 def max_flash_growth(subject: Subject, limit: Growth) -> Finding:
     return _growth(subject, limit, budgets.flash, budgets.blame_weights)
 
 
 @rule("max-macs-growth", "the multiply-accumulates grew by at most this share or number",
-      COUNT_GROWTH, '"20%"', figure=figures.MACS, base=True)  # fmt: skip
+      COUNT_GROWTH, '"20%"', figure=figures.MACS, needs_base=True)  # fmt: skip
 def max_macs_growth(subject: Subject, limit: Growth) -> Finding:
     return _growth(subject, limit, contract.macs, contract.blame_macs, show_count, show_count)
 
 
 @rule("max-npu-latency-growth",
       "the time grew by at most this share or time, and no work moved to the CPU",
-      TIME_GROWTH, '"10%"', NPU, "figures", figures.TIME, base=True)  # fmt: skip
+      TIME_GROWTH, '"10%"', NPU, "figures", figures.TIME, needs_base=True)  # fmt: skip
 def max_npu_latency_growth(subject: Subject, limit: Growth) -> Finding:
     finding = _growth(subject, limit, budgets.latency, budgets.blame_time, show_time, show_time)
     # Vela counts the CPU as free, so work that moves there would look like a gain.
-    base, name = need(subject.base), subject.base_name
+    base, name = need(subject.old), subject.base_name
     was, now = base.cpu_macs(), subject.cpu_macs()
     grown = sum(filter(None, now)) > sum(filter(None, was)) * (1 + limit.share)
     left_the_npu = base.build.segments and not subject.build.segments

@@ -56,9 +56,9 @@ def is_generated(subject: Subject) -> bool:
 
 def old_version(subject: Subject) -> Subject | None:
     """Return the old version, or None if there is none to learn from. It raises if unchecked."""
-    if isinstance(subject.base, Unknown) and subject.base.cause != "unchecked":
+    if isinstance(subject.old, Unknown) and subject.old.cause != "unchecked":
         return None
-    return need(subject.base)
+    return need(subject.old)
 
 
 @rule("compiled-for-target", "it was compiled for this NPU, and is not now uncompiled",

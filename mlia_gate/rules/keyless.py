@@ -39,7 +39,8 @@ def readable(subject: Subject, _: bool) -> Finding:
 
 @rule("keeps-limits", "a model that has moved has the rules and limits that it had")
 def keeps_limits(subject: Subject, _: bool) -> None:
-    need(subject.lost_limits)
+    if subject.lost_limits:
+        raise subject.lost_limits
 
 
 @rule("converts-to-tflite", "TensorFlow converts the Keras file or the SavedModel")

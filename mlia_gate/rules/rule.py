@@ -15,8 +15,8 @@ from mlia_gate.rules import values
 from mlia_gate.rules.subject import Subject
 
 # A field of Subject that an engine fills. Without one, a rule goes by the graph alone.
-Need = Literal["placement", "figures", "tosa", "score", "comparison", "delegated"]
-RUNS: tuple[Need, ...] = ("score", "comparison", "delegated")  # these run the model
+Need = Literal["placement", "figures", "tosa", "score", "agreement", "delegated"]
+RUNS: tuple[Need, ...] = ("score", "agreement", "delegated")  # these run the model
 NPU: tuple[TargetKind, ...] = ("ethos-u",)
 MICRO: tuple[TargetKind, ...] = ("ethos-u", "cortex-m")
 _DIALECTS = {"tflite": "a TFLite model", "executorch": "an ExecuTorch program"}
@@ -48,7 +48,7 @@ class Rule(Struct, frozen=True, eq=False):
     targets: tuple[TargetKind, ...] = ()  # empty for a rule that needs no target
     needs: Need | None = None
     figure: Figure | None = None  # that the limit is on
-    base: bool = False  # it compares with the model's old version
+    needs_base: bool = False  # it compares with the model's old version
     only: Dialect | None = None  # it says nothing of a model in another format
 
     def applies_to(self, target: Target | None) -> bool:

@@ -69,7 +69,7 @@ def _causes(score: Score) -> Iterator[str]:
 
 def _classes(subject: Subject, now: Labelled) -> str:
     """Those that lost most against the base, or else the weakest."""
-    base = known(subject.base)
+    base = known(subject.old)
     score = known(base.score) if base else None
     if score and isinstance(was := score.labelled, Labelled) and was != now:
         losses = {label: was.of(label) - now.of(label) for label in now.classes}
@@ -94,9 +94,9 @@ def min_accuracy(subject: Subject, limit: float) -> Finding:
 
 
 @rule("max-accuracy-drop", "accuracy fell by at most this many points, on today's samples",
-      MAX_RATIO, '"1%"', needs="score", figure=figures.ACCURACY, base=True)  # fmt: skip
+      MAX_RATIO, '"1%"', needs="score", figure=figures.ACCURACY, needs_base=True)  # fmt: skip
 def max_accuracy_drop(subject: Subject, limit: float) -> Finding:
-    base, score = need(subject.base), _score(subject, "max-accuracy-drop")
+    base, score = need(subject.old), _score(subject, "max-accuracy-drop")
     now = _labelled(score)
     try:
         before = _labelled(need(base.score)).accuracy
@@ -125,12 +125,12 @@ def max_output_error(subject: Subject, limit: float) -> Finding:
 
 
 @rule("tflm-matches-litert", "what is on the CPU runs in TFLite Micro, and gives LiteRT's outputs",
-      targets=MICRO, needs="comparison", only="tflite")  # fmt: skip
+      targets=MICRO, needs="agreement", only="tflite")  # fmt: skip
 def tflm_matches_litert(subject: Subject, _: bool) -> Finding:
     operators = subject.cpu_operators()
     if not operators:
         return passes("no operator runs on the CPU")
-    if isinstance(found := subject.comparison, Unknown):
+    if isinstance(found := subject.disagreement, Unknown):
         raise _undecided(subject, found, "tflm-matches-litert")
     if found is None:
         return passes(

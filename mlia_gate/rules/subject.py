@@ -45,12 +45,16 @@ class Network(Struct, frozen=True, dict=True):
     graph: Graph | Unknown
     file: Snapshot | None = None
     conversion: Conversion | Unknown | None = None  # for a Keras file or a SavedModel
-    original: Snapshot | None = None  # that file or folder itself
+    unconverted: Snapshot | None = None  # that file or folder itself
 
     @cached_property
     def macs(self) -> dict[tuple[int, int], int | None]:
         graph = known(self.graph)
         return networks.macs(graph) if graph else {}
+
+    def differs_from(self, other: "Network") -> bool:
+        """Tell whether another version has other bytes. One that could not be read may have."""
+        return other is not self and not (self.file and self.file == other.file)
 
     @property
     def dialect(self) -> Dialect:
@@ -83,9 +87,9 @@ class Subject(Struct, frozen=True, dict=True):
     samples: Snapshot | Unknown = NO_SAMPLES
     scored_by: tuple[str, ...] = ()  # the figures that the model's rules take from its samples
     score: Score | Unknown = UNMEASURED
-    comparison: Disagreement | Unknown | None = UNMEASURED  # None where the runtimes agree
+    disagreement: Disagreement | Unknown | None = UNMEASURED  # None where the runtimes agree
     delegated: list[int] | Unknown = UNMEASURED  # to XNNPACK, of the first subgraph's operators
-    base: "Subject | Unknown" = NO_BASE  # the same model before the change
+    old: "Subject | Unknown" = NO_BASE  # the same model before the change
     base_name: str = ""
     derivation: Derivation | Unknown | None = None  # if it has a source
     declaration: Declaration | Unknown | None = None  # of a C array
@@ -115,7 +119,7 @@ class Subject(Struct, frozen=True, dict=True):
     @property
     def modified(self) -> bool:
         """Whether it has an old version that is known to differ."""
-        return isinstance(self.base, Subject) and self.base.network.file != self.network.file
+        return isinstance(self.old, Subject) and self.network.differs_from(self.old.network)
 
     def ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
         source = self.conversion
@@ -135,7 +139,7 @@ class Subject(Struct, frozen=True, dict=True):
     def cpu_ops(self) -> tuple[Op, ...]:
         """The operators on the CPU with their reasons, the new ones marked."""
         operators, new = self.cpu_operators(), set()
-        if (base := known(self.base)) and known(base.placement):
+        if (base := known(self.old)) and known(base.placement):
             new = _newcomers(operators, base.cpu_operators())
         return tuple(
             Op(*op.key, op.type, op.name, placed.reasons, op.key in new)

@@ -1,6 +1,5 @@
 """The files of one git commit, as git stores them."""
 
-import hashlib
 import io
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -50,15 +49,10 @@ class Blob(Struct, frozen=True):
         """Tell whether a file on the disk has its contents, without unpacking or fetching it."""
         if not os.path.isfile(path):
             return False
-        algorithm, header, digest = self._hashing(os.path.getsize(path))
+        algorithm, header, digest = self.hashing(os.path.getsize(path))
         return bool(digest) and digest_of(path, algorithm, header) == digest
 
-    def holds(self, data: bytes) -> bool:
-        """Tell the same of some bytes."""
-        algorithm, header, digest = self._hashing(len(data))
-        return bool(digest) and hashlib.new(algorithm, header + data).hexdigest() == digest
-
-    def _hashing(self, size: int) -> tuple[str, bytes, str]:
+    def hashing(self, size: int) -> tuple[str, bytes, str]:
         """Return how to hash contents of this size, and the digest that they must have, if any."""
         if self.pointer and size == self.pointer.size:
             return "sha256", b"", self.pointer.sha256

@@ -44,17 +44,20 @@ class CommitTree(Tree):
         self._nodes |= nodes
         self._unchanged |= self.commit.unchanged(tops) if nodes else set()
         for path in nodes:
-            is_new = True
-            while is_new and path != self.root:
-                path, name = os.path.split(path)
-                is_new = path not in self._children
-                self._children[path].add(name)
+            self._add_to_its_folder(path)
+
+    def _add_to_its_folder(self, path: str) -> None:
+        folder, name = os.path.split(path)
+        if folder not in self._children and folder != self.root:
+            self._add_to_its_folder(folder)
+        self._children[folder].add(name)
 
     def listing(self, folder: str, follow_links: bool = True) -> Listing | None:
-        found = self._resolve(folder)
-        if found is None or found[1] not in found[0]._children:
+        if (resolved := self._resolve(folder)) is None:
             return None
-        tree, folder = found
+        tree, folder = resolved
+        if folder not in tree._children:
+            return None
         listing = Listing([], [])
         for name in tree._children[folder]:
             node = tree._nodes.get(path := os.path.join(folder, name))
@@ -73,7 +76,8 @@ class CommitTree(Tree):
             if self._is_unchanged(path):
                 found[path] = File(path, self.root)
             elif resolved := self._resolve(path):
-                to_compare[resolved[0]][path] = resolved[1]
+                tree, real_path = resolved
+                to_compare[tree][path] = real_path
             elif why := self.why_unreachable(path):
                 found[path] = why
         for tree, real_paths in to_compare.items():
@@ -104,7 +108,7 @@ class CommitTree(Tree):
         return self._nodes[path].mode in (git.SYMLINK, git.SUBMODULE)
 
     def _stored_files(self, real_paths: dict[str, str]) -> dict[str, File]:
-        """Return the file or folder at each path, given the place that the path leads to."""
+        """Return the file or folder at each path, given where its symlinks lead."""
         members = {path: self._oids_under(path, real) for path, real in real_paths.items()}
         blobs = self.commit.blobs({path: oid for oids in members.values() for path, oid in oids})
         return {
@@ -126,17 +130,17 @@ class CommitTree(Tree):
         if not is_inside(path, self.root) or links < 0:
             return None
         self.load([path])
-        place, steps = self.root, relative(path, self.root).split("/")
+        current, steps = self.root, relative(path, self.root).split("/")
         while steps and steps != ["."]:
-            place = os.path.join(place, steps.pop(0))
-            node = self._nodes.get(place)
+            current = os.path.join(current, steps.pop(0))
+            node = self._nodes.get(current)
             if node and node.mode == git.SYMLINK:
-                target = os.path.join(os.path.dirname(place), self._link_target(node), *steps)
+                target = os.path.join(os.path.dirname(current), self._link_target(node), *steps)
                 return self._resolve(os.path.normpath(target), links - 1)
             if node and node.mode == git.SUBMODULE:
-                inner = self._submodule(place, node.oid)
+                inner = self._submodule(current, node.oid)
                 return inner._resolve(path, links) if inner else None
-        return self, place
+        return self, current
 
     def _link_target(self, link: Node) -> str:
         if link.oid not in self._link_targets:

@@ -92,15 +92,6 @@ class File(Struct, frozen=True):
         except (GateError, OSError):
             return False
 
-    def holds(self, data: bytes) -> bool:
-        """Tell whether it is a file of just these bytes. It fetches nothing."""
-        if self.is_folder or self.size != len(data):
-            return False
-        try:
-            return self.blobs[0].holds(data) if self.blobs else self.read(len(data)) == data
-        except (GateError, OSError):
-            return False
-
     def read(self, most: int) -> bytes:
         if not self.blobs:
             return read_bytes(self._checked(self.path, most))

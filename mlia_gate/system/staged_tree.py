@@ -19,7 +19,11 @@ class StagedTree(WorkingTree):
 
     def __init__(self, root: str, tracked: Collection[str], deleted: Collection[str]) -> None:
         super().__init__(root)
-        self._root, self._tracked, self._deleted = root, set(tracked), set(deleted)
+        self._root, self._in_commit, self._deleted = root, set(tracked), set(deleted)
+
+    @functools.cached_property
+    def _tracked(self) -> set[str]:
+        return self._in_commit
 
     def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
         return {path: self.why_unadded(path) or file for path, file in super().files(paths).items()}
@@ -32,8 +36,8 @@ class StagedTree(WorkingTree):
     def why_unbuilt(self, paths: Collection[str]) -> Unknown | None:
         if not self._deleted.isdisjoint(paths):
             return None
-        for path in sorted(self.ignored(paths)):
-            return Unknown("unbuilt", f"`{relative(path, self._root)}` is not built")
+        if products := self.ignored(paths):
+            return Unknown("unbuilt", f"`{relative(min(products), self._root)}` is not built")
         return None
 
     def why_unadded(self, path: str) -> Unknown | None:

@@ -179,11 +179,13 @@ class WorkingTree(Tree):
             real = os.path.realpath(path)
             if is_inside(real, self.git_root) and real != self.git_root:
                 by_repository[repository_root(os.path.dirname(real)) or ""][path] = real
-        found = set()
+        found: set[str] = set()
         for root, real_paths in by_repository.items():
-            whole = root != self.git_root and self.ignored([root])
-            matched = real_paths.values() if whole else git.ignored(root, real_paths.values())
-            found |= {path for path, real in real_paths.items() if real in matched}
+            if root != self.git_root and self.ignored([root]):  # a whole repository inside it
+                found.update(real_paths)
+            else:
+                matched = git.ignored(root, real_paths.values())
+                found.update(path for path, real in real_paths.items() if real in matched)
         return found
 
     def _fence(self, path: str) -> str | None:
@@ -199,22 +201,22 @@ class FolderTree(Tree):
     def __init__(self, folder: str, root: str, git_root: str | None) -> None:
         self.folder, self.root, self.git_root = folder, root, git_root
 
-    def place_of(self, path: str) -> str | None:
+    def path_in_folder(self, path: str) -> str | None:
         """Return where this folder has a path of the working tree, or would have it."""
         if not is_inside(path, self.root):
             return None
         return os.path.normpath(os.path.join(self.folder, relative(path, self.root)))
 
     def listing(self, folder: str, follow_links: bool = True) -> Listing | None:
-        place = self.place_of(folder)
-        return _scan(place, follow_links) if place else None
+        own = self.path_in_folder(folder)
+        return _scan(own, follow_links) if own else None
 
     def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
-        places = {path: self.place_of(path) for path in paths}
+        own_paths = {path: self.path_in_folder(path) for path in paths}
         return {
-            path: File(place, self.folder)
-            for path, place in places.items()
-            if place and os.path.lexists(place)
+            path: File(own, self.folder)
+            for path, own in own_paths.items()
+            if own and os.path.lexists(own)
         }
 
     def paths(self) -> list[str]:

@@ -99,7 +99,7 @@ def weight_changes(subject: Subject, board: Board) -> list[TrialChange]:
 
 def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[TrialChange]:
     rule = limit.rule
-    if rule.needs in ("score", "comparison"):
+    if rule.needs in ("score", "agreement"):
         return
     yield from integer_io(subject, board)
     if rule.figure and rule.figure in (SRAM, ARENA):
@@ -108,7 +108,7 @@ def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[TrialCh
         yield from schedules(board, ())
     if rule.figure in (FLASH, TIME):
         yield from weight_changes(subject, board)
-    if rule.base or not rule.targets or rule.figure is FLASH:
+    if rule.needs_base or not rule.targets or rule.figure is FLASH:
         return
     # Placement is the same on every U55 and U65, and on every U85.
     smallest = ("ethos-u55-32", "ethos-u85-128")
@@ -119,7 +119,7 @@ def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[TrialCh
 
 def _cache_sizes(subject: Subject, figure: Figure, limit: float | Growth) -> list[int]:
     """Vela takes the size as a hint, so also aim lower."""
-    metrics, base = subject.metrics, known(subject.base)
+    metrics, base = subject.metrics, known(subject.old)
     before = figure.of(base.metrics if base else None) or 0
     budget = before + limit.allowed(before) if isinstance(limit, Growth) else limit
     planned = metrics.sram_bytes if figure is SRAM else metrics.arena_bytes

@@ -166,7 +166,7 @@ def _advised(
 
 def _fair(change: TrialChange, limits: list[Limit]) -> list[Limit]:
     """The base was measured on the model's own NPU, so it is no yardstick for another."""
-    return [limit for limit in limits if not (limit.rule.base and change.family == "npu")]
+    return [limit for limit in limits if not (limit.rule.needs_base and change.family == "npu")]
 
 
 def _sentence(

@@ -135,3 +135,41 @@ def test_shards_keep_the_list_of_models_that_are_not_in_git(built):
         built.run("check", *BASE, "--shard", f"{index}/2", "--json", f"old/{index}.json")
     merged = built.run("report", "old/1.json", "old/2.json", "--json", "-").stdout
     assert json.loads(merged) == built.check(*BASE)
+
+
+@pytest.mark.parametrize("options", [BASE, ()], ids=["with a commit", "alone"])
+@pytest.mark.parametrize("pattern", ["build/*.tflite", "build/kws.tflite"])
+def test_a_pattern_of_the_base_that_the_folder_does_not_supply(built, tmp_path, pattern, options):
+    built.write(".gitignore", "build/\ngen/")
+    built.write("mlia-gate.toml", f'models = ["gen/*", "{pattern}"]\nrules.same-io = true')
+    built.write("gen/g.tflite", zoo.GOOD)
+    built.commit()
+    old = shutil.copytree(built.path, tmp_path / "base", ignore=shutil.ignore_patterns("build"))
+    assert "base/build/kws.tflite`" in built.check(*options, "--base-dir", old)["errors"][0]
+
+
+def test_a_model_that_the_base_did_not_list_is_not_asked_of_the_folder(built, tmp_path):
+    shutil.rmtree(built.path / "build")
+    built.write("models/unstaged.tflite", zoo.GOOD)
+    built.write("old/first.tflite", zoo.GOOD), built.policy(NO_NEW, "{old,models}/*.tflite")
+    (tmp_path / "empty").mkdir()
+    report = built.check(*BASE, "--base-dir", tmp_path / "empty")
+    assert report["changes"]["added"] == ["models/unstaged.tflite", "old/first.tflite"]
+    assert report["verdict"] == "pass"
+
+
+def test_a_folder_that_dvc_kept_in_the_base(project, tmp_path):
+    project.policy(NO_NEW, "{kws,vww}/*.tflite"), project.write(".gitignore", "/kws\n/vww")
+    for folder in ("kws", "vww"):
+        project.write(f"{folder}.dvc", dvc_pointer(folder, is_folder=True))
+        project.write(f"{folder}/a.tflite", zoo.GOOD), project.write(f"{folder}/labels.txt", "")
+    project.commit()
+    old = shutil.copytree(project.path, tmp_path / "old", ignore=shutil.ignore_patterns("kws"))
+    assert statuses(project.check(*BASE, "--base-dir", old)) == ["error", "pass"]
+    project.git("rm", "kws.dvc"), project.git("add", "-f", "kws")
+    assert project.check(*BASE)["changes"]["not_in_git"] == ["kws/a.tflite", "vww/a.tflite"]
+
+
+def test_a_folder_with_no_policy_is_told_under_base_policy(built):
+    report = built.check("build/kws.tflite", "--base-dir", "old", "--base-policy")
+    assert report["warnings"] == ["There is no policy in old, so the head's applies."]

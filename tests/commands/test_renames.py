@@ -132,3 +132,46 @@ def test_a_slip_on_the_command_line_says_what_was_meant(project, options, words)
     project.commit()
     done = project.run("check", *options)
     assert (done.returncode, words in done.stdout + done.stderr) == (2, True), done.stdout
+
+
+def test_a_model_that_a_pattern_no_longer_searches_for_does_not_vanish(project):
+    project.policy("max-cpu-ops = 0", "m/**/*.tflite")
+    project.write("m/a/kws.tflite", zoo.REGRESSED), project.write("m/ok.tflite", zoo.GOOD)
+    project.commit()
+    project.git("mv", "m/a", "store")
+    (project.path / "m/a").symlink_to("../store")
+    assert project.check(*BASE)["changes"]["loosened"] == ["`m/a/kws.tflite` is no longer checked"]
+    assert project.check(*BY_BASE)["verdict"] == "fail"
+
+
+def test_deleting_the_policy_does_not_escape_the_bases(project):
+    project.policy("max-flash = 1"), project.write("m.tflite", zoo.GOOD)
+    project.commit()
+    project.git("rm", "mlia-gate.toml")
+    assert project.check("m.tflite", *BY_BASE).check("max-flash")["status"] == "fail"
+
+
+def test_a_waiver_that_a_rename_leaves_behind_is_warned_of(project):
+    project.policy("max-cpu-ops = 0" + waiver()), project.write("m.tflite", zoo.REGRESSED)
+    project.commit()
+    project.git("mv", "m.tflite", "n.tflite")
+    report = project.check(*BY_BASE)
+    assert (report["verdict"], "no such model" in report["warnings"][0]) == ("pass", True)
+
+
+def test_renaming_a_compiled_file_does_not_part_it_from_its_source(project, tmp_path):
+    project.policy("no-flex-ops = true"), project.write("kws.tflite", zoo.GOOD)
+    project.write("kws_vela.tflite", zoo.vela(zoo.GOOD, tmp_path / "vela")[0])
+    project.commit()
+    project.git("mv", "kws_vela.tflite", "kws_u55.tflite"), project.write("kws.tflite", RETRAINED)
+    assert project.check(*BASE).check("up-to-date")["status"] == "fail"
+
+
+def test_a_total_that_is_renamed_is_still_read_twice(project):
+    total = '[[totals]]\nname = "{}"\nmodels = "*"\n'
+    total += 'max-arena = {{ from = "main.cc", name = "kArena", defines = {} }}'
+    project.write("m.tflite", zoo.GOOD), project.write("main.cc", ARENA.format("BIG"))
+    project.policy(total.format("old", ["BIG"]))
+    project.commit()
+    project.policy(total.format("new", []))
+    assert project.check(*BY_BASE).check("max-arena")["limit"] == 100

@@ -82,7 +82,9 @@ def test_a_hybrid_operator_is_marked_and_advised_to_calibrate():
 )
 def test_a_disagreement_is_worded_by_its_cause(cause, verb):
     found = Disagreement(0, cause, "the shapes are different")
-    finding = running.tflm_matches_litert.test(with_first_on_cpu("no-npu", comparison=found), True)
+    finding = running.tflm_matches_litert.test(
+        with_first_on_cpu("no-npu", disagreement=found), True
+    )
     assert finding.message == f"TFLite Micro {verb} at {FIRST.type}"
 
 

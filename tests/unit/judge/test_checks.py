@@ -27,7 +27,7 @@ def flash(*limits, **more):
 
 @pytest.mark.parametrize("cause", get_args(Cause))
 def test_only_what_does_not_apply_or_waits_for_a_build_is_skipped(cause):
-    own = status.of(Unknown(cause, "why"))
+    own = status.status_of(Unknown(cause, "why"))
     assert (own == "skipped") == (cause in ("inapplicable", "unbuilt"))
     assert own in ("skipped", "fail", "error")
 

@@ -33,6 +33,11 @@ def test_a_member_that_lacks_the_target(required, status):
     assert total_of(*models, required=required).checks[0].status == status
 
 
+def test_the_error_offers_the_targets_that_all_members_have():
+    models = measured("a", targets=[U55, U85]), measured("b", targets=[U85])
+    assert total_of(*models).checks[0].code == ('on = ["ethos-u85-256"]',)
+
+
 @pytest.mark.parametrize(
     ("evidence", "members"),
     [

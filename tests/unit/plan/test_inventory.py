@@ -111,6 +111,8 @@ def test_what_dvc_has_not_pulled_is_not_taken_for_nothing(project):
     assert found_in(project, "**/*.tflite", "!m/wake").absent == {}
     assert found_in(project, "m/*.tflite").absent == {}
     project.write("m/wake/deep/b.tflite", zoo.GOOD)
+    assert names(project, found_in(project, "m/wake/deep/*").absent) == ["m/wake"]  # one of two
+    project.write("m/wake/labels.txt", "")
     pulled = found_in(project, "**/*.tflite")
     assert (names(project, pulled.models)[1], pulled.absent) == ("m/wake/deep/b.tflite", {})
 

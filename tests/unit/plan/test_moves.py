@@ -22,6 +22,7 @@ def old(*lines):
         pytest.param(old("rules.max-sram = 1024"), "from 1 KiB to 1 MiB", id="a limit"),
         pytest.param(old('targets = "cortex-m33"'), "no longer checked on", id="a target"),
         pytest.param(old('source = "s.tflite"'), "no longer named as its source", id="a source"),
+        pytest.param(old('vela-version = "4.2.0"'), "no longer judged by Vela", id="a release"),
         pytest.param(
             old('on = "cortex-m4"', "rules.max-sram = 1024"), "from 1 KiB", id="on one target"
         ),
@@ -43,6 +44,13 @@ def test_a_loss_is_an_error_whose_override_accepts_it(overrides, words):
     assert words in why.reason and "`m/old.tflite`" in why.advice[0]
     accepted = policy_of(GENERAL + overrides + "\n".join(why.code), top=TWO_TARGETS)
     assert lost_limits(accepted, MOVED, ()) is None
+
+
+def test_a_model_leaves_a_total_only_if_that_excludes_it():
+    total = '[[totals]]\nname = "all"\nmax-flash = 1\nmodels = ["m/o*"{}]'
+    why = lost_limits(policy_of(total.format("")), MOVED, ())
+    assert "`all` no longer counts it" in why.reason and '"!m/new.tflite"' in why.advice[0]
+    assert lost_limits(policy_of(total.format(', "!m/new.tflite"')), MOVED, ()) is None
 
 
 def test_the_accepting_override_keeps_the_general_limit():

@@ -7,7 +7,7 @@ from planning import at
 
 from mlia_gate.data.results import error_report
 from mlia_gate.data.targets import BUILT_IN
-from mlia_gate.plan.narrowing import Touched, affected_part, clusters, needs_of
+from mlia_gate.plan.narrowing import Touched, affected_part, clusters, dependencies
 from mlia_gate.plan.plan import Model, Place, Plan, Source, Total
 from mlia_gate.rules.subject import NO_BASE
 
@@ -79,7 +79,7 @@ _MODEL = st.sampled_from("abcdefgh")
 
 @given(st.dictionaries(_MODEL, _MODEL), st.lists(st.sets(_MODEL), max_size=2), st.sets(_MODEL))
 def test_no_cluster_needs_another(sources, totals, chosen):
-    found = clusters(chosen, needs_of(sources, totals))
+    found = clusters(chosen, dependencies(sources, totals))
     listed = [name for cluster in found for name in cluster]
     assert len(listed) == len(set(listed)) and chosen <= set(listed)
     for cluster in map(set, found):
