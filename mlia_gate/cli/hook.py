@@ -7,7 +7,6 @@ touches.
 import argparse
 import functools
 import os
-import sys
 
 from msgspec.structs import replace
 
@@ -22,7 +21,6 @@ from mlia_gate.plan import narrowing
 from mlia_gate.plan.make import make
 from mlia_gate.policy import load
 from mlia_gate.policy.keys import Policy
-from mlia_gate.report.plain import for_log
 from mlia_gate.system.files import is_inside, working_folder
 
 
@@ -35,8 +33,6 @@ def run(args: argparse.Namespace) -> int:
     commit = PendingCommit(args.files)
     policies = _Policies(commit)
     shares = policies.named(args.policy) if args.policy else policies.with_their_files()
-    for warning in policies.warnings:
-        output.show(sys.stdout, for_log(warning) + "\n")
     return max([_check(policy, files, commit) for policy, files in shares if files], default=0)
 
 
@@ -60,6 +56,7 @@ def _check(policy: Policy, files: list[str], commit: PendingCommit) -> int:
                 raise
             return 0  # a policy that cannot run blocks no commit that it has nothing to do with
         plan = narrowing.affected_part(whole, touched)
+        plan = plan and narrowing.without_unbuilt_boards(plan)
         commit.require_on_disk({*touched_models, *(plan.files_of_verdicts if plan else ())})
         may_have_emptied_a_pattern = touched_models and whole.report.errors
         if plan is None and may_have_emptied_a_pattern:
@@ -89,26 +86,33 @@ class _Policies:
     def __init__(self, commit: PendingCommit) -> None:
         self._commit = commit
         self._at = functools.cache(self._load)
-        self.warnings: list[str] = []  # of the policies that wait for a build
 
     def named(self, path: str) -> list[tuple[Policy, list[str]]]:
-        policy = self._at(load.absolute(path))
-        return [] if self.warnings else [(policy or load.named(path), self._commit.touched)]
+        return [(self._at(load.absolute(path)) or load.named(path), self._commit.touched)]
 
     def with_their_files(self) -> list[tuple[Policy, list[str]]]:
         """Give each file to every policy, unless a nearer one takes it from a higher one."""
         files = self._commit.touched
+        self._commit.require_on_disk(list(filter(self._is_a_policy_elsewhere, files)))
         nearest_to = functools.cache(self._nearest_to)
         nearest = {file: nearest_to(os.path.dirname(file)) for file in files}
         models = [f for f in files if table.by_name(f) in table.BINARIES and os.path.lexists(f)]
         policies = {policy.path: policy for policy in nearest.values() if policy}
         policies |= self._tracked_policies(must_load=not all(map(nearest.get, models)))
-        if not (policies or self.warnings):
+        if not policies:
             return [(load.fallback(working_folder()), models)] if models else []
         return [
             (policy, [file for file in files if not self._takes(nearest[file], file, policy)])
             for policy in policies.values()
         ]
+
+    def _is_a_policy_elsewhere(self, path: str) -> bool:
+        """Tell whether the commit has a policy where the disk has none."""
+        name = os.path.basename(path)
+        if name not in load.FILE_NAMES or self._at(path):
+            return False
+        data = self._commit.contents(path)
+        return data is not None and load.may_be_one(name, data)
 
     def _nearest_to(self, folder: str) -> Policy | None:
         return next(filter(None, map(self._at, load.candidates(folder))), None)
@@ -138,18 +142,10 @@ class _Policies:
         """Load a policy as the commit has it. One that is not added yet is read as it is."""
         if not (self._commit.holds(path) and os.path.lexists(path)):
             return load.at(path)
-        missing: list[str] = []
+        tree = self._commit.tree
 
         def read(named: str) -> bytes | None:
-            file = self._commit.tree.file(named)
-            if file is None:
-                missing.append(named)
+            file = tree.file(named)
             return file.read_named() if file else None
 
-        try:
-            return load.at(path, read)
-        except GateError:
-            if not (why := self._commit.tree.why_unbuilt(missing[-1:])):
-                raise
-            self.warnings.append(f"▲ {why}, so the policy that names it was skipped.")
-            return None
+        return load.at(path, read, tree.why_unbuilt)

@@ -8,7 +8,14 @@ from collections.abc import Collection, Sequence
 
 from mlia_gate.errors import GateError
 from mlia_gate.system import git
-from mlia_gate.system.files import anchored, read_bytes, relative, repository_root, working_folder
+from mlia_gate.system.files import (
+    anchored,
+    is_inside,
+    read_bytes,
+    relative,
+    repository_root,
+    working_folder,
+)
 from mlia_gate.system.staged_tree import StagedTree
 from mlia_gate.system.tree import WorkingTree
 
@@ -73,10 +80,16 @@ class PendingCommit:
         fork_point = self._merge_base(default_branch) if default_branch else ""
         return [commit for commit in (*merged, fork_point) if commit not in ("", self.base)]
 
+    def contents(self, path: str) -> bytes | None:
+        """Return a file as the commit has it."""
+        blob = self._root and self._object_at(self._root, self._end, path)
+        return git.run(self._root, "cat-file", "blob", blob) if self._root and blob else None
+
     def require_on_disk(self, files: Collection[str]) -> None:
         """Raise if the disk, which the gate reads, has one of these otherwise than the commit."""
+        in_submodule = self._first_differing_in_submodules(files)
         if self._end:
-            if name := self._first_differing(files, "--end-of-options", self._end):
+            if name := in_submodule or self._first_differing(files, "--end-of-options", self._end):
                 raise GateError(
                     f"`{name}` is not as `{self._end[:12]}` has it, so that commit cannot be "
                     "checked. Check it out, with no other changes, and try again."
@@ -84,7 +97,7 @@ class PendingCommit:
             return
         if self._passed:  # pre-commit has put unstaged changes aside, or they are meant
             files = {*self.touched}.difference(self._passed).intersection(files)
-        if name := self._first_differing(files):
+        if name := in_submodule or self._first_differing(files):
             raise GateError(
                 f"`{name}` is not as it is staged, so the commit cannot be checked. Stage its "
                 "changes or stash them, and try again."
@@ -96,6 +109,42 @@ class PendingCommit:
             return ""
         differing = set(self._paths(*_DIFF, *commit, "--")).intersection(files)
         return relative(min(differing), self._root) if differing else ""
+
+    def _first_differing_in_submodules(self, files: Collection[str]) -> str:
+        """Name such a file or its submodule. pre-commit puts no change in a submodule aside."""
+        root = self._root
+        if not (root and os.path.exists(os.path.join(root, ".gitmodules"))):
+            return ""
+        real = set(map(os.path.realpath, files))
+        repositories = {repository_root(folder) for folder in set(map(os.path.dirname, real))}
+        for submodule in sorted(one for one in repositories if one and one != root):
+            if not (is_inside(submodule, root) and (recorded := self._recorded(submodule))):
+                continue
+            is_elsewhere = git.commit_of(submodule, "HEAD") != recorded
+            if is_elsewhere and (
+                submodule in self.touched or not git.commit_of(submodule, recorded)
+            ):
+                return relative(submodule, root)
+            changed = git.paths(submodule, git.names(git.run(submodule, *_DIFF, recorded, "--")))
+            if differing := real.intersection(changed):
+                return relative(min(differing), root)
+        return ""
+
+    def _recorded(self, submodule: str) -> str:
+        """Return the commit that a submodule is to be at. It is empty for any other repository."""
+        parent = repository_root(os.path.dirname(submodule))
+        assert parent
+        if parent == self._root:
+            return self._object_at(parent, self._end, submodule)
+        above = self._recorded(parent)
+        return above and self._object_at(parent, above, submodule)
+
+    def _object_at(self, repository: str, commit: str, path: str) -> str:
+        """Return the id of what a commit has at a path, or without one, of what is staged."""
+        name = f"{commit}:./{relative(path, repository)}"
+        command = ("rev-parse", "--verify", "--quiet", "--end-of-options", name)
+        environment = {} if commit else git.staging_environment()
+        return git.run(repository, *command, env=environment, accept=(0, 1)).decode().strip()
 
     @staticmethod
     def _other_parents(root: str) -> list[str]:

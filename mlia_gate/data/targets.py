@@ -84,6 +84,7 @@ class Target(Struct, frozen=True):
     board: Board | None = None
     builds: tuple[Kernels, ...] = ("helium",)  # the model must suit each. An Ethos-U's usual core
     assertions: bool = True  # the firmware is built without NDEBUG
+    unbuilt: str = ""  # in the hook, why its file is missing. The board is then a stand-in
 
 
 _ETHOS_U = [

@@ -24,10 +24,11 @@ from mlia_gate.rules import values
 from mlia_gate.rules.references import Reference
 from mlia_gate.rules.resolver import Registrations
 from mlia_gate.system.cache import Cache
-from mlia_gate.system.files import confine, text_of
+from mlia_gate.system.files import confine, is_inside, text_of
 from mlia_gate.system.tree import Tree
 
 _LARGEST = 1 << 30  # a header may hold a model
+_ANY_HEADER = "any-new-header.h"  # to ask whether git would ignore one in some folder
 
 
 class Reading(Struct, frozen=True):
@@ -82,10 +83,22 @@ class Firmware:
         try:
             return Reading(read(files), frozenset(files.looked_at))
         except READ_ERRORS as error:
-            is_unadded = isinstance(error, Unknown) and error.cause == "unadded"
-            unbuilt = None if is_unadded else self._tree.why_unbuilt(files.missing)
-            is_gone = isinstance(error, NotFound) and not unbuilt
-            return Reading(unbuilt or Unknown.of(error), frozenset(files.looked_at), None, is_gone)
+            why = Unknown.of(error)
+            excuse = None if why.cause in ("unadded", "unbuilt") else self._why_missing(files)
+            is_gone = isinstance(error, NotFound) and not excuse
+            return Reading(excuse or why, frozenset(files.looked_at), None, is_gone)
+
+    def _why_missing(self, files: "_Files") -> Unknown | None:
+        """Explain a failed reading by a file that the checkout lacks, or that is not built."""
+        for path, is_submodule in self._tree.left_out(files.missing) if files.missing else ():
+            if any(is_inside(missing, path) for missing in files.missing):
+                remedy = (
+                    "git submodule update --init" if is_submodule else "git sparse-checkout add"
+                )
+                return Unknown(
+                    "unchecked", f"`{self._shown(path)}` is not checked out. Run `{remedy}`."
+                )
+        return self._tree.why_unbuilt(files.missing_products())
 
     def _parsed(self, files: "_Files", where: Reference) -> tuple[cpp.Unit, Constants]:
         code = self._code(replace(where, name=""))
@@ -100,8 +113,12 @@ class Firmware:
         defines = None if where.defines is None else [*_language(path), *where.defines]
         try:
             text = files.text(where.path)
-            unit = cpp.preprocess(text, path, defines, files.includer(where.include_dirs))
+            include = files.includer(where.include_dirs)
+            unit = cpp.preprocess(text, path, defines, include)
             self._refuse_unseen_macros(files, unit)
+            if unit.macros.assumed and files.missing_products():
+                # A header that the build has yet to write may define any macro.
+                unit = cpp.preprocess(text, path, defines, include, are_all=False)
             return _Code(files, (unit, Constants(unit)))
         except READ_ERRORS as error:
             return _Code(files, error)
@@ -134,7 +151,8 @@ class Firmware:
             return settings.in_c(constants, where.name, self._shown)
         except GateError as error:
             lost = _lost_includes(unit)
-            hint = f" These were not found, and may need `include-dirs`: {some(lost, 5)}."
+            remedy = "a build" if files.missing_products() else "`include-dirs`"
+            hint = f" These were not found, and may need {remedy}: {some(lost, 5)}."
             raise _reworded(error, f"{error}{hint if lost else ''}") from None
 
     def _registrations(self, files: "_Files", where: Reference) -> Registrations:
@@ -172,7 +190,8 @@ class _Files:
     def __init__(self, tree: Tree, policy: Policy) -> None:
         self._tree, self._policy = tree, policy
         self.looked_at: set[str] = set()
-        self.missing: set[str] = set()  # each path that was tried for a file that was found nowhere
+        # Each path that was tried for a file that was found nowhere, with its include folder.
+        self.missing: dict[str, str | None] = {}
         self.texts: list[str] = []
 
     def text(self, name: str) -> str:
@@ -180,7 +199,7 @@ class _Files:
         path = confine(self._policy.locate(name), self._policy.root)
         self.looked_at.add(path)
         if (file := self._tree.file(path)) is None:
-            self.missing.add(path)
+            self.missing[path] = None
             raise NotFound(f"`{os.path.basename(path)}` does not exist.")
         self.texts.append(text_of(file.read_named()))
         return self.texts[-1]
@@ -197,16 +216,44 @@ class _Files:
         self.texts.append(text_of(file.read(_LARGEST)))
         return self.texts[-1]
 
+    def missing_products(self) -> set[str]:
+        """Return the missing paths that a build would write.
+
+        A folder that has been built is taken to be whole. A header that it lacks is an SDK's.
+        """
+        products = self._tree.ignored(self.missing)
+        folders = {self.missing[path] for path in products}
+        built = {folder for folder in folders if folder and self._is_built(folder)}
+        return {path for path in products if self.missing[path] not in built}
+
+    def _is_built(self, folder: str) -> bool:
+        """Tell whether git ignores any header in a folder, and some ignored file is there."""
+        listing = self._tree.listing(folder)
+        names = [*listing.files, *listing.folders] if listing else []
+        any_header = os.path.join(folder, _ANY_HEADER)
+        present = [os.path.join(folder, name) for name in names if not name.startswith(".")]
+        ignored = self._tree.ignored([any_header, *present])
+        return any_header in ignored and len(ignored) > 1
+
+    def _require_folder(self, name: str) -> str:
+        """Return the path of a folder in `include-dirs`. It raises if there is none."""
+        folder = self._policy.locate(name)
+        if why := self._tree.why_unadded_folder(folder):
+            self.looked_at.add(folder)
+            raise why
+        if self._tree.listing(folder) is None:
+            self.looked_at.add(folder)
+            self.missing[folder] = None
+            if self._tree.why_unbuilt([os.path.join(folder, _ANY_HEADER)]):
+                raise Unknown("unbuilt", f"`{name}` is not built")
+            raise GateError(f"`{name}` in `include-dirs` is no folder.")
+        return folder
+
     def includer(
         self, include_dirs: Sequence[str], more_folders: Sequence[str] = (), model: str = ""
     ) -> cpp.Include:
         """Return what finds an `#include`. One of the file `model` gives a mark in its place."""
-        folders = list(map(self._policy.locate, include_dirs))
-        for name, folder in zip(include_dirs, folders, strict=True):
-            if self._tree.listing(folder) is None:
-                self.looked_at.add(folder)
-                self.missing.add(os.path.join(folder, "any.h"))
-                raise GateError(f"`{name}` in `include-dirs` is no folder.")
+        folders = list(map(self._require_folder, include_dirs))
 
         @functools.cache
         def include(name: str, including: str) -> tuple[str, str] | None:
@@ -216,11 +263,14 @@ class _Files:
             if "\0" in name or _is_the_runtimes(name):
                 return None
             starts = filter(None, (os.path.dirname(including), *folders, *more_folders))
-            candidates = [os.path.normpath(os.path.join(start, name)) for start in starts]
+            candidates = {
+                os.path.normpath(os.path.join(start, name)): os.path.normpath(start)
+                for start in starts
+            }
             for path in candidates:
                 if (text := self.header(path)) is not None:
                     return os.path.realpath(path), text
-            self.missing.update(candidates if including else ())
+            self.missing.update(candidates if including else {})
             return None
 
         return include

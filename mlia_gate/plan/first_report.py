@@ -59,11 +59,22 @@ def first_report(
 def _empty_patterns(scope: Scope) -> Iterator[str]:
     """Yield an error for each pattern that finds no model.
 
-    Under the base's policy, a change may remove the last model of a pattern.
+    Under the base's policy, a change may remove the last model of a pattern. In the hook, a
+    pattern may wait for a build, unless this commit is what took its models away.
     """
-    excused = _removed(scope) if scope.uses_base_policy else []
-    for pattern in scope.to_judge.empty:
-        if not any(pattern.matches(scope.policy.name(path)) for path in excused):
+    removed = list(map(scope.policy.name, _removed(scope)))
+    old_patterns = scope.old_policy and scope.old_policy.models
+    for pattern, why in scope.to_judge.empty.items():
+        was_emptied = any(map(pattern.matches, removed))
+        if why and why.cause == "unadded":
+            yield f"`{pattern.text}` finds no model, since {why}"
+            continue
+        if why:
+            is_new = old_patterns and pattern not in old_patterns.items
+            is_excused = not (was_emptied or (is_new and scope.dropped))
+        else:
+            is_excused = was_emptied and scope.uses_base_policy
+        if not is_excused:
             yield f"`{pattern.text}` finds no model. Correct it, or build the models first."
 
 

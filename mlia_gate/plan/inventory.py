@@ -26,7 +26,8 @@ class Inventory(Struct, frozen=True):
     models: Models = {}
     plain_code: frozenset[str] = frozenset()  # the C files that match, and hold no model
     absent: dict[str, str] = {}  # the paths that the checkout lacks, each with the error for it
-    empty: tuple[Pattern, ...] = ()  # the patterns that find no model
+    # The patterns that find no model. In the hook, one may wait for a build or for `git add`.
+    empty: dict[Pattern, Unknown | None] = {}
     unbuilt: tuple[str, ...] = ()  # in the hook, the names and patterns that wait for a build
     notes: tuple[str, ...] = ()
 
@@ -54,11 +55,11 @@ def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
     absences = list(absent.left_out_by_git(tree, policy, patterns))
     absences += (absence for search in searches.values() for absence in search.absences)
     reaching_absent = {absence.pattern for absence in absences}
-    empty = tuple(
-        pattern
+    empty = {
+        pattern: _why_empty(tree, policy, pattern, search)
         for pattern, search in searches.items()
         if pattern not in reaching_absent and models.keys().isdisjoint(search.paths)
-    )
+    }
     found = Inventory(
         models=_with_weights(tree, _without_parts(models, outright)),
         plain_code=frozenset(plain_code),
@@ -69,15 +70,21 @@ def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
     return _excusing_unbuilt(tree, policy, found)
 
 
+def _why_empty(tree: Tree, policy: Policy, pattern: Pattern, search: _Search) -> Unknown | None:
+    """In the hook, name the file that a pattern would find once it is added or built."""
+    matched = tree.files(search.paths).values()
+    unadded = (why for why in matched if isinstance(why, Unknown) and why.cause == "unadded")
+    return next(unadded, None) or tree.why_unbuilt([*map(policy.locate, pattern.examples)])
+
+
 def _excusing_unbuilt(tree: Tree, policy: Policy, found: Inventory) -> Inventory:
     """In the hook, list what is missing only for want of a build, and drop its errors."""
-    patterns = [one for one in found.empty if tree.why_unbuilt([*map(policy.locate, one.examples)])]
+    patterns = [pattern for pattern, why in found.empty.items() if _has_cause(why, "unbuilt")]
     folders = [path for path in found.absent if tree.why_unbuilt([path])]
     models = [path for path, model in found.models.items() if _has_cause(model.file, "unbuilt")]
     return replace(
         found,
         absent={path: error for path, error in found.absent.items() if path not in folders},
-        empty=tuple(pattern for pattern in found.empty if pattern not in patterns),
         unbuilt=(*(pattern.text for pattern in patterns), *map(policy.name, folders + models)),
     )
 
@@ -87,8 +94,9 @@ def _search(tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern) ->
     start = policy.locate(pattern.prefix)
     listing = tree.listing(start) if pattern.literal else None
     is_outright = pattern.literal and (listing is None or table.SAVED_MODEL_FILE in listing.files)
+    if misspelling := tree.misspelling(start):
+        raise GateError(f"models: `{pattern.text}` {misspelling}")
     try:
-        tree.verify_spelling(start)
         if not is_outright:  # reading a single file is refused in the same way
             tree.verify_inside(start)
     except GateError as error:
@@ -117,7 +125,7 @@ def _open(
     for path in paths:
         inspector.tell("Looking for models")
         file = files.get(path)
-        is_unadded = _has_cause(file, "unadded") and not tree.is_judged(path)
+        is_unadded = _is_unadded(tree, path, file)
         if is_unadded and path not in outright:  # no wildcard will find it in the commit
             continue
         model = model_file.plain(path, file) if file else model_file.missing(tree, path)
@@ -133,6 +141,14 @@ def _open(
             raise GateError(f"the name of `{encodable(name)}` is not UTF-8. Rename the file.")
         models[path] = model
     return models, plain_code
+
+
+def _is_unadded(tree: Tree, path: str, file: File | Unknown | None) -> bool:
+    """Tell whether the commit will lack a model, or the `.dvc` file of one that is missing."""
+    if file is None:
+        path += walk.DVC_SUFFIX
+        file = tree.files([path]).get(path)
+    return _has_cause(file, "unadded") and not tree.is_judged(path)
 
 
 def _has_cause(file: File | Unknown | None, cause: Cause) -> bool:

@@ -67,6 +67,8 @@ def describe_loss(was: Limit, now: Limit | None) -> str:
         return f"`{name}` was turned off"
     if not now.blocking:
         return f"`{name}` now only warns"
+    if show(was.value) == show(now.value):
+        return f"`{name}` is read from {show(now.value)} in another way"
     return f"`{name}` went from {show(was.value)} to {show(now.value)}"
 
 

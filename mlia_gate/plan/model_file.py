@@ -125,18 +125,23 @@ def with_weights(tree: Tree, models: list[ModelFile]) -> list[ModelFile]:
     ]
     found = tree.files(paths)
     weights = tuple(file for file in map(found.get, paths) if isinstance(file, File))
-    why_missing = next((why for why in found.values() if isinstance(why, Unknown)), None)
-    if why_missing is None:
-        # Only the program says which weights it needs, so try the names that they may have.
-        stems = ["weights", *(table.stems(model.holder)[0] for model in models)]
-        likely = {*paths, *(os.path.join(folder, stem + table.WEIGHTS_SUFFIX) for stem in stems)}
-        why_missing = tree.why_unbuilt(likely - found.keys())
+    unreadable = next((why for why in found.values() if isinstance(why, Unknown)), None)
+    why_missing = unreadable or tree.why_unbuilt({*paths} - found.keys())
+    # Only the program says which weights it needs, so try the names that they may have.
+    lacking = [model for model in models if found.keys().isdisjoint(_likely_weights(model))]
+    why_lacking = tree.why_unbuilt({path for model in lacking for path in _likely_weights(model)})
+    lacking_paths = {model.path for model in lacking}
     return [
         replace(
             model,
             weights=weights,
-            missing_weights=why_missing,
+            missing_weights=why_missing or (why_lacking if model.path in lacking_paths else None),
             looked_at=model.looked_at.union(paths),
         )
         for model in models
     ]
+
+
+def _likely_weights(model: ModelFile) -> list[str]:
+    folder, stems = os.path.dirname(model.holder), (table.stems(model.holder)[0], "weights")
+    return [os.path.join(folder, stem + table.WEIGHTS_SUFFIX) for stem in stems]

@@ -111,3 +111,20 @@ def affected_part(plan: Plan, touched: Touched) -> Plan | None:
         totals=tuple(total for total in plan.totals if total.members[0] in kept),
         absent=absent,
     )
+
+
+def without_unbuilt_boards(plan: Plan) -> Plan:
+    """Give no verdict to a model or a total on a target whose file waits for a build."""
+    models, warnings = [], []
+    for model in plan.models:
+        targets = (place.target for place in model.places)
+        why = next((target.unbuilt for target in targets if target and target.unbuilt), "")
+        if why and model.is_judged:
+            warnings.append(f"{why}, so `{model.name}` was not checked.")
+        models.append(replace(model, is_judged=False) if why else model)
+    return replace(
+        plan,
+        models=tuple(models),
+        totals=tuple(total for total in plan.totals if not total.target.unbuilt),
+        report=replace(plan.report, warnings=(*plan.report.warnings, *warnings)),
+    )

@@ -149,7 +149,7 @@ def _no_longer_found(scope: Scope, old: Inventory, inspector: Inspector) -> Mode
     policy, old_policy = scope.policy, scope.old_policy
     found: Models = {}
     if old_policy and (old_policy.folder, old_policy.models) != (policy.folder, policy.models):
-        found |= inventory(scope.tree, old_policy, inspector).models
+        found |= inventory(scope.tree, _well_spelt(old_policy, scope.tree), inspector).models
     # A pattern that still matches may no longer search a folder, which has become a symlink, say.
     seen = {*scope.models, *scope.to_judge.plain_code, *(m.holder for m in scope.models.values())}
     unsearched = [
@@ -163,6 +163,13 @@ def _no_longer_found(scope: Scope, old: Inventory, inspector: Inspector) -> Mode
         for path, model in found.items()
         if path not in scope.models and isinstance(model.file, File) and model.is_judged
     }
+
+
+def _well_spelt(policy: Policy, tree: WorkingTree) -> Policy:
+    """Return the base's policy without its patterns in the wrong case, so that a fix can merge."""
+    patterns = policy.models.items if policy.models else ()
+    kept = (one for one in patterns if not tree.misspelling(policy.locate(one.prefix)))
+    return replace(policy, models=Patterns(tuple(kept)))
 
 
 def working_tree(policy: Policy, options: Options) -> WorkingTree:

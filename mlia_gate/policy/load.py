@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from mlia_gate.data.targets import BUILT_IN, DEFAULT, Target
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.policy import profiles, settings, tables
 from mlia_gate.policy.keys import Policy, Rules
 from mlia_gate.policy.tables import BadKey, Context
@@ -94,13 +94,17 @@ def built_in_note(targets: Sequence[Target]) -> str:
     )
 
 
-def at(path: str, reader: Callable[[str], bytes | None] | None = None) -> Policy | None:
+def at(
+    path: str,
+    reader: Callable[[str], bytes | None] | None = None,
+    why_unbuilt: Callable[[list[str]], Unknown | None] = lambda paths: None,
+) -> Policy | None:
     """Read the policy in a file, from the disk unless another reader is given."""
     if reader is None and not os.path.lexists(path):
         return None
     folder = os.path.dirname(path)
     root = repository_root(folder) or _workspace(folder)
-    context = Context(folder, reader or disk_reader(root))
+    context = Context(folder, reader or disk_reader(root), why_unbuilt=why_unbuilt)
     try:
         table = _our_table(context.reader(path), os.path.basename(path) == "pyproject.toml")
         if table is None:
@@ -111,6 +115,14 @@ def at(path: str, reader: Callable[[str], bytes | None] | None = None) -> Policy
         raise GateError(f"{relative(path, root or working_folder())}: {error}") from None
     files = frozenset(context.files)
     return replace(policy, files=files, profile_releases=context.releases, written=context.written)
+
+
+def may_be_one(name: str, data: bytes) -> bool:
+    """Tell whether a file with a policy's name holds one, or is meant to."""
+    try:
+        return _our_table(data, name == "pyproject.toml") is not None
+    except GateError:
+        return True
 
 
 def disk_reader(root: str | None) -> Callable[[str], bytes | None]:

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from mlia_gate.data.targets import BOARDS, BUILT_IN, CORES, VELAS_INI, Board, Target
+from mlia_gate.data.targets import BOARDS, BUILT_IN, CORES, DEFAULT, VELAS_INI, Board, Target
 from mlia_gate.engines import vela_config
-from mlia_gate.errors import GateError, suggest
+from mlia_gate.errors import GateError, Unknown, suggest
 from mlia_gate.formats.tflite.schema import BUILTINS
 from mlia_gate.policy import tables
 from mlia_gate.policy.tables import BadKey, Context, Key, of, under
@@ -21,14 +21,28 @@ _MLIA_DEDICATED_SRAM = 384 * 1024
 _ALLOCATORS = ["LinearAlloc", "Greedy", "HillClimb"]
 
 
-def _ini(value: object, context: Context) -> tuple[str, str | None]:
+class _Ini(Struct, frozen=True):
+    """A configuration file of Vela."""
+
+    name: str = VELAS_INI
+    text: str | None = None  # None for Vela's own
+    unbuilt: str = ""  # in the hook, why it is missing
+
+
+def _ini(value: object, context: Context) -> _Ini:
     path = values.path(value)
     try:
-        return path, text_of(context.read(path))
-    except GateError:
+        return _Ini(path, text_of(context.read(path)))
+    except GateError as error:
         if path == VELAS_INI:
-            return path, None
+            return _Ini()
+        if _is_unbuilt(error):
+            return _Ini(path, unbuilt=str(error))
         raise
+
+
+def _is_unbuilt(error: GateError) -> bool:
+    return isinstance(error, Unknown) and error.cause == "unbuilt"
 
 
 def release(value: object) -> str:
@@ -63,7 +77,7 @@ class Profile(Struct, frozen=True):
     # The rest are Vela's.
     accelerator: Annotated[str, of(values.one_of(BOARDS))] = ""
     vela_version: Annotated[str | None, RELEASE] = None
-    vela_config: Annotated[tuple[str, str | None], Key(_ini, values.PATH.schema)] = VELAS_INI, None
+    vela_config: Annotated[_Ini, Key(_ini, values.PATH.schema)] = _Ini()
     system_config: Annotated[str, of(values.TEXT)] = ""
     memory_mode: Annotated[str, of(values.TEXT)] = ""
     optimise: Annotated[str, of(values.one_of(["Performance", "Size"]))] = "Performance"
@@ -88,6 +102,8 @@ class Profile(Struct, frozen=True):
 
 def _target(name: str, profile: Profile) -> Target:
     builds = CORES[profile.cpu or "cortex-m55"] if profile.kernels == "cmsis-nn" else ("reference",)
+    if profile.accelerator and (why := profile.vela_config.unbuilt):
+        return replace(BUILT_IN[profile.accelerator], name=name, unbuilt=why)
     if profile.accelerator:
         return Target(name, "ethos-u", _board(profile), builds, profile.assertions)
     only_a_core = Profile(profile.cpu, profile.kernels, profile.assertions)
@@ -107,12 +123,12 @@ def _board(profile: Profile) -> Board:
         profile.accelerator,
         profile.system_config or usual.system_config,
         profile.memory_mode or usual.memory_mode,
-        profile.vela_config[1],
+        profile.vela_config.text,
         profile.optimise,
         profile.arena_cache_size,
         profile.ignore_ops,
         tuple(options),
-        profile.vela_config[0],
+        profile.vela_config.name,
     )
     vela_config.resolve(board)
     return board
@@ -150,7 +166,7 @@ def _mlia_profile(name: str, context: Context) -> Target:
         if path != VELAS_INI or context.reader(context.note(beside)) is not None:
             keys["vela-config"] = beside
     profile = tables.read(Profile, keys, context)
-    if profile.vela_config[1] is None and profile.memory_mode == "Dedicated_Sram":
+    if profile.vela_config.text is None and profile.memory_mode == "Dedicated_Sram":
         profile = replace(profile, arena_cache_size=_MLIA_DEDICATED_SRAM)
     return _target(name, profile)
 
@@ -160,6 +176,8 @@ def resolve(name: str, context: Context) -> Target:
         try:
             return _mlia_profile(posixpath.normpath(values.path(name)), context)
         except GateError as error:
+            if _is_unbuilt(error):
+                return replace(BUILT_IN[DEFAULT], name=name, unbuilt=str(error))
             raise GateError(f"{name}: {error}") from None
     known = BUILT_IN | context.profiles
     folded = {key.lower(): target for key, target in known.items()}

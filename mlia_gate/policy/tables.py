@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from mlia_gate.data.targets import Target
 from mlia_gate.data.units import quoted
-from mlia_gate.errors import GateError, suggest
+from mlia_gate.errors import GateError, Unknown, suggest
 from mlia_gate.rules.values import Kind, Schema
 
 _Table = TypeVar("_Table", bound=Struct)
@@ -29,6 +29,7 @@ class Context(Struct):
     reader: Callable[[str], bytes | None]  # by absolute path; None if there is no such file
     profiles: dict[str, Target] = {}
     releases: dict[str, str] = {}  # of Vela, for the profiles that name one
+    why_unbuilt: Callable[[list[str]], Unknown | None] = lambda paths: None  # as a Tree has it
     files: set[str] = set()
     written: dict[tuple[str, object], object] = {}  # by a rule and its limit, the value in TOML
 
@@ -39,9 +40,11 @@ class Context(Struct):
         return path
 
     def read(self, name: str) -> bytes:
-        data = self.reader(self.note(name))
+        path = self.note(name)
+        data = self.reader(path)
         if data is None:
-            raise GateError(f"`{name}` does not exist. Paths start at the policy's folder.")
+            missing = GateError(f"`{name}` does not exist. Paths start at the policy's folder.")
+            raise self.why_unbuilt([path]) or missing
         return data
 
 

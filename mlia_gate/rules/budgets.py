@@ -108,7 +108,8 @@ def share_of(member: Subject, budget: Rule) -> float:
         return {max_flash: flash, max_arena: arena, max_npu_latency: _whole_time}[budget](member)
     except GateError as error:
         why = Unknown.of(error)
-        raise Unknown(why.cause, f"`{member.name}`: {why}") from None
+        names_it = why.reason.startswith(f"`{member.name}`")
+        raise Unknown(why.cause, f"{why}" if names_it else f"`{member.name}`: {why}") from None
 
 
 def _whole_time(subject: Subject) -> float:

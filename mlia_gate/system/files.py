@@ -38,6 +38,20 @@ def files_of(path: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in sorted(names + links))
 
 
+def links_on_the_way(path: str) -> Iterator[str]:
+    """Yield each symlink that opening this path follows, by its real folder."""
+    waiting, seen = [path], set()
+    while waiting:
+        path = waiting.pop()
+        for step in filter(os.path.islink, (path, *ancestors(path))):
+            folder = os.path.realpath(os.path.dirname(step))
+            link = os.path.join(folder, os.path.basename(step))
+            if link not in seen:
+                seen.add(link)
+                waiting.append(os.path.join(folder, os.readlink(link)))
+                yield link
+
+
 def text_of(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 

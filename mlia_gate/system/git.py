@@ -69,9 +69,13 @@ def within_reason(names: list[str]) -> list[str]:
 
 def staged_paths(root: str, *command: str) -> list[str]:
     """Run a command that lists files, on the index of the commit that is being made."""
-    index = os.environ.get("GIT_INDEX_FILE")  # `commit --all` stages into one of its own
-    environment = {"GIT_INDEX_FILE": os.path.abspath(index)} if index else {}
-    return paths(root, names(run(root, *command, env=environment)))
+    return paths(root, names(run(root, *command, env=staging_environment())))
+
+
+def staging_environment() -> dict[str, str]:
+    """Return what leads git to that index. `commit --all` stages into one of its own."""
+    index = os.environ.get("GIT_INDEX_FILE")
+    return {"GIT_INDEX_FILE": os.path.abspath(index)} if index else {}
 
 
 def ignored(root: str, candidates: Collection[str]) -> set[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from mlia_gate.errors import Unknown
 from mlia_gate.system import git
 from mlia_gate.system.contents import File
-from mlia_gate.system.files import ancestors, files_of, path_key, relative
+from mlia_gate.system.files import ancestors, files_of, links_on_the_way, path_key, relative
 from mlia_gate.system.tree import WorkingTree
 
 
@@ -28,6 +28,9 @@ class StagedTree(WorkingTree):
     def files(self, paths: Collection[str]) -> dict[str, File | Unknown]:
         return {path: self.why_unadded(path) or file for path, file in super().files(paths).items()}
 
+    def paths(self) -> list[str]:
+        return sorted(self._in_commit)
+
     def is_judged(self, path: str) -> bool:
         if not os.path.lexists(path):
             return self.why_unbuilt([path]) is None
@@ -44,11 +47,20 @@ class StagedTree(WorkingTree):
         """Name the file to add, if the commit will lack this one, or one that it leads to."""
         if path in self._tracked and not os.path.islink(path):
             return None
-        for file in (path, *map(os.path.realpath, files_of(path))):
-            if not self.is_tracked(file) and self._is_unignored(file):
-                name = relative(file, self._root)
-                return Unknown("unadded", f"`{name}` is not in this commit. Add it with `git add`.")
+        links = (link for link in links_on_the_way(path) if link not in self._tracked)
+        files = (path, *map(os.path.realpath, files_of(path)))
+        untracked = (*links, *(file for file in files if not self.is_tracked(file)))
+        if file := next(filter(self._is_unignored, untracked), None):
+            name = relative(file, self._root)
+            return Unknown("unadded", f"`{name}` is not in this commit. Add it with `git add`.")
         return None
+
+    def why_unadded_folder(self, folder: str) -> Unknown | None:
+        why = None
+        for file in files_of(folder):
+            if not (why := self.why_unadded(file)):
+                return None
+        return why
 
     def _is_unignored(self, untracked: str) -> bool:
         return not self._unignored.isdisjoint(map(path_key, (untracked, *ancestors(untracked))))

@@ -80,9 +80,13 @@ class Tree(ABC):
         """Raise if a search that starts at this path would leave the repository."""
         return
 
-    def verify_spelling(self, path: str) -> None:
-        """Raise if this path opens only because the disk ignores case."""
-        return
+    def misspelling(self, path: str) -> str | None:
+        """Say what is misspelt, if this path opens only because the disk ignores case."""
+        return None
+
+    def ignored(self, paths: Iterable[str]) -> set[str]:
+        """Return those of these paths that git ignores and does not track."""
+        return set()
 
     def left_out(self, starts: Iterable[str]) -> Iterable[tuple[str, bool]]:
         """Yield each path under these that git tracks and the checkout lacks, as `git.left_out`."""
@@ -96,6 +100,10 @@ class Tree(ABC):
         """Excuse these missing paths, if one is a build product. Only the hook does that."""
         return None
 
+    def why_unadded_folder(self, folder: str) -> Unknown | None:
+        """Name a file to add, if the commit will lack this whole folder. Only the hook does."""
+        return None
+
 
 class WorkingTree(Tree):
     """The files on the disk. Outside git, it has no root."""
@@ -103,6 +111,7 @@ class WorkingTree(Tree):
     def __init__(self, root: str | None, hidden: str | None = None) -> None:
         """`hidden` is a folder that is not searched."""
         self.git_root, self.hidden, self._confined = root, hidden, True
+        self._submodules: dict[str, WorkingTree] = {}
 
     def listing(self, folder: str, follow_links: bool = True) -> Listing | None:
         if self.hidden and is_inside(os.path.realpath(folder), self.hidden):
@@ -124,17 +133,18 @@ class WorkingTree(Tree):
         tree._confined = False
         return tree
 
-    def verify_spelling(self, path: str) -> None:
+    def misspelling(self, path: str) -> str | None:
         """Windows and macOS open `Models/` for `models/`. Git and the patterns do not."""
         for step in (path, *ancestors(path)):
             folder, name = os.path.split(step)
             if not (name and is_inside(folder, self.git_root or folder)):
-                return
+                break
             if name != name.swapcase() and os.path.lexists(os.path.join(folder, name.swapcase())):
                 names = os.listdir(folder) if os.access(folder, os.R_OK) else []
                 spellings = [other for other in names if other.lower() == name.lower()]
                 if spellings and name not in spellings:
-                    raise GateError(f"has `{name}`, which the disk spells `{spellings[0]}`.")
+                    return f"has `{name}`, which the disk spells `{spellings[0]}`."
+        return None
 
     def spelling_in_git(self, path: str) -> str | None:
         """Return git's path for a file, if it differs from the disk's in case alone."""
@@ -153,7 +163,15 @@ class WorkingTree(Tree):
         real = os.path.join(os.path.realpath(folder), name)
         if os.path.isdir(real):
             return any(map(self.is_tracked, files_of(real)))
-        return not self._tracked.isdisjoint((real, *ancestors(real)))
+        if real in self._tracked:
+            return True
+        submodule = next((folder for folder in ancestors(real) if folder in self._tracked), None)
+        return submodule is not None and self._submodule_tracks(submodule, real)
+
+    def _submodule_tracks(self, submodule: str, path: str) -> bool:
+        if repository_root(submodule) != submodule:  # its files were copied in, without git's
+            return True
+        return self._submodules.setdefault(submodule, WorkingTree(submodule)).is_tracked(path)
 
     @functools.cached_property
     def _tracked(self) -> set[str]:
@@ -171,7 +189,6 @@ class WorkingTree(Tree):
         return git.left_out(root, tops) if root and tops else ()
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
-        """Return those of these paths that git ignores and does not track."""
         if self.git_root is None:
             return set()
         by_repository: dict[str, dict[str, str]] = defaultdict(dict)
@@ -258,5 +275,7 @@ def _scan(folder: str, follow_links: bool) -> Listing | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
+        if os.path.isfile(folder):  # for which Windows may give another error
+            return None
         raise GateError(f"cannot look for models in `{folder}`: {error.strerror}.") from None
     return listing

@@ -165,7 +165,8 @@ NEEDED = {
     "a board": (
         "gen/b.ini",
         INI,
-        f'max-cpu-ops = 0\n[profiles.b]\nvela-config = "gen/b.ini"\n{BOARD}',
+        f'max-cpu-ops = 0\n[profiles.b]\nvela-config = "gen/b.ini"\n{BOARD}'
+        + override("*", 'targets = "b"'),
         {},
     ),
     "samples": (

@@ -49,9 +49,10 @@ def preprocess(
     path: str = "",
     defines: Sequence[str] | None = None,
     include: Include = lambda name, path: None,
+    are_all: bool = True,
 ) -> Unit:
-    """`defines` are the build's, as `NAME` or `NAME=value`. With them, no other is defined."""
-    reader = _Preprocessor(Macros(closed=defines is not None), include)
+    """`defines` are the build's, as `NAME` or `NAME=value`. If they `are_all`, no other is set."""
+    reader = _Preprocessor(Macros(closed=defines is not None and are_all), include)
     reader.read("#define IS_ENABLED(option) (option)", "Zephyr")
     for define in defines or ():
         name, equals, body = define.partition("=")

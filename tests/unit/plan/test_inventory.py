@@ -126,7 +126,8 @@ def test_the_staged_tree_hides_untracked_models_and_judges_no_build_product(proj
     found = found_in(project, "*.tflite", "out/*.tflite", "nowhere/*", tree=tree)
     judged = {os.path.basename(path): model.is_judged for path, model in found.models.items()}
     assert judged == {"built.tflite": False, "tracked.tflite": True}
-    assert (found.unbuilt, [one.text for one in found.empty]) == (("out/*.tflite",), ["nowhere/*"])
+    assert found.unbuilt == ("out/*.tflite",)
+    assert [one.text for one, why in found.empty.items() if why is None] == ["nowhere/*"]
     (named,) = found_in(project, "untracked.tflite", tree=tree).models.values()
     assert (named.is_judged, named.file.cause) == (True, "unadded")
 
