@@ -25,11 +25,13 @@ with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.engines.tosa import mlir
     from mlia_gate.engines.vela import trace as vela_trace
     from mlia_gate.errors import GateError
-    from mlia_gate.formats import networks, settings
+    from mlia_gate.formats import networks
     from mlia_gate.formats.c import array as c_array
     from mlia_gate.formats.c import cpp, declaration, interpreter, resolver, taken
     from mlia_gate.formats.c.constants import Constants
     from mlia_gate.formats.executorch import container, selection
+    from mlia_gate.formats.limits import in_c
+    from mlia_gate.formats.limits import text as in_text
     from mlia_gate.formats.tflite import edits, names, weights
     from mlia_gate.formats.tflite.reader import read
     from mlia_gate.judge import layers
@@ -148,7 +150,7 @@ def array(data):
 def firmware(data):
     """What follows a NUL is the header that every include finds."""
     text, _, header = text_of(data).partition("\0")
-    for find in (settings.in_json, settings.in_lines):
+    for find in (in_text.in_json, in_text.in_lines):
         with contextlib.suppress(GateError):
             assert find(text, "N").size >= 0
     for defines in (None, ["NPU"]):
@@ -159,7 +161,7 @@ def firmware(data):
         declaration.of(unit)
         for name in list(constants.by_name)[:8]:
             with contextlib.suppress(GateError):
-                assert settings.in_c(constants, name, str).size >= 0
+                assert in_c.in_c(constants, name, str).size >= 0
 
 
 def program(data):

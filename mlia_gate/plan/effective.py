@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.facts import Quantization
+from mlia_gate.data.references import Reference
 from mlia_gate.data.targets import BUILT_IN, Target
 from mlia_gate.plan import coverage
 from mlia_gate.plan.pairing import Identity
 from mlia_gate.plan.plan import Place
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import Settings, settings_of
-from mlia_gate.rules.references import Reference
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.waivers import Waiver
 

@@ -2,37 +2,37 @@
 
 import functools
 import os
-import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.data.results import Origin
 from mlia_gate.data.units import some
 from mlia_gate.errors import READ_ERRORS, GateError, NotFound, Unknown
-from mlia_gate.formats import settings, table
+from mlia_gate.formats import table
 from mlia_gate.formats.c import array, cpp, declaration, interpreter, resolver
 from mlia_gate.formats.c.constants import Constants
 from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.executorch import selection
+from mlia_gate.formats.limits import in_c
+from mlia_gate.formats.limits.found import Found
+from mlia_gate.plan import sizes
+from mlia_gate.plan.firmware_files import LARGEST, FirmwareFiles, is_the_runtimes
 from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules import values
-from mlia_gate.rules.references import Reference
 from mlia_gate.rules.resolver import Registrations
 from mlia_gate.system.cache import Cache
-from mlia_gate.system.files import confine, is_inside, text_of
+from mlia_gate.system.files import is_inside, text_of
 from mlia_gate.system.tree import Tree
-
-_LARGEST = 1 << 30  # a header may hold a model
-_ANY_HEADER = "any-new-header.h"  # to ask whether git would ignore one in some folder
 
 
 class Reading(Struct, frozen=True):
-    value: Any  # an Unknown if it could not be read
+    value: Any  # an Unknown or a Refusal, if it could not be read
     files: frozenset[str]  # each path that was looked at, also where nothing was found
     origin: Origin | None = None
     is_gone: bool = False  # the file or the name is not in the firmware
@@ -41,7 +41,7 @@ class Reading(Struct, frozen=True):
 class _Code(Struct):
     """A C or C++ file, as far as it was preprocessed."""
 
-    files: "_Files"
+    files: FirmwareFiles
     result: tuple[cpp.Unit, Constants] | Exception
 
 
@@ -60,7 +60,7 @@ class Firmware:
         if kind is values.KERNELS:
             return self._attempt(lambda files: _selection(files, where))
         reading = self._attempt(lambda files: self._size(files, where))
-        if isinstance(found := reading.value, Unknown):
+        if isinstance(found := reading.value, GateError):
             return reading
         origin = Origin(where.name, self._shown(found.file) or where.path, found.line)
         return replace(reading, value=found.size, origin=origin)
@@ -78,17 +78,19 @@ class Firmware:
     def has_folder(self, name: str) -> bool:
         return self._tree.listing(self._policy.locate(name)) is not None
 
-    def _attempt(self, read: Callable[["_Files"], object]) -> Reading:
-        files = _Files(self._tree, self._policy)
+    def _attempt(self, read: Callable[[FirmwareFiles], object]) -> Reading:
+        files = FirmwareFiles(self._tree, self._policy)
         try:
             return Reading(read(files), frozenset(files.looked_at))
         except READ_ERRORS as error:
             why = Unknown.of(error)
             excuse = None if why.cause in ("unadded", "unbuilt") else self._why_missing(files)
-            is_gone = isinstance(error, NotFound) and not excuse
-            return Reading(excuse or why, frozenset(files.looked_at), None, is_gone)
+            refusal = error if isinstance(error, Refusal) else None
+            is_gone = isinstance(error, NotFound) or bool(refusal and refusal.is_gone)
+            looked_at = frozenset(files.looked_at)
+            return Reading(excuse or refusal or why, looked_at, None, is_gone and not excuse)
 
-    def _why_missing(self, files: "_Files") -> Unknown | None:
+    def _why_missing(self, files: FirmwareFiles) -> Unknown | None:
         """Explain a failed reading by a file that the checkout lacks, or that is not built."""
         for path, is_submodule in self._tree.left_out(files.missing) if files.missing else ():
             if any(is_inside(missing, path) for missing in files.missing):
@@ -100,7 +102,7 @@ class Firmware:
                 )
         return self._tree.why_unbuilt(files.missing_products())
 
-    def _parsed(self, files: "_Files", where: Reference) -> tuple[cpp.Unit, Constants]:
+    def _parsed(self, files: FirmwareFiles, where: Reference) -> tuple[cpp.Unit, Constants]:
         code = self._code(replace(where, name=""))
         files.looked_at |= code.files.looked_at
         files.missing |= code.files.missing
@@ -109,7 +111,7 @@ class Firmware:
         return code.result
 
     def _preprocess(self, where: Reference) -> _Code:
-        files, path = _Files(self._tree, self._policy), self._policy.locate(where.path)
+        files, path = FirmwareFiles(self._tree, self._policy), self._policy.locate(where.path)
         defines = None if where.defines is None else [*_language(path), *where.defines]
         try:
             text = files.text(where.path)
@@ -123,7 +125,7 @@ class Firmware:
         except READ_ERRORS as error:
             return _Code(files, error)
 
-    def _refuse_unseen_macros(self, files: "_Files", unit: cpp.Unit) -> None:
+    def _refuse_unseen_macros(self, files: FirmwareFiles, unit: cpp.Unit) -> None:
         """Raise if a macro was taken as undefined, and a header that was not found defines it."""
         if not unit.macros.assumed:
             return
@@ -136,26 +138,25 @@ class Firmware:
                     "that name was not found. Add its folder to `include-dirs`."
                 )
 
-    def _size(self, files: "_Files", where: Reference) -> settings.Found:
+    def _size(self, files: FirmwareFiles, where: Reference) -> Found:
         try:
-            if table.by_name(where.path) is table.C_ARRAY:
+            if table.by_name(where.path) is table.C_ARRAY and not where.pattern:
                 return self._constant(files, where)
-            find = settings.in_json if where.path.lower().endswith(".json") else settings.in_lines
-            return find(files.text(where.path), where.name)
+            return sizes.outside_c(files, where)
         except GateError as error:
             raise _reworded(error, f"the limit in `{where.path}`: {error}".strip()) from None
 
-    def _constant(self, files: "_Files", where: Reference) -> settings.Found:
+    def _constant(self, files: FirmwareFiles, where: Reference) -> Found:
         unit, constants = self._parsed(files, where)
         try:
-            return settings.in_c(constants, where.name, self._shown)
+            return in_c.in_c(constants, where.name, self._shown)
         except GateError as error:
             lost = _lost_includes(unit)
             remedy = "a build" if files.missing_products() else "`include-dirs`"
             hint = f" These were not found, and may need {remedy}: {some(lost, 5)}."
             raise _reworded(error, f"{error}{hint if lost else ''}") from None
 
-    def _registrations(self, files: "_Files", where: Reference) -> Registrations:
+    def _registrations(self, files: FirmwareFiles, where: Reference) -> Registrations:
         parsed = self._parsed(files, where)
         if not (resolvers := resolver.registered(*parsed)):
             raise NotFound(
@@ -165,10 +166,10 @@ class Firmware:
         has_defines = where.defines is not None
         return Registrations(where.path, has_defines, resolvers, interpreter.built(*parsed))
 
-    def _declaration(self, files: "_Files", model: ModelFile, build: Reference) -> Declaration:
+    def _declaration(self, files: FirmwareFiles, model: ModelFile, build: Reference) -> Declaration:
         assert model.code
         path = model.path
-        text = text_of(array.outline(model.code.read(8 * _LARGEST), self._cache))
+        text = text_of(array.outline(model.code.read(8 * LARGEST), self._cache))
         # No key may say where its header is, so look above it too.
         above = [os.path.join(path, *[os.pardir] * steps) for steps in range(2, 8)]
         taken_in = model.holder if model.holder != path else ""
@@ -184,114 +185,19 @@ class Firmware:
         return self._policy.name(file) if os.path.isabs(file) else file
 
 
-class _Files:
-    """Opens the files of one reading, and remembers where it looked."""
-
-    def __init__(self, tree: Tree, policy: Policy) -> None:
-        self._tree, self._policy = tree, policy
-        self.looked_at: set[str] = set()
-        # Each path that was tried for a file that was found nowhere, with its include folder.
-        self.missing: dict[str, str | None] = {}
-        self.texts: list[str] = []
-
-    def text(self, name: str) -> str:
-        """Read the file that the policy names."""
-        path = confine(self._policy.locate(name), self._policy.root)
-        self.looked_at.add(path)
-        if (file := self._tree.file(path)) is None:
-            self.missing[path] = None
-            raise NotFound(f"`{os.path.basename(path)}` does not exist.")
-        self.texts.append(text_of(file.read_named()))
-        return self.texts[-1]
-
-    def header(self, path: str) -> str | None:
-        """Read a header, if the repository has one at this path."""
-        try:
-            self.looked_at.add(confine(path, self._policy.root))
-        except GateError:
-            return None
-        file = self._tree.file(path) if self._tree.listing(path) is None else None
-        if file is None or not (file.blobs or os.path.isfile(file.path)):
-            return None
-        self.texts.append(text_of(file.read(_LARGEST)))
-        return self.texts[-1]
-
-    def missing_products(self) -> set[str]:
-        """Return the missing paths that a build would write.
-
-        A folder that has been built is taken to be whole. A header that it lacks is an SDK's.
-        """
-        products = self._tree.ignored(self.missing)
-        folders = {self.missing[path] for path in products}
-        built = {folder for folder in folders if folder and self._is_built(folder)}
-        return {path for path in products if self.missing[path] not in built}
-
-    def _is_built(self, folder: str) -> bool:
-        """Tell whether git ignores any header in a folder, and some ignored file is there."""
-        listing = self._tree.listing(folder)
-        names = [*listing.files, *listing.folders] if listing else []
-        any_header = os.path.join(folder, _ANY_HEADER)
-        present = [os.path.join(folder, name) for name in names if not name.startswith(".")]
-        ignored = self._tree.ignored([any_header, *present])
-        return any_header in ignored and len(ignored) > 1
-
-    def _require_folder(self, name: str) -> str:
-        """Return the path of a folder in `include-dirs`. It raises if there is none."""
-        folder = self._policy.locate(name)
-        if why := self._tree.why_unadded_folder(folder):
-            self.looked_at.add(folder)
-            raise why
-        if self._tree.listing(folder) is None:
-            self.looked_at.add(folder)
-            self.missing[folder] = None
-            if self._tree.why_unbuilt([os.path.join(folder, _ANY_HEADER)]):
-                raise Unknown("unbuilt", f"`{name}` is not built")
-            raise GateError(f"`{name}` in `include-dirs` is no folder.")
-        return folder
-
-    def includer(
-        self, include_dirs: Sequence[str], more_folders: Sequence[str] = (), model: str = ""
-    ) -> cpp.Include:
-        """Return what finds an `#include`. One of the file `model` gives a mark in its place."""
-        folders = list(map(self._require_folder, include_dirs))
-
-        @functools.cache
-        def include(name: str, including: str) -> tuple[str, str] | None:
-            name = name.replace("\\", "/")
-            if model and posixpath.basename(name) == os.path.basename(model):
-                return model, array.MODEL
-            if "\0" in name or _is_the_runtimes(name):
-                return None
-            starts = filter(None, (os.path.dirname(including), *folders, *more_folders))
-            candidates = {
-                os.path.normpath(os.path.join(start, name)): os.path.normpath(start)
-                for start in starts
-            }
-            for path in candidates:
-                if (text := self.header(path)) is not None:
-                    return os.path.realpath(path), text
-            self.missing.update(candidates if including else {})
-            return None
-
-        return include
-
-
-def _selection(files: _Files, where: Reference) -> selection.Selection:
+def _selection(files: FirmwareFiles, where: Reference) -> selection.Selection:
     return replace(selection.read(files.text(where.path), where.path, where.name), also=where.also)
 
 
 def _reworded(error: GateError, message: str) -> GateError:
     """Return an error of the same kind with another message."""
+    if isinstance(error, Refusal):
+        return Refusal(message, *error.ways_out, is_gone=error.is_gone)
     return Unknown(error.cause, message) if isinstance(error, Unknown) else type(error)(message)
 
 
 def _lost_includes(unit: cpp.Unit) -> list[str]:
-    return [name for name in dict.fromkeys(unit.passed_over) if not _is_the_runtimes(name)]
-
-
-def _is_the_runtimes(name: str) -> bool:
-    """Tell TFLite Micro's own headers, which hold none of a team's settings, and are long."""
-    return ("tensorflow/lite/" in name and "/examples/" not in name) or "flatbuffers/" in name
+    return [name for name in dict.fromkeys(unit.passed_over) if not is_the_runtimes(name)]
 
 
 def _language(path: str) -> list[str]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.plan.effective import TwoReadings
 from mlia_gate.plan.firmware import Firmware, Reading
 from mlia_gate.rules import values
-from mlia_gate.rules.references import Reference
 from mlia_gate.rules.rule import Limit
 
 
@@ -31,7 +31,10 @@ class LimitReader:
         files: set[str] = set()
         for limit in limits:
             for reading in self._readings(limit):
-                found.append(replace(limit, value=reading.value, origin=reading.origin))
+                value = reading.value
+                if isinstance(value, Refusal):
+                    value = value.for_rule(limit.rule.name)
+                found.append(replace(limit, value=value, origin=reading.origin))
                 files |= reading.files
         return ReadLimits(tuple(found), frozenset(files))
 

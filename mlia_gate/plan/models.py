@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from mlia_gate.data.references import Reference
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.plan.base import Base
@@ -17,7 +18,6 @@ from mlia_gate.plan.scope import Scope
 from mlia_gate.plan.sources import Link
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules import values
-from mlia_gate.rules.references import Reference
 from mlia_gate.system.contents import File
 
 

@@ -10,7 +10,7 @@ from mlia_gate.engines.micro import kernels
 from mlia_gate.errors import GateError
 from mlia_gate.formats.c.interpreter import Interpreter
 from mlia_gate.formats.c.resolver import Resolver
-from mlia_gate.formats.settings import how_to_settle
+from mlia_gate.formats.limits.in_c import how_to_settle
 from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.values import RESOLVER

@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct
 
 from mlia_gate.data import units
+from mlia_gate.data.references import Reference
 from mlia_gate.errors import GateError, suggest
 from mlia_gate.formats.tflite.schema import TYPES
-from mlia_gate.rules.references import Reference
 
 Schema = dict[str, Any]
 
@@ -128,7 +128,10 @@ def _list(parse: Callable[[object], object]) -> Kind:
 
 
 def _reference(
-    value: dict[str, object], required: tuple[str, ...], optional: Collection[str]
+    value: dict[str, object],
+    required: tuple[str, ...],
+    optional: Collection[str],
+    also: Callable[[object], tuple[str, ...]],
 ) -> Reference:
     known = (*required, *optional)
     for key in value.keys() - set(known):
@@ -140,24 +143,29 @@ def _reference(
     if "defines" in value:
         defines = tuple(each.removeprefix("-D") for each in texts(value["defines"]))
     for each in defines or ():
-        if not re.fullmatch(r"[A-Za-z_{][\w{}]*(\([\w, ]*\))?(=[^\n\r]*)?", each):
-            raise GateError(f'"{each}" is not a define such as "ARM_NPU" or "MODEL=2".')
+        if not re.fullmatch(r"![A-Za-z_]\w*|[A-Za-z_{][\w{}]*(\([\w, ]*\))?(=[^\n\r]*)?", each):
+            raise GateError(f'"{each}" is not a define such as "ARM_NPU", "MODEL=2" or "!BIG".')
     return Reference(
         path(value["from"]) if "from" in value else "",
         text(value["name"]) if "name" in value else "",
         defines,
         tuple(map(path, texts(value.get("include-dirs", [])))),
-        _kernel_names(value.get("also", [])),
+        also(value.get("also", [])),
     )
 
 
-def _or_reference(kind: Kind, *required: str, more: Schema | None = None) -> Kind:
+def _or_reference(
+    kind: Kind,
+    *required: str,
+    more: Schema | None = None,
+    also: Callable[[object], tuple[str, ...]] = words,
+) -> Kind:
     """A kind that may also be written as a table, which names a place in the firmware."""
     optional = {"defines": TEXTS, "include-dirs": TEXTS, **(more or {})}
 
     def parse(value: object) -> object:
         if isinstance(value, dict):
-            return _reference(value, required, optional)
+            return _reference(value, required, optional, also)
         return kind.parse(value)
 
     def looser(new: object, old: object) -> bool:
@@ -213,8 +221,11 @@ SIZE_GROWTH = _growth(units.parse_size, units.show_limit)
 TIME_GROWTH = _growth(units.parse_time, _time)
 COUNT_GROWTH = _growth(units.parse_count, units.show_count)
 BUDGET = _or_reference(SIZE, "from", "name")
-RESOLVER = _or_reference(Kind(lambda value: Reference(path(value)), PATH.schema), "from")
+_NAME_AND_ALSO = {"name": TEXT.schema, "also": TEXTS}
+RESOLVER = _or_reference(
+    Kind(lambda value: Reference(path(value)), PATH.schema), "from", more=_NAME_AND_ALSO
+)
 ARRAY = _or_reference(Kind(lambda value: _flag(value) and Reference(), FLAG.schema))
-KERNELS = _or_reference(_list(_kernels), "from", more={"name": TEXT.schema, "also": TEXTS})
+KERNELS = _or_reference(_list(_kernels), "from", more=_NAME_AND_ALSO, also=_kernel_names)
 OPERATORS = _list(words)
 TENSOR_TYPES = _list(_types)

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlia_gate.errors import GateError
-from mlia_gate.formats import settings
 from mlia_gate.formats.c import arithmetic, cpp
 from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.limits.in_c import in_c
 
 THREE = """#if defined(BOARD_A)
 #define N (125*1024)
@@ -28,7 +28,7 @@ def find(source, name="k", defines=None, **headers):
         stem = header.removesuffix(".h")
         return (header, headers[stem]) if stem in headers else None
 
-    return settings.in_c(Constants(cpp.preprocess(source, "main.cc", defines, include)), name, str)
+    return in_c(Constants(cpp.preprocess(source, "main.cc", defines, include)), name, str)
 
 
 @pytest.mark.parametrize(
@@ -156,33 +156,3 @@ def test_arithmetic_equals_a_compilers(texts):
     command = [compiler, "-w", "-fsyntax-only", "-xc", "-"]
     done = subprocess.run(command, input="\n".join(claims), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize(
-    ("find", "text", "name", "line"),
-    [
-        (settings.in_json, '{"size": 1,\n"micro": {\n"size": 20000}}', "micro.size", 3),
-        (settings.in_json, '{"a": [1, {"b": "0x4e20"}]}', "a.1.b", 1),
-        (settings.in_json, '{"a.b": "20 kB"}', "a.b", 1),
-        (settings.in_lines, "# CONFIG_A=1\nCONFIG_AB=2\nCONFIG_A=20000 # bytes", "CONFIG_A", 3),
-        (settings.in_lines, 'export A := "0x4E20"\nA ?= (20 * 1000)', "A", 2),
-    ],
-)
-def test_json_and_key_value_files(find, text, name, line):
-    assert find(text, name) == settings.Found(20000, line)
-
-
-@pytest.mark.parametrize(
-    ("find", "text"),
-    [
-        *((settings.in_json, text) for text in ("{", "[]", '{"A": true}', '{"A": "hunter2"}')),
-        *(
-            (settings.in_lines, text)
-            for text in ("B=1", "A=1\nA=2", "A=1\nA+=1", "A=1\nsmall: override A = 2", "A=hunter2")
-        ),
-    ],
-)
-def test_what_is_no_size_is_an_error_that_shows_no_secret(find, text):
-    with pytest.raises(GateError) as error:
-        find(text, "A")
-    assert "hunter2" not in str(error.value)

@@ -3,11 +3,11 @@
 import pytest
 from planning import head_of, names, policy_for
 
+from mlia_gate.data.references import Reference
 from mlia_gate.plan.effective import TwoReadings
 from mlia_gate.plan.firmware import Firmware
 from mlia_gate.plan.limits import LimitReader
 from mlia_gate.rules.budgets import max_arena
-from mlia_gate.rules.references import Reference
 from mlia_gate.rules.rule import Limit
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.tree import WorkingTree

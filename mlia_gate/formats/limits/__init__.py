@@ -1,0 +1,1 @@
+"""Find a size in a firmware's files. Each kind of file has a module."""
