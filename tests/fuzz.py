@@ -19,6 +19,7 @@ sys.path[1:1] = [str(Path(__file__).with_name(folder)) for folder in ("support",
 
 with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.data.facts import Build, Placed
+    from mlia_gate.data.references import Reference
     from mlia_gate.data.targets import BUILT_IN, CORES
     from mlia_gate.engines import as_is, pools
     from mlia_gate.engines.micro import kernels
@@ -157,11 +158,12 @@ def firmware(data):
         unit = cpp.preprocess(text, "main.cc", defines, lambda *_: ("a.h", header))
         constants = Constants(unit)
         resolver.registered(unit, constants)
-        interpreter.built(unit, constants)
+        interpreter.built(constants)
         declaration.of(unit)
-        for name in list(constants.by_name)[:8]:
+        for name in [*unit.macros.history, *constants.layout.uses][:24]:
             with contextlib.suppress(GateError):
-                assert in_c.in_c(constants, name, str).size >= 0
+                question = in_c.Question(constants, Reference("main.cc", name), lambda _: {}, str)
+                assert in_c.in_c(question).size >= 0
 
 
 def program(data):

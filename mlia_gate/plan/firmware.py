@@ -4,31 +4,31 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.data.results import Origin
-from mlia_gate.data.units import some
 from mlia_gate.errors import READ_ERRORS, GateError, NotFound, Unknown
 from mlia_gate.formats import table
-from mlia_gate.formats.c import array, cpp, declaration, interpreter, resolver
-from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.c import array, cpp, declaration
 from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.executorch import selection
-from mlia_gate.formats.limits import in_c
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.plan import sizes
-from mlia_gate.plan.firmware_files import LARGEST, FirmwareFiles, is_the_runtimes
+from mlia_gate.plan.c_code import Code, predefined
+from mlia_gate.plan.definers import DefinerSearch
+from mlia_gate.plan.firmware_files import LARGEST, FirmwareFiles
 from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules import values
-from mlia_gate.rules.resolver import Registrations
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.files import is_inside, text_of
 from mlia_gate.system.tree import Tree
+
+_Answer = TypeVar("_Answer")
 
 
 class Reading(Struct, frozen=True):
@@ -38,11 +38,11 @@ class Reading(Struct, frozen=True):
     is_gone: bool = False  # the file or the name is not in the firmware
 
 
-class _Code(Struct):
+class _Opened(Struct):
     """A C or C++ file, as far as it was preprocessed."""
 
     files: FirmwareFiles
-    result: tuple[cpp.Unit, Constants] | Exception
+    code: Code | Exception
 
 
 class Firmware:
@@ -50,13 +50,13 @@ class Firmware:
 
     def __init__(self, tree: Tree, policy: Policy, cache: Cache) -> None:
         self._tree, self._policy, self._cache = tree, policy, cache
-        self._code = functools.cache(self._preprocess)
+        self._opened, self._search = functools.cache(self._preprocess), DefinerSearch(tree, policy)
         self.read = functools.cache(self._read)
 
     def _read(self, kind: values.Kind, where: Reference) -> Reading:
         """Read the size, the resolvers or the kernels that a rule's reference stands for."""
         if kind is values.RESOLVER:
-            return self._attempt(lambda files: self._registrations(files, where))
+            return self._attempt(lambda files: self._from_code(files, where, Code.registrations))
         if kind is values.KERNELS:
             return self._attempt(lambda files: _selection(files, where))
         reading = self._attempt(lambda files: self._size(files, where))
@@ -71,7 +71,7 @@ class Firmware:
 
     def mentions(self, where: Reference, macro: str) -> bool:
         """Tell whether the code that a reference leads to has this name, outside comments."""
-        texts = self._code(replace(where, name="")).files.texts
+        texts = self._open(where).files.texts
         word = re.compile(rb"\b%b\b" % re.escape(macro.encode()))
         return any(word.search(array.without_comments(text.encode())) for text in texts)
 
@@ -102,69 +102,36 @@ class Firmware:
                 )
         return self._tree.why_unbuilt(files.missing_products())
 
-    def _parsed(self, files: FirmwareFiles, where: Reference) -> tuple[cpp.Unit, Constants]:
-        code = self._code(replace(where, name=""))
-        files.looked_at |= code.files.looked_at
-        files.missing |= code.files.missing
-        if isinstance(code.result, Exception):
-            raise code.result.with_traceback(None)
-        return code.result
-
-    def _preprocess(self, where: Reference) -> _Code:
-        files, path = FirmwareFiles(self._tree, self._policy), self._policy.locate(where.path)
-        defines = None if where.defines is None else [*_language(path), *where.defines]
+    def _from_code(
+        self, files: FirmwareFiles, where: Reference, ask: Callable[[Code, Reference], _Answer]
+    ) -> _Answer:
+        """Put a question to the C or C++ file of a reference."""
+        opened = self._open(where)
         try:
-            text = files.text(where.path)
-            include = files.includer(where.include_dirs)
-            unit = cpp.preprocess(text, path, defines, include)
-            self._refuse_unseen_macros(files, unit)
-            if unit.macros.assumed and files.missing_products():
-                # A header that the build has yet to write may define any macro.
-                unit = cpp.preprocess(text, path, defines, include, are_all=False)
-            return _Code(files, (unit, Constants(unit)))
-        except READ_ERRORS as error:
-            return _Code(files, error)
+            if isinstance(opened.code, Exception):
+                raise opened.code.with_traceback(None)
+            return ask(opened.code, where)
+        finally:
+            files.looked_at |= opened.files.looked_at
+            files.missing |= opened.files.missing
 
-    def _refuse_unseen_macros(self, files: FirmwareFiles, unit: cpp.Unit) -> None:
-        """Raise if a macro was taken as undefined, and a header that was not found defines it."""
-        if not unit.macros.assumed:
-            return
-        elsewhere = (path for name in _lost_includes(unit) for path in self._tree.ending_in(name))
-        for path in sorted(set(elsewhere)):
-            defined = re.findall(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)", files.header(path) or "")
-            if decisive := sorted(unit.macros.assumed.intersection(defined)):
-                raise GateError(
-                    f"`{self._shown(path)}` defines {some(decisive)}, and an `#include` of "
-                    "that name was not found. Add its folder to `include-dirs`."
-                )
+    def _open(self, where: Reference) -> _Opened:
+        return self._opened(replace(where, name="", also=()))
+
+    def _preprocess(self, where: Reference) -> _Opened:
+        files = FirmwareFiles(self._tree, self._policy)
+        try:
+            return _Opened(files, Code(files, where, self._search))
+        except READ_ERRORS as error:
+            return _Opened(files, error)
 
     def _size(self, files: FirmwareFiles, where: Reference) -> Found:
         try:
             if table.by_name(where.path) is table.C_ARRAY and not where.pattern:
-                return self._constant(files, where)
+                return self._from_code(files, where, Code.size)
             return sizes.outside_c(files, where)
         except GateError as error:
             raise _reworded(error, f"the limit in `{where.path}`: {error}".strip()) from None
-
-    def _constant(self, files: FirmwareFiles, where: Reference) -> Found:
-        unit, constants = self._parsed(files, where)
-        try:
-            return in_c.in_c(constants, where.name, self._shown)
-        except GateError as error:
-            lost = _lost_includes(unit)
-            remedy = "a build" if files.missing_products() else "`include-dirs`"
-            hint = f" These were not found, and may need {remedy}: {some(lost, 5)}."
-            raise _reworded(error, f"{error}{hint if lost else ''}") from None
-
-    def _registrations(self, files: FirmwareFiles, where: Reference) -> Registrations:
-        parsed = self._parsed(files, where)
-        if not (resolvers := resolver.registered(*parsed)):
-            raise NotFound(
-                f"`{where.path}` has no op resolver. Name the file that calls `AddConv2D()` and "
-                "the like."
-            )
-        has_defines = where.defines is not None
-        return Registrations(where.path, has_defines, resolvers, interpreter.built(*parsed))
 
     def _declaration(self, files: FirmwareFiles, model: ModelFile, build: Reference) -> Declaration:
         assert model.code
@@ -174,9 +141,8 @@ class Firmware:
         above = [os.path.join(path, *[os.pardir] * steps) for steps in range(2, 8)]
         taken_in = model.holder if model.holder != path else ""
         include = files.includer(build.include_dirs, above, taken_in)
-        compiler = ["__GNUC__=12", *_language(path)]
         # An array that only some builds compile is read as those do.
-        for defines in ([*compiler, *(build.defines or ())], None):
+        for defines in ([*predefined(path), *(build.defines or ())], None):
             if found := declaration.of(cpp.preprocess(text, path, defines, include)):
                 return found
         raise Unknown("hidden", "no declaration of an array in this file holds the model")
@@ -194,11 +160,3 @@ def _reworded(error: GateError, message: str) -> GateError:
     if isinstance(error, Refusal):
         return Refusal(message, *error.ways_out, is_gone=error.is_gone)
     return Unknown(error.cause, message) if isinstance(error, Unknown) else type(error)(message)
-
-
-def _lost_includes(unit: cpp.Unit) -> list[str]:
-    return [name for name in dict.fromkeys(unit.passed_over) if not is_the_runtimes(name)]
-
-
-def _language(path: str) -> list[str]:
-    return [] if path.lower().endswith((".c", ".h")) else ["__cplusplus=201703L"]

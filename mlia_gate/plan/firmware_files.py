@@ -1,5 +1,6 @@
 """Open the firmware's files for one reading, and remember where it looked."""
 
+import codecs
 import functools
 import os
 import posixpath
@@ -30,7 +31,7 @@ class FirmwareFiles:
         if (file := self.tree.file(path)) is None:
             self.missing[path] = None
             raise NotFound(f"`{os.path.basename(path)}` does not exist.")
-        self.texts.append(text_of(file.read_named()))
+        self.texts.append(self._decoded(path, file.read_named()))
         return self.texts[-1]
 
     def header(self, path: str) -> str | None:
@@ -42,8 +43,17 @@ class FirmwareFiles:
         file = self.tree.file(path) if self.tree.listing(path) is None else None
         if file is None or not (file.blobs or os.path.isfile(file.path)):
             return None
-        self.texts.append(text_of(file.read(LARGEST)))
+        self.texts.append(self._decoded(path, file.read(LARGEST)))
         return self.texts[-1]
+
+    def _decoded(self, path: str, data: bytes) -> str:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 0 in data[:2]:
+            raise GateError(f"`{self.shown(path)}` is in UTF-16, or is no text. Save it in UTF-8.")
+        return text_of(data)
+
+    def shown(self, file: str) -> str:
+        """Return a path as reports write it."""
+        return self.policy.name(file) if os.path.isabs(file) else file
 
     def missing_products(self) -> set[str]:
         """Return the missing paths that a build would write.

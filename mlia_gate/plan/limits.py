@@ -72,7 +72,11 @@ class LimitReader:
             return str(replace(reference, defines=None, also=()))
         for define in reference.defines or ():
             macro = re.split(r"[(=]", define)[0]
-            if not self.firmware.mentions(reference, macro) and self._had(reference, macro):
+            if (
+                not define.startswith("!")
+                and not self.firmware.mentions(reference, macro)
+                and self._had(reference, macro)
+            ):
                 return f"the macro `{macro}`"
         return ""
 

@@ -174,7 +174,8 @@ def _well_spelt(policy: Policy, tree: WorkingTree) -> Policy:
 
 def working_tree(policy: Policy, options: Options) -> WorkingTree:
     """Return the tree that `check` reads."""
-    return WorkingTree(policy.root, hidden_folder(policy, options))
+    top = policy.folder if policy.path else ""  # the built-in policy may be in any folder
+    return WorkingTree(policy.root, hidden_folder(policy, options), top)
 
 
 def hidden_folder(policy: Policy, options: Options) -> str | None:

@@ -106,6 +106,13 @@ def unignored(folder: str, paths: Iterable[str]) -> list[str]:
     return names(run(folder, "--literal-pathspecs", *_LIST_UNIGNORED, *paths))
 
 
+def with_submodules(root: str) -> list[str]:
+    """Return the tracked paths, also those in submodules, or none if there is no submodule."""
+    if not os.path.exists(os.path.join(root, ".gitmodules")):
+        return []
+    return paths(root, names(run(root, "ls-files", "-z", "--recurse-submodules")))
+
+
 def left_out(root: str, tops: Iterable[str] = ".") -> Iterator[tuple[str, bool]]:
     """Yield each path under these that git tracks and the checkout lacks.
 

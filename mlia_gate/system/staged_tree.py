@@ -29,7 +29,8 @@ class StagedTree(WorkingTree):
         return {path: self.why_unadded(path) or file for path, file in super().files(paths).items()}
 
     def paths(self) -> list[str]:
-        return sorted(self._in_commit)
+        in_submodules = (path for path in git.with_submodules(self._root) if self.is_tracked(path))
+        return sorted(self._in_commit.union(in_submodules))
 
     def is_judged(self, path: str) -> bool:
         if not os.path.lexists(path):

@@ -59,17 +59,19 @@ class Tree(ABC):
         missing = Unknown.of(FileNotFoundError())
         return self.files([path]).get(path) or self.why_unbuilt([path]) or missing
 
-    def ending_in(self, include: str) -> list[str]:
+    def ending_in(self, include: str, any_case: bool = False) -> list[str]:
         """Return each path at which some include folder would find a file of this name."""
-        tail = re.sub(r"^(.*/)?\.\./|^\.?/", "", include.replace("\\", "/")).replace("/", os.sep)
-        namesakes = self._paths_by_name.get(os.path.basename(tail), ())
-        return [path for path in namesakes if path.endswith(os.sep + tail)]
+        tail = os.sep + include_tail(include).replace("/", os.sep)
+        namesakes = self._paths_by_name.get(os.path.basename(tail).lower(), ())
+        if any_case:
+            return [path for path in namesakes if path.lower().endswith(tail.lower())]
+        return [path for path in namesakes if path.endswith(tail)]
 
     @functools.cached_property
     def _paths_by_name(self) -> dict[str, list[str]]:
         paths = defaultdict(list)
         for path in self.paths():
-            paths[os.path.basename(path)].append(path)
+            paths[path.rpartition(os.sep)[2].lower()].append(path)
         return paths
 
     def layers(self) -> Sequence["Tree"]:
@@ -108,8 +110,9 @@ class Tree(ABC):
 class WorkingTree(Tree):
     """The files on the disk. Outside git, it has no root."""
 
-    def __init__(self, root: str | None, hidden: str | None = None) -> None:
-        """`hidden` is a folder that is not searched."""
+    def __init__(self, root: str | None, hidden: str | None = None, top: str = "") -> None:
+        """`hidden` is a folder that is not searched. Outside git, `top` has all the files."""
+        self._top = top
         self.git_root, self.hidden, self._confined = root, hidden, True
         self._submodules: dict[str, WorkingTree] = {}
 
@@ -123,8 +126,10 @@ class WorkingTree(Tree):
 
     def paths(self) -> list[str]:
         if self.git_root is None:
-            return []
-        paths = git.paths(self.git_root, git.unignored(self.git_root, ["."]))
+            paths = list(files_of(self._top)) if self._top else []
+        else:
+            paths = git.paths(self.git_root, git.unignored(self.git_root, ["."]))
+            paths = list(dict.fromkeys([*paths, *git.with_submodules(self.git_root)]))
         return [path for path in paths if not (self.hidden and is_inside(path, self.hidden))]
 
     def unconfined(self) -> "WorkingTree":
@@ -262,6 +267,11 @@ class LayeredTree(Tree):
 
     def paths(self) -> list[str]:
         return sorted({*self._upper.paths(), *self._lower.paths()})
+
+
+def include_tail(include: str) -> str:
+    """Return the part of an include's name that ends the path of the file that it means."""
+    return re.sub(r"^(.*/)?\.\./|^\.?/", "", include.replace("\\", "/"))
 
 
 def _scan(folder: str, follow_links: bool) -> Listing | None:

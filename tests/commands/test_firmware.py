@@ -52,7 +52,7 @@ def test_includes_are_followed_inside_the_repository_only(project, tmp_path):
     project.policy(ARENA)
     project.commit()
     message = project.check().check("max-arena")["message"]
-    assert "needs `N`" in message and "`board.h`" in message
+    assert "needs `N`" in message and "`inc/board.h`" in message
     project.policy(ARENA.replace(" }", ', include-dirs = ["incl"] }'))
     assert "`incl` in `include-dirs`" in project.check().check("max-arena")["message"]
     project.policy(ARENA.replace(" }", ', include-dirs = ["inc", ".."] }'))
@@ -317,7 +317,7 @@ THREE = "r.AddConv2D(); r.AddReshape(); r.AddFullyConnected();"
         (
             "#if NPU\nMicroMutableOpResolver<1> r; r.AddEthosU();\n"
             f"#else\nMicroMutableOpResolver<3> r; {THREE}\n#endif",
-            "pass",
+            "error",
         ),
         (f"MicroMutableOpResolver<kElsewhere> r; {THREE}", "error"),
         (f"MicroMutableOpResolver<3> r;\n#if PROFILE\nr.AddMul();\n#endif\n{THREE}", "error"),

@@ -42,7 +42,7 @@ def test_a_default_does_not_stand_in_for_a_header_that_is_not_built(project):
     files = {"a.tflite": zoo.GOOD, "main.cc": code, ".gitignore": "size.h"}
     committed(project, ARENA.format(", defines = []"), files)
     check = project.check().check("max-arena")
-    assert (check["status"], "may need a build" in check["message"]) == ("error", True)
+    assert (check["status"], "`size.h` is not built" in check["message"]) == ("error", True)
     code, output = hook(project, {"a.tflite": RETRAINED})
     assert (code, "`size.h` is not built" in output) == (0, True)
 

@@ -1,18 +1,18 @@
-"""Work out an integer expression of C. None stands for a value that is not known."""
+"""Work out an integer expression of C. None stands for a value that is not known.
+
+Numbers have no types here. So what would depend on one, such as the quotient of a negative number
+or anything beyond 32 bits, is not known.
+"""
 
 import operator
 import re
 from collections.abc import Callable
 
 _MOST_TOKENS = 200
-_WIDTHS = {"char": 1, "short": 2, "int": 4, "long": 4, "unsigned": 4, "size_t": 4, "float": 4}
+_WIDTHS = {"char": 1, "byte": 1, "bool": 1, "short": 2, "float": 4, "double": 8}
+_WIDTHS |= dict.fromkeys(["int", "long", "unsigned", "size_t", "uintptr_t"], 4)
 _WIDTHS |= {f"{sign}int{8 * size}_t": size for sign in ("", "u") for size in (1, 2, 4, 8)}
-
-
-def _divide(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
+_NEED_A_SIGN = ("/", "%", ">>", "<", ">", "<=", ">=")
 # From the loosest to the tightest.
 _LEVELS: list[dict[str, Callable[[int, int], int]]] = [
     {"||": lambda a, b: bool(a or b)},
@@ -22,9 +22,9 @@ _LEVELS: list[dict[str, Callable[[int, int], int]]] = [
     {"&": operator.and_},
     {"==": operator.eq, "!=": operator.ne},
     {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge},
-    {"<<": lambda a, b: a << min(b, 64), ">>": operator.rshift},
+    {"<<": operator.lshift, ">>": operator.rshift},
     {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": _divide, "%": lambda a, b: a - b * _divide(a, b)},
+    {"*": operator.mul, "/": operator.floordiv, "%": operator.mod},
 ]
 _BINARY = {sign: (level, work) for level, row in enumerate(_LEVELS) for sign, work in row.items()}
 _UNARY: dict[str, Callable[[int], int]] = {
@@ -50,12 +50,10 @@ def value(tokens: list[str]) -> int | None:
 
 
 def width(type: list[str]) -> int | None:
-    """The bytes of an integer type or a `float` on a 32-bit core."""
+    """Return the bytes of a plain type on a 32-bit core."""
     words = [word for word in type if word not in ("std", "::", "const", "signed")]
-    if not words or any(word not in _WIDTHS for word in words):
-        return None
-    sizes = [_WIDTHS[word] for word in words if word not in ("unsigned", "int")]
-    return 8 if words.count("long") == 2 else min(sizes, default=4)
+    sized = " ".join([word for word in words if word not in ("unsigned", "int")] or words[:1])
+    return 8 if sized == "long long" else _WIDTHS.get(sized)
 
 
 def is_type(word: str) -> bool:
@@ -64,11 +62,12 @@ def is_type(word: str) -> bool:
 
 def converted(number: int | None, type: list[str]) -> int | None:
     """A number that its type cannot hold is unknown."""
-    size = width(type) or 8
+    size = width(type or ["long", "long"])
+    if number is None or size is None or {"float", "double", "bool"}.intersection(type):
+        return None
     unsigned = any(word.startswith(("u", "size_t")) for word in type)
     bits = 8 * size - (not unsigned)
-    fits = number is not None and (0 if unsigned else -(2**bits)) <= number < 2**bits
-    return number if fits and "float" not in type else None
+    return number if (0 if unsigned else -(2**bits)) <= number < 2**bits else None
 
 
 class _Parser:
@@ -132,13 +131,9 @@ class _Parser:
 
 
 def _literal(token: str) -> int | None:
-    digits = token.replace("'", "").rstrip("uUlLzZ")
-    if token[0].isdigit() and len(digits) < 70 and "_" not in digits:
-        try:
-            number = int(digits, 8 if digits[0] == "0" and digits.isdigit() else 0)
-        except ValueError:
-            return None
-        return number if number < 2**64 else None
+    digits = token.replace("'", "").lower().rstrip("ulz")
+    if re.fullmatch("0x[0-9a-f]{1,16}|0b[01]{1,64}|0[0-7]{0,22}|[1-9][0-9]{0,18}", digits):
+        return int(digits, 8 if digits[0] == "0" and digits.isdigit() else 0)
     return {"true": 1, "false": 0}.get(token)
 
 
@@ -147,10 +142,10 @@ def _apply(sign: str, a: int | None, b: int | None) -> int | None:
         return 0
     if sign == "||" and (a or b):
         return 1
-    if a is None or b is None:
+    if a is None or b is None or (sign in ("/", "%") and not b):
         return None
-    try:
-        result = int(_BINARY[sign][1](a, b))
-    except (ZeroDivisionError, ValueError):
+    needs_types = min(a, b) < 0 and sign != "&" and (sign in _NEED_A_SIGN or max(a, b) >= 2**31)
+    if needs_types or (sign in ("<<", ">>") and not 0 <= b < 31):
         return None
-    return result if abs(result) < 2**64 else None
+    result = int(_BINARY[sign][1](a, b))
+    return result if abs(result) < 2**32 else None

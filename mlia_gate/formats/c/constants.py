@@ -1,29 +1,32 @@
 """The constants of a preprocessed file, and each value that they may have."""
 
-import bisect
+import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mlia_gate.formats.c import arithmetic, cpp
-from mlia_gate.formats.c.tokens import split
+from mlia_gate.formats.c.layout import Block, Layout
+from mlia_gate.formats.c.tokens import outside_brackets, split
 
-Scope = tuple[str, ...]
-_REACH = 64  # tokens in a declaration, scopes around it, and values of one name
-_STEPS = 20_000
-_SCOPES = ("namespace", "class", "struct")
+ANYWHERE = -1  # the place of a name that the policy gives, which may mean one in any scope
+_DEEPEST, _STEPS, _LONGEST = 64, 20_000, 300
+_MOST_MEANINGS = 64  # a name with more than these has no known value
+_UNKNOWN = ["?"]
+_NOT_IN_A_TYPE = {"return", "else", "do", "case", "sizeof", "static_cast", "typedef"}
 
 
 class Definition(Struct, frozen=True):
-    name: str  # as it was written, which may know its place
-    scope: Scope
-    type: list[str]
-    body: list[str]
+    name: str  # as it was written, which may know its file and its line
+    body: list[str]  # for an array, its size in bytes
     depends: tuple[str, ...]  # the build's macros that decide whether it is compiled
-    is_macro: bool = False
-    is_fixed: bool = True  # if not, it is a variable that starts with this value
+    index: int = ANYWHERE  # of its name among the tokens
+    block: Block | None = None  # a macro has none
+    type: list[str] = []
+    is_fixed: bool = True  # if not, it is a variable
+    is_array: bool = False
 
 
 class Value(Struct, frozen=True):
@@ -37,144 +40,179 @@ class Value(Struct, frozen=True):
 
 class Constants:
     def __init__(self, unit: cpp.Unit) -> None:
-        self._unit, self._steps = unit, 0
-        self.by_name: dict[str, list[Definition]] = defaultdict(list)
-        for macro in unit.defined:
-            if macro.parameters is None:
-                found = Definition(macro.name, (), [], macro.body, macro.depends, is_macro=True)
-                self.by_name[macro.name].append(found)
-        self._starts, self._scopes = [0], list[Scope]([()])
-        self._read(unit.tokens)
+        self.macros, self.layout, self._steps = unit.macros, Layout(unit.tokens), 0
+        self.definitions = functools.cache(self._definitions)
+        self._redefined = {name for name, all in self.macros.history.items() if len(all) > 1}
 
-    def scope_at(self, index: int) -> Scope:
-        return self._scopes[bisect.bisect_right(self._starts, index) - 1]
-
-    def named(self, name: str) -> list[Definition]:
-        """Every constant of this name in any scope, unless it is written as `scope::name`."""
-        *owners, last = name.removeprefix("::").split("::")
-        found = (each for each in self.by_name.get(last, ()) if each.is_fixed)
-        return [each for each in found if _ends_with(each.scope, owners)]
+    def values(self, tokens: list[str], index: int = ANYWHERE) -> list[Value]:
+        """Return what an expression at this place may come to."""
+        self._steps = _STEPS
+        return list(self._values(tokens, index, ()))
 
     def of(self, definition: Definition) -> list[Value]:
+        """Return what a definition may come to. A variable has the value that it starts with."""
         self._steps = _STEPS
-        return list(self._of(definition, ()))
+        return list(self._of(replace(definition, is_fixed=True), ANYWHERE, ()))
 
-    def values(self, tokens: list[str], index: int) -> list[Value]:
-        """What an expression at this place may come to."""
-        self._steps = _STEPS
-        return list(self._values(tokens, self.scope_at(index), ()))
+    def expanded(self, tokens: list[str], index: int = ANYWHERE) -> list[str]:
+        """Expand macros. Within the code, it is not known which of several definitions held."""
+        self.macros.kept = set() if index == ANYWHERE else self._redefined
+        return self.macros.expand(tokens)
 
-    def _of(self, definition: Definition, active: tuple[str, ...]) -> Iterator[Value]:
-        if definition.is_macro and definition.name in definition.depends:  # the build may set it
-            yield Value([definition.name], definition.depends)
-        body = self._unit.macros.expand(definition.body) if definition.is_macro else definition.body
-        for found in self._values(body, definition.scope, (*active, definition.name)):
-            tokens = found.tokens
-            if not definition.is_macro and found.number is not None:
-                number = arithmetic.converted(found.number, definition.type)
-                tokens = ["?"] if number is None else str(number).replace("-", "- ").split()
-            elif not definition.is_macro and len(tokens) > 1:
-                tokens = ["(", *tokens, ")"]
-            yield Value(tokens, (*definition.depends, *found.depends))
+    def _of(self, found: Definition, index: int, active: tuple[str, ...]) -> Iterator[Value]:
+        if found.block is None:  # a macro is text, which is read where it is used
+            if found.name in found.depends:  # the build may set it
+                yield Value([found.name], found.depends)
+            body = self.expanded(found.body, index)
+            for value in self._values(body, index, (*active, found.name)):
+                yield Value(value.tokens, (*found.depends, *value.depends))
+            return
+        for value in self._values(found.body, found.index, (*active, found.name)):
+            number = arithmetic.converted(value.number, found.type) if found.is_fixed else None
+            unsolved = ["(", *value.tokens, "?", ")"] if found.is_fixed else [found.name]
+            tokens = unsolved if number is None else str(number).replace("-", "- ").split()
+            yield Value(tokens, (*found.depends, *value.depends))
 
-    def _values(self, tokens: list[str], scope: Scope, active: tuple[str, ...]) -> Iterator[Value]:
-        choices: list[list[Value]] = []
-        owners: list[str] = []
-        for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
-            if "::" in (token, following):
-                owners += [token] if token != "::" else []
-                continue
-            self._steps -= 1
-            may_go_on = self._steps > 0 and len(active) < _REACH and token not in active
-            visible = self._visible(token, owners, scope) if may_go_on else []
-            found = (value for each in visible[:_REACH] for value in self._of(each, active))
-            choices.append(list(found) or [Value([token])])
-            owners = []
+    def _values(self, tokens: list[str], index: int, active: tuple[str, ...]) -> Iterator[Value]:
+        choices = [self._choices(term, index, active) for term in terms(tokens)]
         for count, parts in enumerate(itertools.product(*choices)):
-            written = [token for part in parts for token in part.tokens][:300]
+            written = [token for part in parts for token in part.tokens][:_LONGEST]
             self._steps -= len(written)
-            if count > _REACH or self._steps < 0:
-                yield Value(["?"])
+            if count > _MOST_MEANINGS or self._steps < 0:
+                yield Value(_UNKNOWN)
                 return
             yield Value(written, tuple({name: 0 for part in parts for name in part.depends}))
 
-    def _visible(self, name: str, owners: list[str], scope: Scope) -> list[Definition]:
-        """The innermost definitions that a use can see."""
-        found = self.named("::".join([*owners, name])) if name in self.by_name else []
-        if owners:
-            return found
-        around = [each for each in found if scope[: len(each.scope)] == each.scope]
-        depth = max((len(each.scope) for each in around), default=0)
-        return [each for each in around if each.is_macro or len(each.scope) == depth]
+    def _choices(self, term: list[str], index: int, active: tuple[str, ...]) -> list[Value]:
+        """Return what one term may stand for. In code, an array has a value only under `sizeof`."""
+        self._steps -= 1
+        is_size = term[0] == "sizeof" and len(term) > 1
+        name = [token for token in term[is_size:] if token not in ("(", ")")] or term
+        may_go_on = self._steps > 0 and len(active) < _DEEPEST and name[-1] not in active
+        found = self.meanings(name, index) if may_go_on else []
+        may_be_bare = index == ANYWHERE and not is_size
+        if not found or not (may_be_bare or all(each.is_array == is_size for each in found)):
+            return [Value(term, term[0].depends if isinstance(term[0], cpp.Marker) else ())]
+        return [value for each in found for value in self._of(each, index, active)]
 
-    def _read(self, tokens: list[str]) -> None:
-        stack: list[tuple[Scope, bool]] = [((), False)]  # each open brace, and if it is an enum's
-        branches: list[list[tuple[Scope, bool]]] = []
-        depends: tuple[str, ...] = ()
-        start = nesting = 0
-        for index, token in enumerate(tokens):
-            nesting += (token == "(") - (token == ")")
-            if token in (cpp.IF, cpp.ELSE, cpp.END):
-                depends = self._unit.depends[index]
-                if token == cpp.IF:
-                    branches.append(stack)
-                elif token == cpp.ELSE:  # each branch may open the same brace
-                    stack = branches[-1]
-                else:
-                    branches.pop()
-            elif token in ("{", "}", ";"):
-                if token == "{":
-                    head = tokens[max(start, index - _REACH) : index]
-                    inner = (*stack[-1][0], *_opened(head, index))[:_REACH]
-                    stack = [*stack[-_REACH * 4 :], (inner, "enum" in head)]
-                elif token == "}":
-                    stack = stack[:-1] or stack
-                self._starts.append(index)
-                self._scopes.append(stack[-1][0])
-                start, nesting = index + 1, 0
-            elif not nesting and token.isidentifier():
-                head = tokens[max(start, index - _REACH) : index]
-                self._declaration(head, index, *stack[-1], depends)
+    def meanings(self, name: list[str], index: int = ANYWHERE) -> list[Definition]:
+        """Return each definition that a name, with any `scope::` before it, may mean at a place.
 
-    def _declaration(
-        self, head: list[str], index: int, scope: Scope, in_enum: bool, depends: tuple[str, ...]
-    ) -> None:
-        tokens, name = self._unit.tokens, self._unit.tokens[index]
-        after = tokens[index + 1 : index + 4]
-        is_fixed = in_enum or "const" in head or "constexpr" in head
-        type = list(filter(arithmetic.is_type, head))
-        is_declared = in_enum or (bool(head) and (head[-1].isidentifier() or head[-1] in ",*)"))
-        if not is_declared or ("=" in head and head[-1] != ",") or not (is_fixed or type):
-            return
-        if after == ["[", "]", "="]:  # a string
-            start = index + 4
-        elif after[:1] == ["["] and arithmetic.width(type) == 1 and "*" not in head:
-            start, type, is_fixed = index + 2, [], True  # a buffer of bytes stands for its size
-        elif after[:1] in (["="], ["{"]) or (after[:1] == ["("] and is_fixed and type):
-            start = index + 2
-        else:
-            return
-        (body, *_), end = split(tokens, start, 300)
-        if after[:1] == ["["] and tokens[end : end + 1] == ["["]:
-            body = ["?"]
-        if body:
-            found = Definition(name, scope, type, body, depends, is_fixed=is_fixed)
-            self.by_name[name].append(found)
+        Only one in the very block or scope of the use is sure to hide the others. Beyond that,
+        `using` and base classes may bring in any, so all of them count.
+        """
+        *owners, last = [token for token in name if token != "::"] or [""]
+        found = self.definitions(last) if last.isidentifier() else []
+        macros = [each for each in found if each.block is None and not owners]
+        declared = [(each, each.block) for each in found if each.block]
+        if owners or name[0] == "::":
+            start = 0 if name[0] == "::" else -len(owners)
+            return [each for each, block in declared if [*block.scope[start:]] == owners]
+        if index == ANYWHERE:  # which for a macro is the end of the file
+            if last in self.macros.known:
+                macros = macros[-1:] if self.macros.known[last] else []
+            # A variable counts only where an `#if` may choose it in place of a constant.
+            return macros + [
+                e for e, at in declared if e.is_fixed or (e.depends and not at.is_local)
+            ]
+        here, visible = self.layout.at(index).block, macros
+        earlier = [(each, block) for each, block in declared if each.index < index]
+        for around in here.outward():
+            if last in around.parameters:
+                return []
+            visible += (each for each, block in earlier if block is around and block.is_local)
+            if any(each.block and not each.depends for each in visible):
+                return visible
+        own = [each for each, block in earlier if block.scope == here.scope and not block.is_local]
+        if not here.is_local and any(not each.depends for each in own):
+            return visible + own
+        reachable = self._opened_scopes.union(here.scope)
+        shared = ((each, block.scope) for each, block in declared if not block.is_local)
+        return visible + [each for each, scope in shared if reachable.issuperset(scope[-1:])]
 
+    @functools.cached_property
+    def _opened_scopes(self) -> set[str]:
+        """The words of each `using`, each `typedef` and each list of base classes."""
+        layout, words = self.layout, set[str]()
+        for key in ("using", "typedef", "namespace", "class", "struct"):
+            for index in layout.uses[key]:
+                following = layout.tokens[index : index + _DEEPEST]
+                statement = [*itertools.takewhile(lambda token: token not in ";{", following)]
+                if key == "using" or (key == "typedef" and "struct" not in statement):
+                    words.update(statement)
+                elif {":", "="}.intersection(statement):
+                    words.update(statement[2:])
+        return words
 
-def _ends_with(scope: Scope, owners: list[str]) -> bool:
-    return not owners or list(scope[-len(owners) :]) == owners
+    def _definitions(self, name: str) -> list[Definition]:
+        macros = self.macros.history.get(name, [])
+        found = [Definition(m.name, m.body, m.depends) for m in macros if m.parameters is None]
+        declared = (_declaration(self.layout, index) for index in self.layout.uses.get(name, ()))
+        found += itertools.islice(filter(None, declared), _MOST_MEANINGS + 1)
+        return [Definition(name, _UNKNOWN, ())] if len(found) > _MOST_MEANINGS else found
 
 
-def _opened(head: list[str], index: int) -> list[str]:
-    """The scopes that a brace opens. A block's has a name that nothing can refer to."""
-    if head[-1:] in (["namespace"], ['"C"']) or "enum" in head:
-        return []
-    if "namespace" in head:
-        return [word for word in head[head.index("namespace") + 1 :] if word != "::"]
-    keys = [at for at, word in enumerate(head[:-1]) if word in _SCOPES]
-    if "(" not in head:
-        return [head[keys[-1] + 1]] if keys else [f"#{index}"]
-    at = head.index("(")
-    owner = [head[at - 3]] if at > 2 and head[at - 2] == "::" else []
-    return [*owner, f"#{index}"]
+def _declaration(layout: Layout, index: int) -> Definition | None:
+    """Read the declaration of the name at this place, if it is one."""
+    before, name, after = (layout.tokens[index + step] for step in (-1, 0, 1))
+    if arithmetic.is_type(name) or not (after in "=[{(;,}" or after.isidentifier()):
+        return None
+    place, head = layout.at(index), layout.head(index)
+    found = Definition(name, _UNKNOWN, place.depends, index, place.block)
+    initial = split(layout.tokens, index + 2, _LONGEST)[0][0] if after in "={(" else []
+    if "enum" in (kind := place.block.head) and (before in "{," or before[0] == "#"):
+        is_scoped = "class" in kind or "struct" in kind
+        block = place.block if is_scoped else place.block.parent
+        return replace(found, body=initial or _UNKNOWN, block=block)
+
+    words = outside_brackets([*head, "the name"])
+    start = [*itertools.takewhile(lambda word: word not in ("=", "[", "the name"), words)]
+    type = list(filter(arithmetic.is_type, start))
+    is_fixed = "const" in start or "constexpr" in start
+    follows_type = start == words[:-1] and (before in ("*", ")", ">") or before.isidentifier())
+    is_declared = words[-1:] == ["the name"] and (follows_type or before == ",")
+    has_type = is_fixed or type or (after == "[" and before.isidentifier())
+    if not (is_declared and has_type and _NOT_IN_A_TYPE.isdisjoint(start)):
+        return None
+    if "array" in start and before == ">":
+        element, *counts = split(head[:-1], head.index("array") + 2)[0]
+        return _as_array(found, element, counts)
+    type = type if {"*", "<", "&"}.isdisjoint(start) else ["not a number"]
+    if after == "[" and (counts := _dimensions(layout.tokens, index + 1)):
+        return _as_array(found, type, counts)
+    if layout.tokens[index + 1 : index + 4] == ["[", "]", "="]:  # it may be a string
+        initial, type = split(layout.tokens, index + 4, _LONGEST)[0][0], ["not a number"]
+    if "extern" in start and not initial:
+        return None
+    return replace(found, body=initial or _UNKNOWN, type=type, is_fixed=is_fixed)
+
+
+def terms(tokens: list[str]) -> Iterator[list[str]]:
+    """Split an expression into single tokens, names with their scopes, and `sizeof(name)`."""
+    start = 0
+    while start < len(tokens):
+        is_size = tokens[start : start + 2] == ["sizeof", "("]
+        end = start + 2 * is_size + 1
+        while end < len(tokens) and "::" in (tokens[end], tokens[end - 1]):
+            if not (tokens[end - 1] == "::" or tokens[end - 1].isidentifier()):
+                break
+            end += 1
+        if is_size:
+            end = end + 1 if tokens[end : end + 1] == [")"] else start + 1
+        yield tokens[start:end]
+        start = end
+
+
+def _dimensions(tokens: list[str], start: int) -> list[list[str]]:
+    """Return what stands in each pair of square brackets, or nothing if one is empty."""
+    found = []
+    while tokens[start : start + 1] == ["["] and tokens[start + 1 : start + 2] != ["["]:
+        (dimension, *_), start = split(tokens, start + 1, _LONGEST)
+        found.append(dimension)
+    return found if all(found) else []
+
+
+def _as_array(found: Definition, element: list[str], counts: list[list[str]]) -> Definition:
+    factors = (token for count in counts for token in ("*", "(", *count, ")"))
+    size = [str(arithmetic.width(element) or "?"), *factors]
+    return replace(found, body=size, type=["size_t"], is_array=True)

@@ -9,7 +9,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec import Struct
 
@@ -19,19 +19,26 @@ from mlia_gate.formats.c.macros import Macro, Macros
 
 IF, ELSE, END = "#if", "#else", "#endif"
 EMBEDDED = "#embed"
+HAS_INCLUDE = "__has_include"
 _SPELLED_OUT = {"if": (), "ifdef": ("defined",), "ifndef": ("!", "defined")}
 _MAX_DEPTH, _MAX_TOKENS = 48, 2_000_000
+# The macros of headers that no repository has: Zephyr's, and those of <stdint.h>.
+_STANDARD = ("IS_ENABLED(n)=(n)", "INT32_C(n)=n", "UINT32_C(n)=n", "INT64_C(n)=n", "UINT64_C(n)=n")
 # From an include's name and the file that has it, to a path and its text. None passes it over.
 # For a name in angle brackets, no file is given.
 Include = Callable[[str, str], tuple[str, str] | None]
 
 
+class Marker(str):
+    """An IF, an ELSE or an END, with the build's macros that decide what follows it."""
+
+    depends: tuple[str, ...] = ()
+
+
 class Unit(Struct, frozen=True, eq=False):
     tokens: list[str]
-    depends: dict[int, tuple[str, ...]]  # at each marker, the macros that decide what follows it
-    defined: list[Macro]  # by every `#define` that may be compiled
     macros: Macros  # as they are at the end
-    passed_over: list[str]  # the quoted includes that were not found
+    passed_over: list[str]  # the includes that were not found, with their quotes or brackets
 
 
 class _Group(Struct):
@@ -49,14 +56,17 @@ def preprocess(
     path: str = "",
     defines: Sequence[str] | None = None,
     include: Include = lambda name, path: None,
-    are_all: bool = True,
+    unknown: Collection[str] = (),
 ) -> Unit:
-    """`defines` are the build's, as `NAME` or `NAME=value`. If they `are_all`, no other is set."""
-    reader = _Preprocessor(Macros(closed=defines is not None and are_all), include)
-    reader.read("#define IS_ENABLED(option) (option)", "Zephyr")
-    for define in defines or ():
+    """`defines` are the build's, as `NAME`, `NAME=value` or `!NAME`.
+
+    With them, any other macro is undefined, apart from those that are `unknown`.
+    """
+    reader = _Preprocessor(Macros(None if defines is None else unknown), include)
+    for define in (*_STANDARD, *(defines or ())):
         name, equals, body = define.partition("=")
-        reader.read(f"#define {name} {body if equals else 1}", "defines")
+        line = f"#undef {name[1:]}" if name[0] == "!" else f"#define {name} {body if equals else 1}"
+        reader.read(line, "defines")
     reader.read(source, path)
     return reader.unit
 
@@ -69,7 +79,7 @@ def _lines(source: str, path: str) -> list[list[str]]:
 
 class _Preprocessor:
     def __init__(self, macros: Macros, include: Include) -> None:
-        self.unit = Unit([], {}, [], macros, [])
+        self.unit = Unit([], macros, [])
         self._macros, self._include = macros, include
         self._waiting: list[str] = []  # not yet expanded, as a macro's arguments may span lines
         self._groups: list[_Group] = []
@@ -90,12 +100,11 @@ class _Preprocessor:
         if len(self._open) > _MAX_DEPTH:
             name = os.path.basename(max(self._open, key=self._open.count))
             raise GateError(f"`{name}` includes itself without end. Give it an include guard.")
+        self._spend(_MAX_TOKENS if tokens.has_more_than(self._budget, source) else 20)
         lines = _lines(source, path)
-        self._budget -= 20 + sum(map(len, lines))
-        if self._budget < 0:
-            raise GateError(f"with its includes, it has over {_MAX_TOKENS:,} tokens.")
         self._open.append(path)
         for number, line in enumerate(lines):
+            self._spend(len(line) if self._live else 1)
             if line[0] != "#":
                 self._waiting += line if self._live else ()
                 continue
@@ -106,13 +115,18 @@ class _Preprocessor:
         self._flush()
         self._open.pop()
 
+    def _spend(self, count: int) -> None:
+        self._budget -= count
+        if self._budget < 0:
+            raise GateError(f"with its includes, it has over {_MAX_TOKENS:,} tokens.")
+
     def _flush(self) -> None:
         self.unit.tokens.extend(self._macros.expand(self._waiting))
         self._waiting = []
 
     def _mark(self, marker: str) -> None:
-        self.unit.depends[len(self.unit.tokens)] = self._depends
-        self.unit.tokens.append(marker)
+        self.unit.tokens.append(token := Marker(marker))
+        token.depends = self._depends
 
     def _directive(self, name: str, rest: list[str]) -> None:
         if name in ("if", "ifdef", "ifndef"):
@@ -133,28 +147,27 @@ class _Preprocessor:
     def _command(self, name: str, rest: list[str]) -> None:
         if name in ("define", "undef"):
             macro = Macro.of(rest, self._depends)
-            self._macros.known[macro.name] = macro if name == "define" else None
+            self._macros.known[macro.name] = None
             if name == "define":
-                self.unit.defined.append(macro)
-            elif not self._undecided:
-                self.unit.defined[:] = (
-                    each for each in self.unit.defined if each.name != macro.name
-                )
+                self._macros.define(macro)
             if self._undecided:
                 self._undecided[-1].changed.append(macro.name)
         elif name == "embed":
             self.unit.tokens.append(EMBEDDED)
         elif (name, rest[0]) == ("pragma", "once"):
             self._once.add(self._open[-1])
+        elif (name, rest[0]) == ("pragma", "pop_macro"):
+            self._macros.forget("".join(rest[2:3]).strip('"'))
         elif name == "include":
-            operand = "".join(self._macros.expand(rest))
-            if (found := self._header(operand)) and found[0] not in self._once:
+            found = self._header("".join(self._macros.expand(rest)))
+            if found and found[0] not in self._once:
                 self.read(found[1], found[0])
-            elif not found and operand.startswith('"'):
-                self.unit.passed_over.append(operand.strip('"'))
 
     def _header(self, operand: str) -> tuple[str, str] | None:
-        return self._include(operand[1:-1], self._open[-1] if operand[:1] == '"' else "")
+        found = self._include(operand[1:-1], self._open[-1] if operand[:1] == '"' else "")
+        if found is None:
+            self.unit.passed_over.append(operand)
+        return found
 
     def _branch(self, kind: str, condition: list[str]) -> None:
         group = self._groups[-1]
@@ -166,8 +179,10 @@ class _Preprocessor:
         group.live = holds != 0
         group.settled |= bool(holds)
         if holds is None:
-            names = filter(str.isidentifier, condition)
-            group.depends = tuple(dict.fromkeys((*group.depends, *names)))[:16]
+            names = [*filter(str.isidentifier, condition)]
+            macros = (macro for name in names for macro in self._macros.history.get(name, [])[:8])
+            causes = (cause for macro in macros for cause in macro.depends)
+            group.depends = tuple(dict.fromkeys((*group.depends, *causes, *names)))[-32:]
         if group.live and group.marked:
             self._mark(ELSE)
         elif holds is None:
@@ -182,8 +197,9 @@ class _Preprocessor:
             if token == "defined":
                 if (token := next(rest, "")) == "(":
                     token, _ = next(rest, ""), next(rest, "")
-                token = token if (has := self._macros.has(token)) is None else str(int(has))
-            elif token == "__has_include":
+                has = token == HAS_INCLUDE or self._macros.has(token)
+                token = token if has is None else str(int(has))
+            elif token == HAS_INCLUDE:
                 operand = "".join(itertools.takewhile(")".__ne__, rest))[1:]
                 token = "1" if self._header(operand) else token
             found.append(token)

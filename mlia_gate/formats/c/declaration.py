@@ -8,7 +8,8 @@ from msgspec import Struct
 from mlia_gate.formats.c import arithmetic, cpp
 from mlia_gate.formats.c.array import MODEL
 from mlia_gate.formats.c.constants import Constants
-from mlia_gate.formats.c.tokens import split
+from mlia_gate.formats.c.layout import Layout
+from mlia_gate.formats.c.tokens import outside_brackets, split
 
 _ALIGNERS = {"alignas", "_Alignas", "aligned", "__aligned__", "__aligned", "__ALIGNED"}
 _ATTRIBUTES = {"__attribute__", "__attribute", "__declspec", *_ALIGNERS}
@@ -35,16 +36,16 @@ def of(unit: cpp.Unit) -> Declaration | None:
     marked = [at for at, token in enumerate(tokens) if token in (MODEL, cpp.EMBEDDED)]
     if len(marked) != 1:
         return None
-    head = _statement(tokens, marked[0] - (tokens[marked[0] - 1] == "{"))
-    words = _outside_brackets(head)
+    constants = Constants(unit)
+    head = _statement(constants.layout, marked[0] - (tokens[marked[0] - 1] == "{"))
+    words = outside_brackets(head)
     sized = (word for word, after in itertools.pairwise(words) if after == "[")
     name = next(sized, "") or next(filter(_is_unknown, reversed(words)), "")
     if not name:
         return None
-    constants = Constants(unit)
     # An alignment on an earlier `extern` declaration holds too.
     earlier = [at for at in range(marked[0] - len(head) - 2) if tokens[at] == name][:16]
-    heads = [_statement(tokens, _end(tokens, at)) for at in earlier]
+    heads = [_statement(constants.layout, split(tokens, at, 200)[1] - 1) for at in earlier]
     heads = [head, *(each for each in heads if "extern" in each)]
     alignments = [number for each in heads for number in _alignments(each, constants, marked[0])]
     is_array = "*" not in words
@@ -66,26 +67,9 @@ def _is_unknown(word: str) -> bool:
     return word.isidentifier() and not known
 
 
-def _end(tokens: list[str], start: int) -> int:
-    return next(
-        (start + n for n, token in enumerate(tokens[start : start + 200]) if token == ";"), start
-    )
-
-
-def _statement(tokens: list[str], end: int) -> list[str]:
-    start = end
-    while start > max(end - 200, 0) and tokens[start - 1] not in (";", "{", "}", *_MARKERS):
-        start -= 1
-    return tokens[start:end]
-
-
-def _outside_brackets(tokens: list[str]) -> list[str]:
-    words, nesting = [], 0
-    for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
-        if not nesting and (token, following) != ("[", "["):
-            words.append(token)
-        nesting += (token in ("(", "[")) - (token in (")", "]"))
-    return words
+def _statement(layout: Layout, end: int) -> list[str]:
+    """Return the statement that ends here, from its last `#if` or the like."""
+    return [*itertools.takewhile(lambda word: word not in _MARKERS, layout.head(end)[::-1])][::-1]
 
 
 def _alignments(head: list[str], constants: Constants, place: int) -> list[int | None]:
@@ -103,10 +87,11 @@ def _lengths(array: str, constants: Constants) -> list[tuple[str, int]]:
     """`model_len`, `model_size`, `MODEL_LENGTH` and the like, for the array `model`."""
     stem = re.escape(array.replace("_", ""))
     found = []
-    for name, definitions in constants.by_name.items():
+    for name in dict.fromkeys([*constants.macros.history, *constants.layout.uses]):
         # Beside an array that is only called `model`, `MODEL_SIZE` may as well be its input's.
         endings = "len|length|size" if "_" in array or name.startswith(array) else "len|length"
         if re.fullmatch(rf"(?i)k?{stem}({endings})", name.replace("_", "")):
+            definitions = constants.definitions(name)
             numbers = {value.number for each in definitions for value in constants.of(each)}
             if len(numbers) == 1 and (number := numbers.pop()) is not None:
                 found.append((str(name), number))

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from mlia_gate.formats.c import cpp
 from mlia_gate.formats.c.constants import Constants
 from mlia_gate.formats.c.tokens import split
 
@@ -18,8 +17,8 @@ class Interpreter(Struct, frozen=True):
     room: int | None  # for how many, if the file shows that
 
 
-def built(unit: cpp.Unit, constants: Constants) -> list[Interpreter]:
-    tokens = [*unit.tokens, ";", ";", ";", ";"]
+def built(constants: Constants) -> list[Interpreter]:
+    tokens = list(constants.layout.tokens)
     places = [at for at, token in enumerate(tokens) if token == _VARIABLES][:_MOST]
     names = {_VARIABLES, *(name for at in places for name in _holders(tokens, at))}
     rooms = [

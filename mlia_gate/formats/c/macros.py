@@ -1,5 +1,7 @@
 """What is known of each macro at one point of a file, and its expansion."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
@@ -26,12 +28,18 @@ class Macro(Struct, eq=False):
 
 
 class Macros:
-    def __init__(self, closed: bool) -> None:
-        """`closed` says that the build defines no macro of its own."""
+    def __init__(self, unknown: Collection[str] | None) -> None:
+        """`unknown` are the macros that the build may define. None stands for any."""
         self.known: dict[str, Macro | None] = {}  # None is known not to be defined
+        self.history: dict[str, list[Macro]] = {}  # each `#define` that may be compiled
+        self.kept = set[str]()  # the names that are not to be expanded
         self.assumed = set[str]()  # to be undefined, only since nothing was seen to define them
-        self._doubtful: set[str] = set()
-        self._closed, self._budget = closed, _BUDGET
+        self._doubtful = set(unknown or ())
+        self._is_closed, self._budget = unknown is not None, _BUDGET
+
+    def define(self, macro: Macro) -> None:
+        self.known[macro.name] = macro
+        self.history.setdefault(macro.name, []).append(macro)
 
     def forget(self, name: str) -> None:
         self.known.pop(name, None)
@@ -40,7 +48,7 @@ class Macros:
     def has(self, name: str) -> bool | None:
         if name in self.known:
             return self.known[name] is not None
-        if not self._closed or name in self._doubtful:
+        if name in self._doubtful or not self._is_closed:
             return None
         self.assumed.add(name)
         return False
@@ -53,7 +61,7 @@ class Macros:
             index += 1
             macro = self.known.get(name)
             is_called = macro and (macro.parameters is None or tokens[index : index + 1] == ["("])
-            if not (macro and is_called) or name in active:
+            if not (macro and is_called) or name in active or name in self.kept:
                 result.append(name)
                 continue
             arguments: dict[str, list[str]] = {}

@@ -1,5 +1,6 @@
 """Cut C or C++ text into lines of tokens."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -10,44 +11,55 @@ _TOKEN = r"""(?xs)
   | "(?:[^"\\\n]|\\[^\n])*+"? | '(?:[^'\\\n]|\\[^\n])*+'?
   | (?P<data>\d\w*+(?:\s*+,\s*+(?:\([\w ]++\)[ ]?)?-?\d\w*+){7,}+)
   | \d(?:'?\w|\.)*+
-  | (?P<name>(?<=define[ \t])\w++\( | \w+)
+  | (?P<name>\w+)
   | -> | :: | \#\# | && | \|\| | [=!<]= | \n | \S
 """
 _CONTINUED = r"(?m)^(?:[^\n]*+(?<=\\)\n)++[^\n]*"
+_SPELLED_OUT = {"and": "&&", "or": "||", "not": "!", "not_eq": "!="}
+_NUMBERS = "__many_numbers__"  # an array's millions of numbers are one token
 
 
 class Name(str):
     """An identifier, which knows where it was written."""
 
-    file = ""
-    line = 0
+    __slots__ = ("file", "line")
+    file: str
+    line: int
 
 
 def lines(source: str, file: str) -> Iterator[list[str]]:
     """A macro's name keeps its `(` if it takes parameters, as only the spacing shows that."""
     text = source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if "\\\n" in text:
+    text, continued = re.subn(r"\\[ \t]*+\n", "\\\\\n", text)
+    if continued:
         text = re.sub(_CONTINUED, _joined, text)
     line: list[str] = []
-    number = 1
+    number, end_of_name = 1, -1
     for match in re.finditer(_TOKEN, text):
         token = match[0]
-        number += token.count("\n")
-        if match["name"]:
+        if match["name"] and token not in _SPELLED_OUT:
             line.append(name := Name(token))
-            name.file, name.line = file, number
+            name.file, name.line, end_of_name = file, number, match.end()
         elif token == "\n":
             if line:
                 yield line
             line = []
+        elif token == "(" and match.start() == end_of_name and line[-4:-1] == ["#", "define"]:
+            line[-1] += "("
         elif not token.startswith(("//", "/*")):
-            line.append("0" if match["data"] else token)  # an array's millions of numbers are one
+            line.append(_NUMBERS if match["data"] else _SPELLED_OUT.get(token, token))
+        number += token.count("\n")
     if line:
         yield line
 
 
+def has_more_than(most: int, source: str) -> bool:
+    """Count a text's tokens, comments and line ends. That is far quicker than cutting it."""
+    return len(source) > most and any(itertools.islice(re.finditer(_TOKEN, source), most, None))
+
+
 def _joined(match: re.Match[str]) -> str:
-    """Later lines keep their numbers."""
+    """Join continued lines. Later lines keep their numbers."""
     return match[0].replace("\\\n", "") + "\n" * match[0].count("\n")
 
 
@@ -65,3 +77,13 @@ def split(tokens: list[str], start: int, most: int = 4096) -> tuple[list[list[st
         else:
             parts[-1].append(token)
     return parts, index + 1
+
+
+def outside_brackets(tokens: list[str]) -> list[str]:
+    """Drop what stands in round or square brackets, and keep the opening bracket."""
+    words, nesting = [], 0
+    for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
+        if not nesting and (token, following) != ("[", "["):
+            words.append(token)
+        nesting += (token in ("(", "[")) - (token in (")", "]"))
+    return words

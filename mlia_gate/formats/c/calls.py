@@ -1,0 +1,115 @@
+"""What each call on a resolver registers, and whether it is sure to be made."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from mlia_gate.data.kernel_table import BUILTIN, CUSTOM
+from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.c.layout import Block, Branch, Layout
+from mlia_gate.formats.c.tokens import outside_brackets, split
+
+METHODS = {kernel.method for kernel in (BUILTIN | CUSTOM).values()} | {"AddCustom", "AddBuiltin"}
+UNREAD = "?"  # in place of an operator's name that the file does not show
+# It is always made, or only in some builds, or under a run-time `if`, or perhaps on another object.
+Certainty = Literal["always", "some-builds", "run-time", "untraced"]
+Route = tuple[int, ...]  # where a method is called, and then each helper on the way to it
+
+
+class Call(Struct, frozen=True):
+    registers: str  # the method, or the name of a custom operator
+    kernel: str  # the `Register_...` function that it is given, if any
+    certainty: Certainty
+    depends: tuple[str, ...]  # the build's macros that decide whether it is compiled
+    line: int
+    is_in_helper: bool
+
+
+def described(
+    constants: Constants, routes: list[Route], strays: list[int], declared_in: Sequence[Branch]
+) -> tuple[Call, ...]:
+    """Describe the calls on a resolver that is declared in these branches."""
+    layout = constants.layout
+    branches = {r: {branch for at in r for branch in layout.at(at).branches} for r in routes}
+    names = {at: _registered(constants, at) for at in (*(route[0] for route in routes), *strays)}
+    conditions = {r: {each for at in r for each in _conditions(layout, at)} for r in routes}
+    shared = set.intersection(*conditions.values()) if conditions else set()
+    paths: dict[str, set[tuple[Branch, ...]]] = {name: set() for name in names.values()}
+    for route in (route for route in routes if conditions[route] == shared):
+        paths[names[route[0]]].add(tuple(sorted(branches[route].difference(declared_in))))
+    always = {name for name in paths if _covers_every_build(paths[name], layout)}
+
+    def call(route: Route, certainty: Certainty) -> Call:
+        words = layout.tokens[route[0] : split(layout.tokens, route[0] + 2)[1]]
+        kernel = next((word for word in words if word.startswith("Register_")), "")
+        depends = tuple(name for at in route for name in layout.at(at).depends)
+        line = getattr(words[0], "line", 0)
+        return Call(names[route[0]], kernel, certainty, depends, line, len(route) > 1)
+
+    def certainty(route: Route) -> Certainty:
+        if names[route[0]] in always:
+            return "always"
+        return "some-builds" if conditions[route] == shared else "run-time"
+
+    return (*(call(r, certainty(r)) for r in routes), *(call((at,), "untraced") for at in strays))
+
+
+def _registered(constants: Constants, index: int) -> str:
+    tokens = constants.layout.tokens
+    first = split(tokens, index + 2)[0][0]
+    if tokens[index] == "AddBuiltin":
+        kernel = BUILTIN.get("".join(first[-1:]).removeprefix("BuiltinOperator_"))
+        return kernel.method if kernel else UNREAD
+    if tokens[index] != "AddCustom":
+        return tokens[index]
+    names = {"".join(each.tokens).strip("(?)") for each in constants.values(first, index)}
+    is_read = len(names) == 1 and re.fullmatch('("[^"]*")+', name := min(names))
+    return name.replace('"', "") if is_read else UNREAD
+
+
+def _covers_every_build(paths: set[tuple[Branch, ...]], layout: Layout) -> bool:
+    """Tell whether every build compiles the code at the end of one of these paths."""
+    return () in paths or any(
+        all(
+            _covers_every_build({path[1:] for path in paths if path[0] == (group, branch)}, layout)
+            for branch in range(layout.branch_counts[group])
+        )
+        for group in {path[0][0] for path in paths}
+    )
+
+
+def _conditions(layout: Layout, index: int) -> Iterator[int]:
+    """Yield the start of each body of an `if`, an `else` or a `case` that a token stands in."""
+    place = layout.at(index)
+    if _is_conditional(layout.head(index)):
+        yield place.start
+    for block in place.block.outward():
+        if _is_conditional(block.head):
+            yield block.start
+        elif "switch" in block.head:
+            labels = (*layout.uses["case"], *layout.uses["default"])
+            yield max((at for at in labels if at < index), default=index)
+
+
+def _is_conditional(head: list[str]) -> bool:
+    """Tell whether what follows these tokens may not run. The condition of an `if` always does."""
+    text = " ".join(outside_brackets(head)).replace("if constexpr", "if")
+    if head.count("(") > head.count(")"):
+        text = text.removesuffix("else if (").removesuffix("if (")
+    return "?" in head or not {"if", "else"}.isdisjoint(text.split())
+
+
+def arguments(layout: Layout, function: Block, parameter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each call of a function, with what it passes for a reference or a pointer."""
+    head, tokens = function.head, layout.tokens
+    after_name = head[head.index(function.function) :] if function.function in head else []
+    declared = split(after_name, after_name.index("(") + 1)[0] if "(" in after_name else []
+    position = next((at for at, words in enumerate(declared) if parameter in words), None)
+    namesakes = [block for block in layout.functions if block.function == function.function]
+    if position is None or len(namesakes) > 1 or {"&", "&&", "*"}.isdisjoint(declared[position]):
+        return
+    for at in layout.few_uses([function.function]):
+        if tokens[at + 1] == "(" and layout.at(at).block.is_local:
+            yield from ((at, given) for given in split(tokens, at + 2)[0][position : position + 1])
