@@ -1,12 +1,15 @@
 """A place in the firmware that the policy names in place of a value."""
 
 import re
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError, Unknown
+
+_PLACEHOLDER = r"\{(folder|stem)\}"
 
 
 class Reference(Struct, frozen=True):
@@ -20,8 +23,9 @@ class Reference(Struct, frozen=True):
     def filled(self, folder: str, stem: str) -> "Reference":
         """With a model's own `{folder}` and `{stem}`."""
 
-        def fill(text: str) -> str:
-            return re.sub(r"\{(folder|stem)\}", lambda m: stem if m[1] == "stem" else folder, text)
+        def fill(text: str, written: Callable[[str], str] = str) -> str:
+            values = {"folder": written(folder), "stem": written(stem)}
+            return re.sub(_PLACEHOLDER, lambda match: values[match[1]], text)
 
         return replace(
             self,
@@ -29,6 +33,7 @@ class Reference(Struct, frozen=True):
             name=fill(self.name),
             defines=self.defines and tuple(map(fill, self.defines)),
             include_dirs=tuple(map(fill, self.include_dirs)),
+            pattern=fill(self.pattern, re.escape),
         )
 
     def as_toml(self) -> str:

@@ -56,22 +56,30 @@ class Metrics(Struct, frozen=True):
 class Origin(Struct, frozen=True):
     """Where a limit was found."""
 
-    name: str
+    name: str  # empty if a pattern found it
     file: str
-    line: int
+    line: int  # 0 for a symbol of an ELF file
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
 
     def __str__(self) -> str:
-        return f"`{self.name}` in `{self.file}:{self.line}`"
+        return f"`{self.name}` in `{self.place}`" if self.name else f"the value in `{self.place}`"
 
     def advice(self, needed: float) -> str:
+        """Say how to raise the limit."""
+        subject = f"`{self.name}`" if self.name else "the value"
+        place = f"`{self.file}`, line {self.line}" if self.line else f"`{self.file}`"
         if self.file == "defines":
-            return (
-                f"If the board has the room, make `{self.name}` at least {needed:.0f} in the build."
-            )
-        return (
-            f"If the board has the room, make `{self.name}` at least {needed:.0f} in "
-            f"`{self.file}`, line {self.line}."
-        )
+            change = f"at least {needed:.0f} in the build"
+        elif any(sign in self.name for sign in ("+", "*", "(", " - ", " / ", "<<")):
+            change = f"come to at least {needed:.0f}. See {place}"
+        elif not self.line:
+            change = f"at least {needed:.0f} bytes long, and build {place} again"
+        else:
+            change = f"at least {needed:.0f} in {place}"
+        return f"If the board has the room, make {subject} {change}."
 
 
 class Check(Struct, frozen=True):

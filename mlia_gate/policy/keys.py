@@ -183,7 +183,8 @@ class TotalTable(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.limits:
             raise GateError("this has no limit. Add `max-flash`, `max-arena` or `max-npu-latency`.")
-        if any("{" in str(limit.value) for limit in self.limits):
+        written = [str(limit.value) for limit in self.limits]
+        if any("{folder}" in value or "{stem}" in value for value in written):
             raise GateError("a total has no one `{folder}` or `{stem}`. Write the path out.")
 
 

@@ -116,11 +116,10 @@ def headrooms(result: Result) -> list[str]:
             and check.limit is not None
         ):
             left = figure.show(check.limit - check.value)
-            where = (
-                f" of `{check.origin.name}`, {check.origin.file}:{check.origin.line}"
-                if check.origin
-                else ""
-            )
+            where = ""
+            if origin := check.origin:
+                subject = f"`{origin.name}`," if origin.name else "the value in"
+                where = f" of {subject} {origin.place}"
             found.setdefault(figure, f"{figure.show(check.value)} ({left} left{where})")
     if found.get(figures.ARENA) == found.get(figures.SRAM):
         found.pop(figures.ARENA, None)

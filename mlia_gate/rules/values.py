@@ -2,6 +2,7 @@
 
 import operator
 import re
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -138,7 +139,12 @@ def _reference(
         raise GateError(f"`{key}` is not known here. {suggest(key, known)}")
     for key in required:
         if key not in value:
-            raise GateError(f"`{key}` is missing, as in `{{ {_EXAMPLES[required]} }}`.")
+            example = _SIZE_EXAMPLE if "pattern" in optional else _FILE_EXAMPLE
+            raise GateError(f"`{key}` is missing, as in `{example}`.")
+    if "pattern" in optional and "name" not in value and "pattern" not in value:
+        raise GateError(f"`name` is missing, as in `{_SIZE_EXAMPLE}`. Or give a `pattern`.")
+    if "pattern" in value and "name" in value:
+        raise GateError("`pattern` takes the place of `name`. Keep one of them.")
     defines = None
     if "defines" in value:
         defines = tuple(each.removeprefix("-D") for each in texts(value["defines"]))
@@ -151,7 +157,29 @@ def _reference(
         defines,
         tuple(map(path, texts(value.get("include-dirs", [])))),
         also(value.get("also", [])),
+        _pattern(value["pattern"]) if "pattern" in value else "",
     )
+
+
+def _pattern(value: object) -> str:
+    """Check that a value is a regular expression with one group."""
+    example = r"'ARENA_SIZE\s+(\w+)'"
+    if not isinstance(value, str) or "\b" in value:
+        raise GateError(f"`pattern` takes a regular expression in single quotes, as in {example}.")
+    if len(value) > _LONGEST_PATTERN:
+        raise GateError(f"`pattern` is over the limit of {_LONGEST_PATTERN:,} characters.")
+    try:
+        # Python only warns of what it reads otherwise than grep does, such as `[[:digit:]]`.
+        with warnings.catch_warnings(action="error"):
+            groups = re.compile(value).groups
+    except (re.error, Warning, ValueError, OverflowError, RecursionError) as error:
+        raise GateError(f"`pattern` is no regular expression of Python's: {error}.") from None
+    if groups != 1:
+        raise GateError(
+            f"`pattern` has {groups} groups. It needs one, around the value, as in {example}. "
+            "Write any other as `(?:...)`."
+        )
+    return value
 
 
 def _or_reference(
@@ -174,6 +202,8 @@ def _or_reference(
 
     keys = dict.fromkeys(required, TEXT.schema) | optional
     table = {"type": "object", "properties": keys, "additionalProperties": False}
+    if "pattern" in optional:
+        table["oneOf"] = [{"required": ["name"]}, {"required": ["pattern"]}]
     return Kind(
         parse,
         {"anyOf": [kind.schema, table | {"required": list(required)}]},
@@ -201,10 +231,9 @@ def one_of(options: Collection[str]) -> Kind:
 
 
 TEXTS: Schema = {"type": ["array", "string"], "items": {"type": "string"}}
-_EXAMPLES: dict[tuple[str, ...], str] = {
-    ("from",): 'from = "src/ops.cc"',
-    ("from", "name"): 'from = "src/main.cc", name = "kTensorArenaSize"',
-}
+_FILE_EXAMPLE = '{ from = "src/ops.cc" }'
+_SIZE_EXAMPLE = '{ from = "src/main.cc", name = "kTensorArenaSize" }'
+_LONGEST_PATTERN = 1000
 _QUANTITY: Schema = {"type": ["string", "number"], "minimum": 0}
 _RATIO = _QUANTITY | {"maximum": 1}
 
@@ -220,7 +249,7 @@ TIME = Kind(units.parse_time, _QUANTITY | {"type": "string"}, _time, operator.gt
 SIZE_GROWTH = _growth(units.parse_size, units.show_limit)
 TIME_GROWTH = _growth(units.parse_time, _time)
 COUNT_GROWTH = _growth(units.parse_count, units.show_count)
-BUDGET = _or_reference(SIZE, "from", "name")
+BUDGET = _or_reference(SIZE, "from", more={"name": TEXT.schema, "pattern": TEXT.schema})
 _NAME_AND_ALSO = {"name": TEXT.schema, "also": TEXTS}
 RESOLVER = _or_reference(
     Kind(lambda value: Reference(path(value)), PATH.schema), "from", more=_NAME_AND_ALSO
