@@ -250,7 +250,7 @@ def test_a_cached_run_and_an_idle_hook_load_no_engine_and_no_heavy_package(proje
     project.policy(f'{RULES}\nmax-sram = "1 MiB"\ntosa-compatible = true')
     heavy = {
         "numpy", "ethosu", "flatbuffers", "tensorflow", "tosa_converter_for_tflite", "jinja2",
-        "junit_xml", "bracex", "urllib3", "multiprocessing", "importlib.metadata",
+        "junit_xml", "bracex", "urllib3", "elftools", "multiprocessing", "importlib.metadata",
     }  # fmt: skip
     assert not heavy & loaded_modules(project, "check")  # the engines load only in workers
     heavy |= {"mlia_gate.engines.vela", "mlia_gate.engines.tosa", "mlia_gate.system.workers"}

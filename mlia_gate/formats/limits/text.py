@@ -1,53 +1,74 @@
-"""Find a size in JSON, or in lines of `KEY=value`."""
+"""Find a size by its name in a build's text, such as a project, CMake, Make or a script."""
 
 import re
 
-import msgspec
+from msgspec.structs import replace
 
-from mlia_gate.data.units import parse_size
-from mlia_gate.errors import GateError, NotFound, suggest
-from mlia_gate.formats.c import arithmetic, cpp
+from mlia_gate.data.references import Reference, Refusal, WayOut
+from mlia_gate.formats.limits import mentions, offers
 from mlia_gate.formats.limits.found import Found
+from mlia_gate.formats.limits.mentions import Mention
+from mlia_gate.formats.limits.number import why_no_size
+from mlia_gate.formats.limits.source import Source
+
+_MOST_SHOWN = 4
+_OTHER_WAYS = "Give a `pattern` for the value that your build takes, or name the ELF file."
 
 
-def in_json(text: str, name: str) -> Found:
-    """A step of the dotted name is a key, or an index into a list."""
-    try:
-        value = msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise GateError(f"it is not valid JSON: {error}.") from None
-    place = 0
-    for step in [name] if isinstance(value, dict) and name in value else name.split("."):
-        items = dict(enumerate(value)) if isinstance(value, list) else value
-        keys = {str(key): each for key, each in items.items()} if isinstance(items, dict) else {}
-        if step not in keys:
-            raise NotFound(f"there is no `{name}` in it. {suggest(step, keys) if keys else ''}")
-        value, place = keys[step], max(text.find(f'"{step}"', place), place)
-    return Found(_size(name, value), text.count("\n", 0, place) + 1)
+def in_text(source: Source, where: Reference) -> Found:
+    """Return the size that every setting of the name agrees on."""
+    settings = mentions.settings(source, where.name)
+    if not settings:
+        raise _not_set(source, where)
+    if (size := _agreed(settings)) is not None:
+        return Found(size, source.line_at(settings[0].offset))
+    by_size = {setting.size: setting for setting in reversed(settings)}
+    distinct = sorted(by_size.values(), key=lambda setting: setting.offset)[:_MOST_SHOWN]
+    if unread := by_size.get(None):
+        reason = _why_unread(source, where.name, unread)
+    else:
+        places = (f"{one.size:,} on line {source.line_at(one.offset)}" for one in distinct)
+        reason = f"`{where.name}` is {' and '.join(places)}. The gate cannot tell which one holds."
+    ways_out = [way for setting in distinct for way in _ways_to(source, where, setting)]
+    raise Refusal(reason if ways_out else f"{reason} {_OTHER_WAYS}", *ways_out)
 
 
-def in_lines(text: str, name: str) -> Found:
-    start = r"\s*(?:[\w.-]+:\s+)?(?:(?:export|override)\s+)*"  # as a Makefile may have it
-    pattern = rf"{start}{re.escape(name)}\s*([:?+]?)=([^#]*)(?:#.*)?"
-    found = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if match := re.fullmatch(pattern, line):
-            written = line.strip() if match[1] == "+" else match[2].strip().strip("\"'")
-            found[_size(name, written)] = number
-    if not found:
-        raise NotFound(f"there is no line `{name}=...` in it.")
-    if len(found) > 1:
-        lines = " and ".join(map(str, sorted(found.values())))
-        raise GateError(f"`{name}` has other values on lines {lines}. Keep one.")
-    return Found(*found.popitem())
+def _agreed(settings: list[Mention]) -> int | None:
+    sizes = {setting.size for setting in settings}
+    return sizes.pop() if len(sizes) == 1 else None
 
 
-def _size(name: str, value: object) -> int:
-    if isinstance(value, str) and len(value) < 200:
-        number = arithmetic.value(cpp.preprocess(value).tokens)
-        value = value if number is None else number
-    try:
-        return parse_size(value)
-    except GateError:
-        # The value is not shown: a pull request may name any file, and reports are public.
-        raise GateError(f"`{name}` is not a plain number of bytes, such as 65536.") from None
+def _why_unread(source: Source, name: str, mention: Mention) -> str:
+    line = source.line_at(mention.offset)
+    if mention.written is None:
+        return f"line {line} may set or change `{name}`, in a form that the gate does not read."
+    return f"`{name}` on line {line} {why_no_size(mention.written)}."
+
+
+def _ways_to(source: Source, where: Reference, mention: Mention) -> list[WayOut]:
+    """Offer to read one mention alone, or the variable that it hands on."""
+    if mention.size is not None:
+        return offers.way_to(source, where, mention.offset, offers.AFTER_A_SETTING, mention.size)
+    if mention.written is None:
+        return offers.way_to(source, where, mention.offset, offers.AFTER_A_MENTION)
+    variable = mentions.variable_in(mention.written)
+    if variable and (size := _agreed(mentions.settings(source, variable))) is not None:
+        when = f"If your build takes the {size:,} of that variable:"
+        return [WayOut(when, replace(where, name=variable))]
+    return []
+
+
+def _not_set(source: Source, where: Reference) -> Refusal:
+    """Refuse a name that nothing sets. It may be a region of memory, or end a variable's name."""
+    name, ways_out = re.escape(where.name), []
+    if source.language == "linker":
+        if region := re.search(rf"\b{name}\s*+(?:\([\w!]*+\)\s*+)?:\s*+ORIGIN\b", source.code):
+            ways_out = offers.way_to(source, where, region.start(), offers.AFTER_A_REGION)
+    elif ending := re.search(rf"(?<=\}}_){name}\b(?!\}})", source.code):
+        ways_out = offers.way_to(source, where, ending.start(), offers.AFTER_A_MENTION)
+    reason = (
+        f"nothing outside its comments sets `{where.name}`, as `NAME=value`, `NAME: value`, "
+        "`set(NAME value)` or `-DNAME=value` would."
+    )
+    remedy = "" if ways_out else " Correct the name, or give a `pattern` in its place."
+    return Refusal(reason + remedy, *ways_out, is_gone=True)
