@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.references import Reference, Refusal, WayOut
-from mlia_gate.errors import GateError
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.limits import kconfig, offers
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.number import why_no_size
@@ -155,7 +155,7 @@ class Application:
             listing = self._files.tree.listing(located)
             for name in sorted(listing.files if listing else ()):
                 path = posixpath.join(folder, name)
-                if name.endswith(".conf") and self._may_be_taken(path):
+                if name.endswith(".conf") and self._may_be_taken(path) and self._is_added(path):
                     settings.append(self._setting_in(path, self._files.text(path)))
         return [setting for setting in settings if setting]
 
@@ -164,6 +164,12 @@ class Application:
         if not self._is_overlay or posixpath.dirname(overlay) != posixpath.dirname(self._path):
             return True
         return self._path.startswith(overlay.removesuffix(".conf") + "_")
+
+    def _is_added(self, name: str) -> bool:
+        """Tell whether the commit will have a file on the disk. Only the hook denies that."""
+        path = self._files.policy.locate(name)
+        file = self._files.tree.files([path]).get(path)
+        return not (isinstance(file, Unknown) and file.cause == "unadded")
 
     def _way_to_overlay(self, overlay: _Setting) -> WayOut:
         when = f"For the board with {overlay.size:,}:"

@@ -103,3 +103,6 @@ def test_the_hook_notices_a_new_overlay(project):
         done = project.run("hook")
         assert bool(done.returncode) == is_blocked, done.stdout
     assert 'from = "app/boards/x.conf"' in done.stdout
+    project.git("rm", "--cached", "app/boards/x.conf")
+    project.write("m.tflite", zoo.classifier(seed=7)), project.git("add", "m.tflite")
+    assert project.run("hook").returncode == 0, "an overlay outside the commit blocks it"

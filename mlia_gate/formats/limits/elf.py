@@ -94,7 +94,13 @@ def _variables(stream: BinaryIO, part: bytes) -> Iterator[_Variable]:
     from elftools.elf.sections import SymbolTableSection  # noqa: PLC0415
 
     elf = ELFFile(stream)
-    table = next(elf.iter_sections("SHT_SYMTAB"), None)
+    table = None
+    # Only the headers are read, since each section's name could be as long as the file.
+    for index in range(elf.num_sections()):
+        stream.seek(elf["e_shoff"] + index * elf.structs.Elf_Shdr.sizeof())
+        if elf.structs.Elf_Shdr.parse_stream(stream)["sh_type"] == "SHT_SYMTAB":
+            table = elf.get_section(index)
+            break
     if not isinstance(table, SymbolTableSection):
         raise GateError("this ELF file is stripped of its symbols. Name it as the linker wrote it.")
     for section in (table, table.stringtable):
