@@ -3,11 +3,12 @@
     pip install atheris
     python tests/fuzz.py TARGET -max_total_time=60
 
-TARGET is model, pte, c-array, firmware, mlir or warnings. The rest are libFuzzer's. An input
-that fails is written to the working directory; give its path as an argument to run it again.
+TARGET is model, pte, c-array, firmware, limits, mlir or warnings. The rest are libFuzzer's. An
+input that fails is written to the working directory; give its path as an argument to run it again.
 """
 
 import contextlib
+import io
 import os
 import sys
 import tempfile
@@ -31,8 +32,9 @@ with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.formats.c import cpp, declaration, interpreter, resolver, taken
     from mlia_gate.formats.c.constants import Constants
     from mlia_gate.formats.executorch import container, selection
-    from mlia_gate.formats.limits import in_c
+    from mlia_gate.formats.limits import elf, in_c, in_json, kconfig
     from mlia_gate.formats.limits import text as in_text
+    from mlia_gate.formats.limits.source import Source
     from mlia_gate.formats.tflite import edits, names, weights
     from mlia_gate.formats.tflite.reader import read
     from mlia_gate.judge import layers
@@ -151,9 +153,6 @@ def array(data):
 def firmware(data):
     """What follows a NUL is the header that every include finds."""
     text, _, header = text_of(data).partition("\0")
-    for find in (in_text.in_json, in_text.in_lines):
-        with contextlib.suppress(GateError):
-            assert find(text, "N").size >= 0
     for defines in (None, ["NPU"]):
         unit = cpp.preprocess(text, "main.cc", defines, lambda *_: ("a.h", header))
         constants = Constants(unit)
@@ -164,6 +163,23 @@ def firmware(data):
             with contextlib.suppress(GateError):
                 question = in_c.Question(constants, Reference("main.cc", name), lambda _: {}, str)
                 assert in_c.in_c(question).size >= 0
+
+
+def limits(data):
+    text, where = text_of(data), Reference("a", "N")
+    readings = [
+        *(
+            lambda name=name: in_text.in_text(Source.of(text, name), where)
+            for name in ("a.cfg", "a.mk", "a.cmake", "a.ld", "a.sh", "a.xml", "a.sct")
+        ),
+        lambda: in_json.in_json(text, where),
+        lambda: kconfig.option(text, "CONFIG_N"),
+        lambda: kconfig.last_setting(Source.of(text, "a.conf"), "N"),
+        lambda: elf.in_elf(io.BytesIO(data), where),
+    ]
+    for reading in readings:
+        with contextlib.suppress(GateError):
+            reading()
 
 
 def program(data):
@@ -199,7 +215,11 @@ TARGETS = {
     ),
     "model": (model, models),
     "c-array": (array, lambda: [f(SMALL[:32]) for f in (zoo.as_c_array, as_string, as_words)]),
-    "firmware": (firmware, lambda: [RESOLVER, CONSTANTS, '{"N": {"N": 4}}', "N=0x10"]),
+    "firmware": (firmware, lambda: [RESOLVER, CONSTANTS]),
+    "limits": (
+        limits,
+        lambda: ['{"N": 4}', "N=0x10 # a", "set(N 4)", "config N\n int\n default 4"],
+    ),
     "mlir": (program, lambda: [PROGRAM]),
     "warnings": (warnings, lambda: [WARNING * 2]),
 }

@@ -123,7 +123,7 @@ class Code:
         if not named:
             raise Refusal(f"`{where.path}` has no resolver `{where.name}`.", *ways, is_gone=True)
         what = f"`{where.path}` has {len(named)} resolvers."
-        shared = set.intersection(*(set(one.depends) for one in named))
+        shared = set.intersection(*(set(one.depends) for one in named)) if ways else set()
         if macros := [macro for one in named for macro in one.depends if macro not in shared]:
             raise undecided.refusal(what, where, macros, self._definers(macros), *ways)
         remedy = "Say which one runs this model." if ways else "Give them different names."

@@ -1,4 +1,4 @@
-"""Read a size or a resolver from files in a folder, as the Plan does."""
+"""Read a size from files in a folder, as the Plan does."""
 
 import tomllib
 
@@ -25,11 +25,6 @@ def read(folder, kind, table):
 def size(folder, **keys):
     """Return the size `k` of `main.cc`, or the error in its place."""
     return read(folder, values.BUDGET, {"from": "main.cc", "name": "k"} | keys).value
-
-
-def resolver(folder, **keys):
-    found = read(folder, values.RESOLVER, {"from": "main.cc"} | keys).value
-    return found if isinstance(found, Exception) else found.resolver
 
 
 def pasted(refusal):

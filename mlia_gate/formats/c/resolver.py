@@ -16,6 +16,7 @@ _EVERYTHING = "AllOpsResolver"
 _TYPES = {"MicroMutableOpResolver", _EVERYTHING}
 # `a.b->name[0]` or `name()`, in tokens that are joined by spaces.
 _EXPRESSION = r"(?:this -> )?((?:\w+ (?:\( \) )?(?:\.|->) )*)(\w+)( \[ \w+ \])?(?: \( \))?"
+_SETTING = r"[&*] \w+ = [&*]? ?(\w+)|\S+ \w+ = & (\w+)"  # of a reference or a pointer
 _NO_NAMES = ("const", "__attribute__")
 _MOST_HELPERS = 3  # between a call and its resolver
 
@@ -89,13 +90,13 @@ class _Scan:
         elif head.count("(") > head.count(")"):  # a parameter
             self._types[name] = type
         elif target and not {"new", "make_unique", "make_shared", "auto"}.isdisjoint(head):
-            yield _Object(target, index, block if "auto" in head else None, type)
+            yield _Object(target, end, block if "auto" in head else None, type)
         elif name:
             self._types[name] = type
             is_function = self._tokens[end + len(rest)] == "(" and not block.is_local
             is_elsewhere = {"*", "&", ">", "::"} & {*rest} or "extern" in head
             if not (is_function or is_elsewhere):
-                yield _Object(name, index, block, type)
+                yield _Object(name, end, block, type)
 
     def _size(self, type: int) -> list[str]:
         following = self._tokens[type + 2 : type + 200] if self._tokens[type + 1] == "<" else []
@@ -144,8 +145,9 @@ class _Scan:
         own = {each.name for each in self._objects}
         own.update(each.block.function for each in self._objects if each.block)
         around = (" ".join(self._tokens[at - 1 : at + 4]) for at in self._uses(name))
-        sources = (re.match(r"[&*] \w+ = [&*]? ?(\w+)|\S+ \w+ = & (\w+)", text) for text in around)
-        return name in own or any(own.intersection(match.groups()) for match in sources if match)
+        settings = filter(None, (re.match(_SETTING, text) for text in around))
+        sources = {setting[1] or setting[2] for setting in settings} - {"nullptr", "NULL"}
+        return name in own or (bool(sources) and own.issuperset(sources))
 
     def _resolver(self, one: _Object, routes: list[Route], strays: list[int]) -> Resolver:
         place = self._layout.at(one.index)

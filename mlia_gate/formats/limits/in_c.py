@@ -1,6 +1,7 @@
 """Find a size in C or C++: a constant, a macro, an array, or an expression of those."""
 
 import difflib
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 
@@ -133,7 +134,11 @@ def _in_its_definer(question: Question, macro: str) -> Iterator[WayOut]:
     """Offer the file that gives a macro its value, where the limit is just that macro."""
     definer = question.definers([macro]).get(macro)
     if definer and definer.kind in ("project", "misspelt"):
-        yield WayOut("Read it where it is set:", Reference(definer.file, macro))
+        folder, name = posixpath.split(definer.file)
+        # In Zephyr, `prj.conf` leads to the default below it, and to the overlays above it.
+        is_layer = macro.startswith("CONFIG_") and name.startswith("Kconfig")
+        file = posixpath.join(folder, "prj.conf") if is_layer else definer.file
+        yield WayOut("Read it where it is set:", Reference(file, macro))
 
 
 def _exact_ways(question: Question) -> list[WayOut]:

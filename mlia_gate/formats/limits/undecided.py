@@ -35,7 +35,9 @@ def refusal(
     known = [macro for macro in macros if macro in definers]
     first, given = macros[0], where.defines or ()
     # A way that reads this very macro's value is better than a copy of that value.
-    is_read_elsewhere = any(way.reference.path == definers[first].file for way in more if known)
+    is_read_elsewhere = any(
+        way.reference.name == first and way.reference.path != where.path for way in more
+    )
     is_set = replace(where, defines=(*given, f"{first}=1"))
     is_not_set = replace(where, defines=(*given, *(f"!{macro}" for macro in known)))
     ways = [*more, *finding(where, known, definers)]
