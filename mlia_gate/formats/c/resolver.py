@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import count, takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.errors import GateError
 from mlia_gate.formats.c import calls, cpp
 from mlia_gate.formats.c.calls import Call, Route
 from mlia_gate.formats.c.constants import Constants, Value
@@ -18,7 +19,7 @@ _TYPES = {"MicroMutableOpResolver", _EVERYTHING}
 _EXPRESSION = r"(?:this -> )?((?:\w+ (?:\( \) )?(?:\.|->) )*)(\w+)( \[ \w+ \])?(?: \( \))?"
 _SETTING = r"[&*] \w+ = [&*]? ?(\w+)|\S+ \w+ = & (\w+)"  # of a reference or a pointer
 _NO_NAMES = ("const", "__attribute__")
-_MOST_HELPERS = 3  # between a call and its resolver
+_MOST_HELPERS, _MOST_STEPS = 20, 5000  # between one call and its resolver, and for all calls
 
 
 class Resolver(Struct, frozen=True):
@@ -53,7 +54,7 @@ def registered(unit: cpp.Unit, constants: Constants) -> list[Resolver]:
 
 class _Scan:
     def __init__(self, constants: Constants) -> None:
-        self._constants, self._layout = constants, constants.layout
+        self._constants, self._layout, self._steps = constants, constants.layout, count()
         self._tokens, self._types = constants.layout.tokens, dict[str, int]()
         self._objects = [each for at in self._uses(*_TYPES) for each in self._made_at(at, at)]
 
@@ -117,8 +118,9 @@ class _Scan:
         prefix, name, subscript = expression.groups("")
         found = self._lookup(name, route[-1], is_member=bool(prefix))
         if found.is_parameter and found.block and self._objects:
-            passed = calls.arguments(self._layout, found.block, name)
-            for at, argument in islice(passed, 8 if len(route) <= _MOST_HELPERS else 0):
+            for at, argument in calls.arguments(self._layout, found.block, name):
+                if next(self._steps) > _MOST_STEPS or len(route) > _MOST_HELPERS:
+                    raise GateError("too many functions pass its resolvers on to each other.")
                 yield from self._owners(" ".join(argument), (*route, at))
         elif found.index or not (self._objects and self._may_refer(name)):
             yield replace(found, part=found.part + prefix + subscript), route
