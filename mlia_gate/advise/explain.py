@@ -22,7 +22,7 @@ from mlia_gate.data.targets import BUILT_IN, DEFAULT
 from mlia_gate.data.units import short_name, show_ratio, show_size
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import layers
-from mlia_gate.judge.results import of_models
+from mlia_gate.judge.results import array_notes, of_models
 from mlia_gate.judge.status import status_of
 from mlia_gate.measure import questions
 from mlia_gate.measure.batch import measure
@@ -123,7 +123,7 @@ def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Res
         result,
         checks=checks,
         advice=(*result.advice, *_hot_spots(rows, result.metrics.npu_cycles or 0)),
-        notes=(f"TOSA: {verdict.removesuffix('.')}.",),
+        notes=(f"TOSA: {verdict.removesuffix('.')}.", *array_notes(subject)),
         layers=rows,
         what_if=tuple(trials),
         tosa_operators=tosa.used if isinstance(tosa, Tosa) else (),

@@ -26,7 +26,7 @@ from mlia_gate.plan.plan import Model, Source, Version
 from mlia_gate.policy import load, settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns
-from mlia_gate.rules import contract
+from mlia_gate.rules import contract, generated
 from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.table import RULES
 from mlia_gate.system import git
@@ -94,13 +94,18 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
         for r in first.results
         if r.model not in left_out and _passes(r, "compiled-for-target")
     }
+    subjects = _subjects([m for cluster in clusters for m in cluster], plan.resources, options)
+    vela_sources = _vela_sources(plan, first, compiled)
+    for_the_cpu = _arrays_for_the_cpu(subjects, vela_sources.values())
     found = [
-        *toolchain.targets(draft, survey, compiled, names, given),
+        *toolchain.targets(draft, survey, compiled, names, given, for_the_cpu),
         *toolchain.release(draft, survey, compiled, names, options.progress),
     ]
     _add_rules(draft, arrays=any(model.declaration for cluster in clusters for model in cluster))
     firmware = survey.firmware_of(clusters)
-    ports = _ports([model for cluster in clusters for model in cluster], plan.resources, options)
+    ports = _ports(subjects)
+    for name, source in vela_sources.items():
+        draft.share(name, "source", quoted(source))
     for cluster, members, (files, is_plain) in zip(clusters, names, firmware, strict=True):
         draft.blocks.append(block := Block(members))
         _add_ports(block, ports)
@@ -168,19 +173,43 @@ def _add_rules(draft: PolicyDraft, arrays: bool) -> None:
             draft.rules += [f"# Holds when {RULES[name].summary}.", f"{name} = {value}"]
 
 
-def _ports(
-    models: Sequence[Model], resources: Resources, options: Options
-) -> dict[tuple[str, str], _Ports]:
-    """Read the ports of these models. The keys are a model's name, and `inputs` or `outputs`."""
-    versions = {model.name: model.head for model in models if isinstance(model.head, Version)}
+def _subjects(models: Sequence[Model], resources: Resources, options: Options) -> list[Subject]:
+    """Load these models, and measure nothing."""
+    versions = [model.head for model in models if isinstance(model.head, Version)]
     with Session(resources, options) as session:
-        networks = loading.load(session, versions.values())
+        networks = loading.load(session, versions)
+    return [
+        Subject(model.name, networks[model.head], declaration=model.declaration)
+        for model in models
+        if isinstance(model.head, Version)
+    ]
+
+
+def _vela_sources(plan: Plan, first: Report, compiled: Collection[str]) -> dict[str, str]:
+    """Return each compiled model that the bytes show to be made of an array, with that array."""
+    proven = (r.model for r in first.results if r.model in compiled and _passes(r, "up-to-date"))
+    sources = {name: plan.by_name[name].source for name in proven}
+    return {
+        name: source.name
+        for name, source in sources.items()
+        if isinstance(source, Source) and plan.by_name[source.name].declaration
+    }
+
+
+def _arrays_for_the_cpu(subjects: Sequence[Subject], vela_inputs: Collection[str]) -> set[str]:
+    """Return the arrays of uncompiled models that the firmware is taken to link."""
+    arrays = filter(generated.is_array_for_the_cpu, subjects)
+    return {array.name for array in arrays if not array.graph.from_vela} - {*vela_inputs}
+
+
+def _ports(subjects: Sequence[Subject]) -> dict[tuple[str, str], _Ports]:
+    """Return the ports of these models. The keys are a model's name, and `inputs` or `outputs`."""
     found = {}
-    for name, version in versions.items():
+    for subject in subjects:
         with contextlib.suppress(GateError):
-            inputs, outputs = Subject(name, networks[version]).ports()
-            found[name, "inputs"] = tuple(map(contract.described, inputs))
-            found[name, "outputs"] = tuple(map(contract.described, outputs))
+            inputs, outputs = subject.ports()
+            found[subject.name, "inputs"] = tuple(map(contract.described, inputs))
+            found[subject.name, "outputs"] = tuple(map(contract.described, outputs))
     return found
 
 

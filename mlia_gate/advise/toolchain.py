@@ -1,7 +1,7 @@
 """Write into a first policy the targets, boards and releases of Vela that a team has."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -19,19 +19,27 @@ from mlia_gate.policy import profiles
 Compiled = Mapping[str, Result]  # each compiled model, on the NPU that it is for
 Clusters = Sequence[Sequence[str]]
 _BOARD = "{}-board"
+_ANY_CORE = "cortex-m"
 _CHOOSE = "# Choose your board's sections, and name this profile in `targets`."
 
 
 def targets(
-    draft: PolicyDraft, survey: Survey, compiled: Compiled, clusters: Clusters, given: Sequence[str]
+    draft: PolicyDraft,
+    survey: Survey,
+    compiled: Compiled,
+    clusters: Clusters,
+    given: Sequence[str],
+    arrays: Collection[str],
 ) -> Iterator[str]:
-    """It yields what was found."""
+    """Give each model its targets, and yield what was found. `arrays` cannot use an NPU."""
     npus = Counter(result.target or "" for result in compiled.values())
+    on_the_cpu = [name for cluster in clusters for name in _on_the_cpu(cluster, compiled, arrays)]
+    guess = _ANY_CORE if len(on_the_cpu) == sum(map(len, clusters)) else DEFAULT
     usual = (
         list(given)
         or [name for name, _ in npus.most_common(1)]
         or survey.accelerators()
-        or [DEFAULT]
+        or [guess]
     )
     if not given and npus:
         yield f"The compiled models are for {some(list(npus))}."
@@ -39,7 +47,7 @@ def targets(
         files = sorted(set(survey.options["accelerator-config"].values()))
         yield f"{some(files, 3)} compiles for {some(usual)}."
     elif not given:
-        yield f"The target {DEFAULT} is a guess. `init --target NAME` chooses another."
+        yield f"The target {guess} is a guess. `init --target NAME` chooses another."
     boards = {}
     by_vela = (result.target or "" for result in compiled.values() if not result.memory_mode)
     for npu in dict.fromkeys((*usual, *by_vela)):
@@ -49,14 +57,31 @@ def targets(
             yield found
     names = [boards.get(name, name) for name in usual]
     draft.top.append(f"targets = {listed(names)}  # `mlia-gate targets` lists the others")
+    cores = [name for name in usual if name not in BOARDS]
+    if arrays:
+        yield (
+            f"An array that is not compiled runs on the CPU alone, so {some(cores or [_ANY_CORE])} "
+            f"is the target of {some(sorted(arrays), 3)}. For an NPU, compile its model with Vela."
+        )
+    if not cores:
+        for name in on_the_cpu:
+            draft.share(name, "targets", f"{listed([_ANY_CORE])}  # the array is not compiled")
     for cluster in clusters:
         made = {
             name: _target(draft, compiled[name], boards) for name in cluster if name in compiled
         }
-        for name in cluster if made else ():
+        if not made:
+            continue
+        for name in (name for name in cluster if name not in arrays):
             own = [made[name]] if name in made else list(dict.fromkeys(made.values()))
             if own != names and (name in made or not set(own) <= set(names)):
                 draft.share(name, "targets", f"{listed(own)}  # as it was compiled")
+
+
+def _on_the_cpu(cluster: Sequence[str], compiled: Compiled, arrays: Collection[str]) -> list[str]:
+    """Return a cluster's uncompiled arrays and, if nothing in it is compiled, their sources too."""
+    own = [name for name in cluster if name in arrays]
+    return list(cluster) if own and compiled.keys().isdisjoint(cluster) else own
 
 
 def _board(draft: PolicyDraft, survey: Survey, npu: str) -> str:

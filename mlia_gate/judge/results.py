@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from mlia_gate.data.results import Check, MemoryArea, Result
+from mlia_gate.data.units import some
 from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
 from mlia_gate.judge import checks, layers, stand_in
@@ -107,7 +108,15 @@ def _with_figure(subject: Subject, check: Check, limit: Limit) -> Check:
     return checks.with_limit(check, limit, value)
 
 
+def array_notes(subject: Subject) -> Iterator[str]:
+    """Say what the figures on an NPU mean for an uncompiled array that does not fail there."""
+    is_uncompiled = generated.is_array_for_the_cpu(subject) and not subject.graph.from_vela
+    if is_uncompiled and subject.target and subject.target.board and not subject.is_linked:
+        yield "The figures are for Vela's output. This array itself would run on the CPU alone."
+
+
 def _target_notes(subject: Subject, outcomes: Sequence[Outcome]) -> Iterator[str]:
+    yield from array_notes(subject)
     why = subject.figures
     if not isinstance(why, Unknown) or why is UNMEASURED or why.cause == "inapplicable":
         return
@@ -124,6 +133,9 @@ def _general_notes(case: Case, outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield f"It was run on the host, with {score.runtime}, and not on a board."
     if isinstance(old, Unknown) and old.in_base and old.cause == "unchecked" and case.limits:
         yield f"It could not be compared {old}"
+    if subject.unused_npus:
+        names = some([target.name for target in subject.unused_npus])
+        yield f"It is an array of an uncompiled model, so it is not judged on {names}."
     if generated.is_generated(subject):
         outcome = next((one for one in outcomes if one.limit.rule is generated.up_to_date), None)
         if outcome is None:

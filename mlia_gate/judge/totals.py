@@ -34,8 +34,8 @@ def _result(total: Total, batch: Batch) -> Result:
     ]
 
     def shares(limit: Limit) -> dict[str, float]:
-        if lacking:
-            raise _short_sum(total, lacking, batch)
+        if lacking or not counted:
+            raise _short_sum(total, lacking or list(total.members), batch)
         measurable = {member.name: _measurable(member, limit, batch) for member in counted}
         return {name: budgets.share_of(one, limit.rule) for name, one in measurable.items()}
 
@@ -85,7 +85,9 @@ def _proven_sources(name: str, batch: Batch) -> Iterator[str]:
 def _short_sum(total: Total, lacking: list[str], batch: Batch) -> Unknown:
     """Return the error for members that lack the target. It offers the targets that all have."""
     reason = f"{total.target.name} is no target of {some(lacking, 6)}, so the sum would be short"
-    members = [batch[name] for name in total.required]
+    if any(batch[name].general.subject.unused_npus for name in lacking):
+        reason += ". An array of an uncompiled model has only its targets with no NPU"
+    members = [batch[name] for name in total.required or total.members]
     targets = (case.subject.target for case in members[0].on_targets)
     shared = [target.name for target in targets if target and all(m.on(target) for m in members)]
     if not shared:

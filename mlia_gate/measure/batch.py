@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from mlia_gate.data.figures import TEMP_POOL
 from mlia_gate.errors import Unknown
-from mlia_gate.measure import derivation, loading, questions
+from mlia_gate.measure import derivation, linking, loading, questions
 from mlia_gate.measure.measured import Batch, Case, Measured
 from mlia_gate.measure.questions import Answers, Questions
 from mlia_gate.measure.session import Session
 from mlia_gate.plan import narrowing
 from mlia_gate.plan.places import places_for
 from mlia_gate.plan.plan import Model, Place, Plan, Source, Version
+from mlia_gate.rules.generated import is_array_for_the_cpu
 from mlia_gate.rules.rule import Need
 from mlia_gate.rules.subject import NO_SAMPLES, Network, Subject, known
 from mlia_gate.system.contents import File, Snapshot
@@ -51,6 +52,7 @@ def measure(session: Session, plan: Plan, models: Sequence[Model]) -> Batch:
     networks = loading.load(session, (v for v in versions if isinstance(v, Version)))
     read_samples = functools.cache(functools.partial(loading.data, session, "the samples"))
     loaded = {model.name: _load(session, plan, model, networks, read_samples) for model in models}
+    loaded = linking.as_linked(loaded, linking.possible_sources(loaded))
 
     members = {name for total in plan.totals for name in total.members if name in loaded}
     # The time of a compiled member is that of the model that it was made from.
@@ -62,6 +64,8 @@ def measure(session: Session, plan: Plan, models: Sequence[Model]) -> Batch:
         [output for one in asked for output in one.recompile.outputs.values()],
     )
     answered = {one.measured.model.name: _answer(one, loaded, answers) for one in asked}
+    # Only the answers show which of the possible sources are real ones.
+    answered = linking.as_linked(answered, linking.sources_of_compiled(answered))
     return _with_agreement(session, answered)
 
 
@@ -147,6 +151,8 @@ def _ask(session: Session, plan: Plan, batch: Batch, name: str, is_summed: bool)
             needs.add("score")
         if is_summed:
             needs.add("figures")
+        if measured.model.is_linked and is_array_for_the_cpu(subject) and subject.graph.from_vela:
+            needs.add("placement")  # for `compiled-for-target`
         about_head = questions.about(session, subject, needs, plan.tosa_engine)
         about_old = questions.about(session, old, needs, tosa_engine=None) if old else Questions()
         cases.append(_AskedCase(case, about_head, about_old))

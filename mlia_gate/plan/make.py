@@ -99,7 +99,9 @@ def _part_to_run(
     """Return the paths of the models to judge, and of those that they depend on, in this shard."""
     sources = {path: link.source for path, link in links.items() if isinstance(link.source, str)}
     members: list[Collection[str]] = [one.settings for one in sums]
-    clusters = narrowing.clusters(scope.to_judge.models, narrowing.dependencies(sources, members))
+    arrays = set(filter(scope.is_linked, sources.values()))
+    dependencies = narrowing.dependencies(sources, members, arrays)
+    clusters = narrowing.clusters(scope.to_judge.models, dependencies)
     shard = None
     if options.shard:
         index, count = options.shard

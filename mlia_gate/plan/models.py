@@ -53,6 +53,7 @@ def model_of(
         waivers=settings.waivers,
         source=_source(scope, link) if link else None,
         declaration=declaration.value,
+        is_linked=scope.is_linked(path),
         samples=_data(scope, settings.samples, "the samples"),
         lost_limits=lost_limits(scope.policy, scope.identity(path), targets),
         files=declaration.files.union(files),

@@ -18,11 +18,18 @@ from mlia_gate.system.files import ancestors, path_key, repository_root, sha256
 Dependencies = Mapping[str, Collection[str]]  # for a model, the others that judging it takes
 
 
-def dependencies(sources: Mapping[str, str], totals: Iterable[Collection[str]]) -> Dependencies:
-    """Combine each file's source, and the members of each total."""
+def dependencies(
+    sources: Mapping[str, str], totals: Iterable[Collection[str]], arrays: Collection[str] = ()
+) -> Dependencies:
+    """Combine each file's source, and the members of each total.
+
+    Each of `arrays` also depends on the files made of it, which show whether it is Vela's input.
+    """
     others: dict[str, list[str]] = defaultdict(list)
     for model, source in sources.items():
         others[model].append(source)
+        if source in arrays:
+            others[source].append(model)
     for members in map(list, totals):
         # In a ring, each member leads to all the others.
         for member, following in zip(members, members[1:] + members[:1], strict=True):
@@ -59,7 +66,8 @@ def clusters(models: Iterable[str], others: Dependencies) -> list[list[str]]:
 
 def dependencies_in(plan: Plan) -> Dependencies:
     sources = {m.name: m.source.name for m in plan.models if isinstance(m.source, Source)}
-    return dependencies(sources, (total.members for total in plan.totals))
+    arrays = {model.name for model in plan.models if model.is_linked}
+    return dependencies(sources, (total.members for total in plan.totals), arrays)
 
 
 def shard(index: int, count: int, folder: str, base: str | None, work: object) -> Shard:

@@ -57,6 +57,7 @@ class Model(Struct, frozen=True, kw_only=True):
     waivers: tuple[Waiver, ...] = ()
     source: Source | Unknown | None = None
     declaration: Declaration | Unknown | None = None  # of a C array
+    is_linked: bool = False  # it is an array, and the policy takes it to be deployed as it is
     samples: File | Unknown | None = None
     lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
     files: frozenset[str] = frozenset()  # its verdict depends on these, and on those of its source

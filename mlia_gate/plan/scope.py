@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from mlia_gate.data.options import Options
 from mlia_gate.errors import GateError, Unknown
+from mlia_gate.formats import table
 from mlia_gate.plan.base import UNREACHED, Base, InvalidPolicy, find_policy, open_base
 from mlia_gate.plan.comparison import Comparison, base_inventory, compare
 from mlia_gate.plan.inspector import Inspector
@@ -54,6 +55,11 @@ class Scope(Struct, frozen=True, dict=True, kw_only=True):
 
     def identity(self, path: str) -> Identity:
         return self.comparison.identities.get(path) or Identity(path)
+
+    def is_linked(self, path: str) -> bool:
+        """Tell whether a model is deployed as it is. The built-in policy assumes that of none."""
+        is_array = self.models[path].format is table.C_ARRAY
+        return is_array and not self.judging_policy.follows_compiler
 
     def also_judging(self, more: Models) -> "Scope":
         to_judge = replace(self.to_judge, models=self.to_judge.models | more)

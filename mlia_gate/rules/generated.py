@@ -9,7 +9,7 @@ from mlia_gate.data.units import some
 from mlia_gate.engines import vela_config
 from mlia_gate.errors import Unknown
 from mlia_gate.rules import wording
-from mlia_gate.rules.rule import Finding, fails, passes, rule
+from mlia_gate.rules.rule import Finding, fails, override, passes, rule
 from mlia_gate.rules.subject import Subject, known, need
 
 WRONG_NPU = Unknown("inapplicable", "`compiled-for-target` failed")
@@ -52,6 +52,12 @@ def is_generated(subject: Subject) -> bool:
     graph = known(subject.network.graph)
     has_a_source = subject.derivation is not None
     return graph is not None and (has_a_source or graph.from_vela or bool(subject.declaration))
+
+
+def is_array_for_the_cpu(subject: Subject) -> bool:
+    """Tell whether it is an array of a TFLite model that has no operator for an NPU."""
+    graph = known(subject.network.graph)
+    return subject.declaration is not None and graph is not None and not graph.is_final
 
 
 def old_version(subject: Subject) -> Subject | None:
@@ -100,15 +106,42 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
         return passes(", ".join((f"it was compiled for {made_for}", *graph.memory_modes)))
     if graph.is_final and target.board:
         return fails("nothing in it is delegated to an Ethos-U", (), f"{compile}.")
-    old = old_version(subject) if target.board and not subject.conversion else None
-    if old and old.graph.compiled:
-        return fails(
-            f"it was compiled on {subject.base_name}, and now has nothing for the NPU",
-            (),
-            f"{compile}, and commit that output. If this file is no longer the one "
-            "that gets flashed, waive `compiled-for-target` for it.",
-        )
-    return None
+    return _linked_uncompiled(subject, target) or _no_longer_compiled(subject, target)
+
+
+def _linked_uncompiled(subject: Subject, target: Target) -> Finding | None:
+    """Fail an array on an NPU that it cannot use. It may be that Vela has nothing to put there."""
+    if not (subject.is_linked and target.board):
+        return None
+    what = "it is an array of an uncompiled model"
+    if subject.graph.from_vela:
+        if not subject.build.segments:
+            return None
+        what = "it is an array of a model that Vela left on the CPU for another NPU or options"
+    compile = wording.of(subject.graph).compile.format(target.board.accelerator)
+    return fails(
+        f"{what}, so none of it would run on the NPU",
+        (),
+        f"{compile}, and make the array from that output. The figures here are what that gives.",
+        "If this array is only Vela's input, name it as the compiled model's `source` in an "
+        "override. If it is meant to run on the CPU, give it a Cortex-M target:",
+        code=override(subject.name, 'targets = ["cortex-m"]'),
+    )
+
+
+def _no_longer_compiled(subject: Subject, target: Target) -> Finding | None:
+    """Fail a model that has an NPU among its targets, and was compiled in the base."""
+    board = next((one.board for one in (target, *subject.unused_npus) if one.board), None)
+    old = old_version(subject) if board and not subject.conversion else None
+    if not (board and old and old.graph.compiled):
+        return None
+    compile = wording.of(subject.graph).compile.format(board.accelerator)
+    return fails(
+        f"it was compiled on {subject.base_name}, and now has nothing for the NPU",
+        (),
+        f"{compile}, and commit that output. If this file is no longer the one "
+        "that gets flashed, waive `compiled-for-target` for it.",
+    )
 
 
 @rule("up-to-date", "a generated file was made from its source as that is now")

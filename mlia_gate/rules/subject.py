@@ -93,6 +93,8 @@ class Subject(Struct, frozen=True, dict=True):
     base_name: str = ""
     derivation: Derivation | Unknown | None = None  # if it has a source
     declaration: Declaration | Unknown | None = None  # of a C array
+    is_linked: bool = False  # it is an array with nothing for an NPU, and is deployed as it is
+    unused_npus: tuple[Target, ...] = ()  # the targets that it is therefore not judged on
     lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
 
     @property
