@@ -11,7 +11,7 @@ from msgspec import Struct, msgpack
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.options import Options
 from mlia_gate.errors import READ_ERRORS
-from mlia_gate.formats import networks, table
+from mlia_gate.formats import eon, networks, table
 from mlia_gate.formats.c import array, taken
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
@@ -24,6 +24,7 @@ _LARGEST_MODEL = 1 << 30
 class CodeContents(Struct, frozen=True, array_like=True):
     holds_model: bool
     taken_in: tuple[str, ...] = ()  # the names of the files that it builds in as data
+    is_from_eon: bool = False  # it is a model in a form that the gate does not read
 
 
 class Inspector:
@@ -43,7 +44,9 @@ class Inspector:
         key = self.cache.key("c-contents", sha256(code))
         if entry := self.cache.get(key):
             return msgpack.decode(entry, type=CodeContents)
-        contents = CodeContents(array.holds_model(code), tuple(taken.names(code)))
+        contents = CodeContents(
+            array.holds_model(code), tuple(taken.names(code)), eon.is_its_output(code)
+        )
         self.cache.put(key, msgpack.encode(contents))
         return contents
 

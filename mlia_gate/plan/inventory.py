@@ -2,14 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.units import some
 from mlia_gate.errors import Cause, GateError, Unknown
-from mlia_gate.formats import table
+from mlia_gate.formats import eon, table
 from mlia_gate.plan import absent, model_file, walk
 from mlia_gate.plan.inspector import Inspector
 from mlia_gate.plan.model_file import ModelFile
@@ -47,9 +47,10 @@ def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
     paths = {path for search in searches.values() for path in search.paths}
     outright = {path for search in searches.values() if search.is_outright for path in search.paths}
 
-    unread = {path for path in paths if table.is_unread(path, path in outright)}
-    models, plain_code = _open(tree, policy, inspector, sorted(paths - unread), outright)
-    refused, notes = _refuse_unread(tree, policy, sorted(unread), models, outright)
+    unread = {p: table.why_unread(p) for p in paths if table.is_unread(p, p in outright)}
+    to_open = sorted(paths - unread.keys())
+    models, plain_code, unread_code = _open(tree, policy, inspector, to_open, outright)
+    refused, notes = _refuse_unread(tree, policy, unread | unread_code, models, outright)
     models |= refused
 
     absences = list(absent.left_out_by_git(tree, policy, patterns))
@@ -118,10 +119,10 @@ def _search(tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern) ->
 
 def _open(
     tree: Tree, policy: Policy, inspector: Inspector, paths: list[str], outright: Collection[str]
-) -> tuple[Models, list[str]]:
-    """Return the models at these paths, and the C files among them that hold none."""
+) -> tuple[Models, list[str], dict[str, str]]:
+    """Return the models at these paths, the C files that hold none, and why others are not read."""
     files = tree.files(paths)
-    models, plain_code = {}, []
+    models, plain_code, unread = {}, [], {}
     for path in paths:
         inspector.tell("Looking for models")
         file = files.get(path)
@@ -130,6 +131,9 @@ def _open(
             continue
         model = model_file.plain(path, file) if file else model_file.missing(tree, path)
         if isinstance(file, File) and model.format is table.C_ARRAY:
+            if inspector.code_contents(file).is_from_eon:
+                unread[path] = eon.WHY_UNREAD
+                continue
             in_code = model_file.in_code(tree, path, file, policy, inspector)
             if in_code is None and path not in outright:
                 plain_code.append(path)
@@ -140,7 +144,7 @@ def _open(
         if encodable(name := policy.name(path)) != name:
             raise GateError(f"the name of `{encodable(name)}` is not UTF-8. Rename the file.")
         models[path] = model
-    return models, plain_code
+    return models, plain_code, unread
 
 
 def _is_unadded(tree: Tree, path: str, file: File | Unknown | None) -> bool:
@@ -156,7 +160,7 @@ def _has_cause(file: File | Unknown | None, cause: Cause) -> bool:
 
 
 def _refuse_unread(
-    tree: Tree, policy: Policy, unread: list[str], models: Models, outright: Collection[str]
+    tree: Tree, policy: Policy, unread: Mapping[str, str], models: Models, outright: Collection[str]
 ) -> tuple[Models, tuple[str, ...]]:
     """Return an error for each model in another format, or a note if its export lies beside it."""
 
@@ -165,12 +169,12 @@ def _refuse_unread(
 
     exported = set(map(without_suffix, models)) if unread else set()
     refused, beside = {}, []
-    for path in filter(tree.is_judged, unread):
+    for path in filter(tree.is_judged, sorted(unread)):
         name, stem = encodable(policy.name(path)), without_suffix(path)
         if stem in exported and path not in outright:
             beside.append(name)
             continue
-        error = Unknown("unchecked", f"{table.why_unread(name)}, or {leave_out(name)}.")
+        error = Unknown("unchecked", f"{unread[path]}, or {leave_out(name)}.")
         exports = [export for export in (f"{stem}.tflite", f"{stem}.pte") if policy.selects(export)]
         model = model_file.plain(path, tree.why_unbuilt(exports) or error)
         refused[path] = replace(model, format=table.UNREAD)
