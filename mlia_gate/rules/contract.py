@@ -9,12 +9,14 @@ from mlia_gate.data import figures
 from mlia_gate.data.graph import Port
 from mlia_gate.data.units import plural, quoted, show_count
 from mlia_gate.errors import GateError, ModelError, Unknown
+from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.tflite.schema import TYPES
 from mlia_gate.rules import values, wording
 from mlia_gate.rules.rule import Finding, fails, kinds_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
 
 _ALIGNMENT = 16
+_SECTION = r'[\w:]*[(\[]+(\w+::)?(section|__section__|allocate)\("'
 
 
 class Expected(Struct, frozen=True):
@@ -110,7 +112,8 @@ def compiled(subject: Subject, _: bool) -> Finding:
     return fails("it has not been compiled by Vela", (), remedy)
 
 
-@rule("aligned-const-array", "a C array is const, and aligned to 16 bytes or more", values.ARRAY)
+@rule("aligned-const-array", "a C array is aligned to 16 bytes, and is const or names a section",
+      values.ARRAY)  # fmt: skip
 def aligned_const_array(subject: Subject, _: object) -> Finding:
     if subject.declaration is None:
         raise Unknown("inapplicable", "it is not a C array")
@@ -118,7 +121,7 @@ def aligned_const_array(subject: Subject, _: object) -> Finding:
         raise GateError(f"{why}. See to its alignment, and set this rule to `false` for it.")
     array = need(subject.declaration)
     faults = []
-    if not array.is_const:
+    if not (array.is_const or _names_a_section(array)):
         faults.append("is not const, so it is copied to RAM")
     if array.alignment < _ALIGNMENT:
         has = (
@@ -126,15 +129,14 @@ def aligned_const_array(subject: Subject, _: object) -> Finding:
         )
         faults.append(f"{has}, which can cause a hard fault")
     if not faults:
-        return passes(f"`{array.name}` is const, and aligned to {array.alignment} bytes")
+        place = "const" if array.is_const else "in a section that the linker script places"
+        return passes(f"`{array.name}` is {place}, and aligned to {array.alignment} bytes")
     if array.unread:
         raise GateError(
             f"the gate cannot work out `{array.unread[0]}` in the declaration of `{array.name}`. "
             'Say where its header is, as in `aligned-const-array = { include-dirs = ["inc"] }`.'
         )
-    declared = f"const {array.element} {array.name}[]"
     is_c = subject.name.lower().endswith(".c")
-    line = f"{declared} __attribute__((aligned(16)))" if is_c else f"alignas(16) {declared}"
     linkage = (
         "" if is_c else " If another file uses it, include a header that declares it `extern`."
     )
@@ -142,8 +144,28 @@ def aligned_const_array(subject: Subject, _: object) -> Finding:
         f"`{array.name}` {', and '.join(faults)}",
         (),
         f"Declare it as below, also in the script that writes it.{linkage}",
-        code=[f"{line} = {{"],
+        code=[f"{_mended(array, is_c)} = {{"],
     )
+
+
+def _names_a_section(array: Declaration) -> bool:
+    return any(re.match(_SECTION, attribute) for attribute in array.attributes)
+
+
+def _mended(array: Declaration, is_c: bool) -> str:
+    """Return a declaration that meets the rule, with the attributes and the linkage of this one."""
+    before = [attribute for attribute in array.attributes if not attribute.startswith("__attr")]
+    after = [attribute for attribute in array.attributes if attribute not in before]
+    before += (word for word in array.keywords if word in ("static", "extern", '"C"', "inline"))
+    after += (word for word in array.keywords if word == "PROGMEM")
+    if is_c or before or after:
+        after.append(f"__attribute__((aligned({_ALIGNMENT})))")
+    else:
+        before.append(f"alignas({_ALIGNMENT})")
+    # A section holds either constants or variables, so an array that names one stays as it is.
+    if array.is_const or not _names_a_section(array):
+        before.append("const")
+    return " ".join((*before, array.element, f"{array.name}[]", *after))
 
 
 def macs(subject: Subject) -> int:

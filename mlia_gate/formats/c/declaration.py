@@ -14,6 +14,7 @@ _ALIGNERS = {"alignas", "_Alignas", "aligned", "__aligned__", "__aligned", "__AL
 _ATTRIBUTES = {"__attribute__", "__attribute", "__declspec", *_ALIGNERS}
 _KEYWORDS = {"const", "constexpr", "static", "extern", "inline", "volatile", "signed", "PROGMEM"}
 _KEYWORDS |= {"std", "array", "byte", "u8", "constinit"}
+_LISTS = {"__attribute__((": "))", "__attribute((": "))", "__declspec(": ")", "[[": "]]"}
 _MARKERS = (cpp.IF, cpp.ELSE, cpp.END)
 
 
@@ -24,6 +25,8 @@ class Declaration(Struct, frozen=True):
     alignment: int  # 0 if none is given
     unread: tuple[str, ...]  # words of it that the gate does not know, such as another's macros
     lengths: tuple[tuple[str, int], ...]  # each constant that is named as its length
+    attributes: tuple[str, ...]  # each but the alignment, such as `__attribute__((used))`
+    keywords: tuple[str, ...]  # such as `static`
 
     @property
     def width(self) -> int:
@@ -58,7 +61,18 @@ def of(unit: cpp.Unit) -> Declaration | None:
         max(filter(None, alignments), default=0) if is_array else 0,
         tuple(map(str, unread)),
         tuple(_lengths(name, constants)),
+        tuple(dict.fromkeys(attribute for each in heads for attribute in _attributes(each))),
+        tuple(str(word) for word in words if word in _KEYWORDS or word == '"C"'),
     )
+
+
+def _attributes(head: list[str]) -> list[str]:
+    found: list[str] = []
+    for at, length in itertools.product(range(len(head)), (2, 3)):
+        if (opening := "".join(head[at : at + length])) in _LISTS:
+            parts = (p for p in split(head, at + length)[0] if p and _ALIGNERS.isdisjoint(p))
+            found += (f"{opening}{''.join(part)}{_LISTS[opening]}" for part in parts)
+    return found
 
 
 def _is_unknown(word: str) -> bool:
