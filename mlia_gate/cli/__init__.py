@@ -24,6 +24,7 @@ COMMANDS = {
     "init": "write a first policy from the repository's models",
     "install": "install the releases of Vela that the policy pins",
     "explain": "show a model operator by operator",
+    "extract": "write the model in a C array to a file",
     "report": "merge JSON reports and render them",
     "comment": "post or update the pull-request comment",
     "targets": "list the targets",

@@ -73,6 +73,7 @@ def derivation(
     return Derivation(
         source=theirs.name,
         is_given=is_given,
+        is_converted=source.model.is_converted,
         holds_its_bytes=holds_its_bytes,
         should_hold_its_bytes=is_plain_copy and not went_through_a_tool,
         original=recompiled.original,

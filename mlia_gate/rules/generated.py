@@ -8,9 +8,10 @@ from mlia_gate.data.targets import Board, Target, memory_kind
 from mlia_gate.data.units import some
 from mlia_gate.engines import vela_config
 from mlia_gate.errors import Unknown
+from mlia_gate.formats import table
 from mlia_gate.rules import wording
 from mlia_gate.rules.rule import Finding, fails, override, passes, rule
-from mlia_gate.rules.subject import Subject, known, need
+from mlia_gate.rules.subject import Derivation, Subject, known, need
 
 WRONG_NPU = Unknown("inapplicable", "`compiled-for-target` failed")
 _NOT_ITS_SOURCE = "If it is made from another model, set `source` in an override."
@@ -122,7 +123,8 @@ def _linked_uncompiled(subject: Subject, target: Target) -> Finding | None:
     return fails(
         f"{what}, so none of it would run on the NPU",
         (),
-        f"{compile}, and make the array from that output. The figures here are what that gives.",
+        f"{compile}, and make the array from that output. The figures here are what that gives. "
+        "If you have only the array, `mlia-gate extract` writes its model to a file.",
         "If this array is only Vela's input, name it as the compiled model's `source` in an "
         "override. If it is meant to run on the CPU, give it a Cortex-M target:",
         code=override(subject.name, 'targets = ["cortex-m"]'),
@@ -166,9 +168,11 @@ def up_to_date(subject: Subject, _: bool) -> Finding | None:
         return passes(f"it is what Vela makes of `{source}` on {targets}")
     for target in derivation.tried_on:
         if target.board and target.board.release:
-            return _not_by_their_vela(subject.graph, source, target.name, target.board)
+            return _not_by_their_vela(subject, derivation, target.name, target.board)
     if need(derivation.is_left_behind):
         remedy = "Run Vela again." if subject.graph.from_vela else "Generate it again."
+        if subject.graph.from_vela and table.by_name(source) is table.C_ARRAY:
+            remedy += " `mlia-gate extract` writes the model in that array to a file for it."
         message = f"`{source}` changed since {subject.base_name}, and this file did not"
         return fails(message, (), f"{remedy} {_NOT_ITS_SOURCE}")
     raise Unknown(
@@ -194,18 +198,36 @@ def _wrong_length(subject: Subject) -> Finding | None:
     return None
 
 
-def _not_by_their_vela(graph: Graph, source: str, target: str, board: Board) -> Finding:
-    command = shlex.join(["vela", f"./{source}", *board.arguments(board.ini_name)])
-    if board.ini is not None:  # Vela would look for `folder/name.ini` among its own files
-        command = re.sub(r" ('?)--config=", r' --config="$PWD"/\1', command, count=1)
+def _not_by_their_vela(
+    subject: Subject, derivation: Derivation, target: str, board: Board
+) -> Finding:
+    graph, source = subject.graph, derivation.source
+    message = f"it is not what Vela {board.release} makes of `{source}` on {target}"
+    if derivation.is_converted:
+        remedy = f"Add the `.tflite` that you export from `{source}` to the models, beside it."
+        return fails(message, (), f"{remedy} {_NOT_ITS_SOURCE}")
     namesakes = any(
         len({t.name for t in each.tensors}) < len(each.tensors) for each in graph.subgraphs
     )
+    then = ", and make this array from its output" if subject.declaration else ""
     return fails(
-        f"it is not what Vela {board.release} makes of `{source}` on {target}",
+        message,
         (),
         _UNREPEATABLE if namesakes and graph.vela_release else "",
         f"If you compile with other options, put them in the target's profile. {_NOT_ITS_SOURCE} "
-        f"Otherwise run Vela {board.release} again, from the policy's folder:",
-        code=[command],
+        f"Otherwise run Vela {board.release} again, from the policy's folder{then}:",
+        code=_commands_to_compile(source, board),
     )
+
+
+def _commands_to_compile(source: str, board: Board) -> list[str]:
+    """Return the commands that compile a model. Vela itself opens only a `.tflite`."""
+    commands, path = [], f"./{source}"
+    if not source.endswith(".tflite"):
+        extracted = f"./output/{table.stems(source)[0]}.tflite"  # in Vela's own folder
+        commands.append(shlex.join(["mlia-gate", "extract", path, extracted]))
+        path = extracted
+    vela = shlex.join(["vela", path, *board.arguments(board.ini_name)])
+    if board.ini is not None:  # Vela would look for `folder/name.ini` among its own files
+        vela = re.sub(r" ('?)--config=", r' --config="$PWD"/\1', vela, count=1)
+    return [*commands, vela]

@@ -66,6 +66,7 @@ class Derivation(Struct, frozen=True, kw_only=True):
 
     source: str
     is_given: bool = False  # the policy names that source
+    is_converted: bool = False  # that source is a Keras file or a SavedModel
     holds_its_bytes: bool = False
     should_hold_its_bytes: bool = False  # no compiler or converter lies between them
     original: str = ""  # for Vela's output, the uncompiled model in its chain of sources
