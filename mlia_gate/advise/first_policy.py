@@ -22,7 +22,7 @@ from mlia_gate.plan import narrowing
 from mlia_gate.plan.inspector import Inspector
 from mlia_gate.plan.inventory import inventory
 from mlia_gate.plan.make import make
-from mlia_gate.plan.plan import Model, Source, Version
+from mlia_gate.plan.plan import Model, Plan, Source, Version
 from mlia_gate.policy import load, settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns

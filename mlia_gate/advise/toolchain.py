@@ -36,10 +36,7 @@ def targets(
     on_the_cpu = [name for cluster in clusters for name in _on_the_cpu(cluster, compiled, arrays)]
     guess = _ANY_CORE if len(on_the_cpu) == sum(map(len, clusters)) else DEFAULT
     usual = (
-        list(given)
-        or [name for name, _ in npus.most_common(1)]
-        or survey.accelerators()
-        or [guess]
+        list(given) or [name for name, _ in npus.most_common(1)] or survey.accelerators() or [guess]
     )
     if not given and npus:
         yield f"The compiled models are for {some(list(npus))}."
