@@ -5,7 +5,7 @@ import re
 from mlia_gate.data import figures
 from mlia_gate.data.units import plural, quoted, some
 from mlia_gate.errors import GateError
-from mlia_gate.formats.executorch.selection import Selection
+from mlia_gate.formats.executorch.selection import WAY_OUT, Selection
 from mlia_gate.rules import budgets, values
 from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
@@ -33,22 +33,37 @@ def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> 
     place = " in ".join(f"`{part}`" for part in (built.name, built.file) if part) or "the policy"
     if not missing:
         return passes(f"{place} has {plural(len(first), 'needed kernel')}")
-    if "$" in built.maybe or built.maybe.issuperset(missing):
-        raise GateError(
-            f"whether {place} has {some(missing, 4)} depends on the build. List the kernels in the "
-            "policy, or name the `selected_operators.yaml` that the build writes."
-        )
+    lost = sorted(built.lost.intersection(missing))
+    if built.has_unknown or built.maybe.issuperset(missing):
+        doubt = f"whether {place} has {some(missing, 4)} depends on {built.doubt}."
+        raise GateError(" ".join(filter(None, (doubt, _why_lost(lost), WAY_OUT))))
     bare = sorted({name.partition(".")[0] for name in missing} & built.kernels)
-    linked = [name for name in missing if name.startswith(_LINKED_WHOLE)]
+    linked = [name for name in missing if name.startswith(_LINKED_WHOLE) and name not in lost]
     also = ", ".join(map(quoted, (*built.also, *linked)))
     return fails(
         f"{place} lacks {', '.join(missing)}",
         (pointed_at(first[name], "Not selected, so the method will not load") for name in missing),
+        _why_lost(lost),
         f"A name without its overload registers nothing: {some(bare)}." if bare else "",
         f"If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, as Arm's runner "
         f"does, give the rule `also = [{also}]` beside `from`."
         if linked and built.file
         else "",
-        f"Write this in {f'`{built.file}`' if built.file else 'the build, and in the policy'}:",
+        _where_to_write(built),
         code=built.lines(missing),
     )
+
+
+def _why_lost(kernels: list[str]) -> str:
+    if not kernels:
+        return ""
+    return (
+        "ExecuTorch splits a list that has a comma on its commas alone, so it loses "
+        f"{some(kernels, 4)}. Put a comma between every two names."
+    )
+
+
+def _where_to_write(built: Selection) -> str:
+    if built.style == "cmake":
+        return f"Write this in `{built.file}`, in place of all the commands that set the list:"
+    return f"Write this in {f'`{built.file}`' if built.file else 'the build, and in the policy'}:"

@@ -157,7 +157,7 @@ def test_the_arena_holds_both_pools_unless_the_other_has_a_limit(project):
 
 CMAKE = f"""set(IO {QUANTIZE})  # "{TOPK}"
 set(OPS "${{IO}},aten::topk" CACHE STRING "The kernels")
-list(APPEND OPS {DEQUANTIZE})
+string(APPEND OPS ",{DEQUANTIZE}")
 """
 
 
@@ -206,7 +206,7 @@ def test_kernels_from_a_library_that_is_linked_whole(project):
 
 
 def test_a_kernel_that_only_some_builds_have_is_an_error(project):
-    project.write("a.cmake", f"{CMAKE}if(BIG)\n  list(APPEND OPS {TOPK})\nendif()")
+    project.write("a.cmake", f'{CMAKE}if(BIG)\n  string(APPEND OPS ",{TOPK}")\nendif()')
     rule = 'executorch-kernels = { from = "a.cmake", name = "OPS" }'
     assert checked(project, rule)["verdict"] == "pass"
     assert checked(project, rule, exported(TOPK))["verdict"] == "error"

@@ -1,18 +1,19 @@
 """The kernels that a firmware's selective build registers."""
 
 import re
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
 
 from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError, NotFound
+from mlia_gate.formats.executorch import cmake
+from mlia_gate.formats.executorch.cmake_effects import UNKNOWN
 
-_COMMAND = r'(?ims)^[ \t]*+(\w++)[ \t]*+\(((?:"(?:[^"\\]|\\.)*+"|[^")])*+)\)'
-_COMMENT = r'(?s)("(?:[^"\\]|\\.)*+")|#\[(=*)\[.*?(?:\]\2\]|\Z)|#[^\n]*'
-_OPENS, _CLOSES = (
-    ("if", "function", "macro", "foreach"),
-    ("endif", "endfunction", "endmacro", "endforeach"),
+WAY_OUT = (
+    "Point the rule at a file that only sets the list, or at the `selected_operators.yaml` that "
+    "the build writes, or list the kernels in the policy."
 )
 
 
@@ -20,24 +21,24 @@ class Selection(Struct, frozen=True):
     style: Literal["policy", "yaml", "cmake", "setting"]
     file: str
     name: str
-    kernels: frozenset[str]
-    maybe: frozenset[str] = frozenset()  # in some builds only. `$` stands for unknown ones
+    kernels: frozenset[str]  # in every build
+    maybe: frozenset[str] = frozenset()  # in some builds only
+    has_unknown: bool = False  # some build may have yet others
+    doubt: str = ""  # what makes the builds differ
+    lost: frozenset[str] = frozenset()  # listed, but run together with another name
     everything: bool = False
     also: tuple[str, ...] = ()  # that the policy says the firmware gets in another way
 
     def lines(self, missing: list[str]) -> list[str]:
-        """What to write, to have these too."""
-        every = sorted({*missing, *(each for each in self.kernels if "." in each)})
+        """Return what to write, to have these too."""
+        listed = self.kernels | self.maybe | self.lost
+        every = sorted({*missing, *(kernel for kernel in listed if "." in kernel)})
         return {
             "policy": [f"executorch-kernels = [{', '.join(map(quoted, every))}]"],
             "yaml": [f"- op: {kernel}" for kernel in missing],
             "cmake": [f'set({self.name} "{",".join(every)}")'],
             "setting": [f'{self.name}="{",".join(every)}"'],
         }[self.style]
-
-
-def names(text: str) -> frozenset[str]:
-    return frozenset(filter(None, re.split(r"[\s,;\"'\\]+", text)))
 
 
 def read(text: str, file: str, name: str) -> Selection:
@@ -47,34 +48,11 @@ def read(text: str, file: str, name: str) -> Selection:
         raise GateError(f"`{file}` is no `.yaml` file. Give the rule its variable as `name`.")
     if file.lower().endswith(("cmakelists.txt", ".cmake")):
         return _cmake(text, file, name)
-    operand = r"""("[^"]*+"|'[^']*+'|\S*+)"""
-    code = re.sub(r"(?m)^\s*#.*", "", text)
-    found = re.findall(
-        rf"""(?:\b|-D){re.escape(name)}(?::\w+)?(?:[ \t]*[:?]?=[ \t]*|"\s*:\s*){operand}""", code
-    )
-    if not found:
-        raise NotFound(f"`{file}` does not set `{name}`.")
-    lists = list(map(names, found))
-    return _selection(
-        "setting", file, name, frozenset.intersection(*lists), frozenset().union(*lists)
-    )
-
-
-def _selection(
-    style: Literal["cmake", "setting"],
-    file: str,
-    name: str,
-    sure: frozenset[str],
-    maybe: frozenset[str],
-) -> Selection:
-    unknown = {each for each in sure | maybe if "$" in each}
-    return Selection(
-        style, file, name, sure - unknown, maybe - unknown | ({"$"} if unknown else set())
-    )
+    return _setting(text, file, name)
 
 
 def _yaml(text: str, file: str) -> Selection:
-    """A list of `op:` and `func:` entries, or the `selected_operators.yaml` that a build writes."""
+    """Read `op:` and `func:` entries, or the `selected_operators.yaml` that a build writes."""
     entries = re.findall(r"""(?m)^[ \t-]*+(?:op|func):[ \t]*+["']?([\w:.]++)""", text)
     entries += re.findall(r"(?m)^[ \t]++(\w++::[\w.]++):", text)
     everything = bool(re.search(r"(?m)^include_all_operators:[ \t]*true", text))
@@ -83,29 +61,45 @@ def _yaml(text: str, file: str) -> Selection:
 
 
 def _cmake(text: str, file: str, name: str) -> Selection:
-    # For each variable, what it is sure to hold and what it may hold.
-    known: dict[str, tuple[frozenset[str], frozenset[str]]] = {}
-    depth = 0
-    code = re.sub(_COMMENT, lambda match: match[1] or "", text)
-    for command, arguments in re.findall(_COMMAND, code):
-        command, words = command.lower(), arguments.split()
-        depth += (command in _OPENS) - (command in _CLOSES)
-        appends = command in ("list", "string") and words[:1] == ["APPEND"]
-        if not ((command == "set" or appends) and words[appends:]):
-            continue
-        variable, *rest = words[appends:]
-        written = re.split(r"\s(?:CACHE|PARENT_SCOPE)\b", " " + " ".join(rest))[0]
-        sure = maybe = names(re.sub(r"(\$\{\w+\})", r" \1 ", written))
-        for used in [each for each in sure if each[2:-1] in known and each.startswith("${")]:
-            sure = sure - {used} | known[used[2:-1]][0]
-            maybe = maybe - {used} | known[used[2:-1]][1]
-        was, might = known.get(variable, (frozenset() if appends else sure, frozenset()))
-        if appends:
-            known[variable] = was if depth > 0 else was | sure, might | maybe
-        else:
-            known[variable] = (was & sure, might | maybe) if depth > 0 else (sure, maybe)
-        if len(maybe) > 10_000:
-            raise GateError(f"`{variable}` in `{file}` has over 10,000 names.")
-    if name not in known:
+    try:
+        possible = cmake.possible_values(text, name)
+    except GateError as error:
+        raise GateError(f"`{file}` cannot be read: {error} {WAY_OUT}") from None
+    if possible is None:
         raise NotFound(f"`{file}` does not set `{name}`.")
-    return _selection("cmake", file, name, *known[name])
+    return _selection("cmake", file, name, possible.values, possible.doubt)
+
+
+def _setting(text: str, file: str, name: str) -> Selection:
+    """Read each `NAME=...` of a script, or `"NAME": "..."` of a preset."""
+    operand = r"""(?:\\?"([^"]*+)"|'([^']*+)'|([^\s"']*+))"""
+    code = re.sub(r"(?m)^[ \t]*+#.*|\\\r?\n", "", text)
+    found = re.findall(
+        rf"""(?:\b|-D){re.escape(name)}(?::\w+)?(?:[ \t]*[:?]?=[ \t]*|"\s*:\s*){operand}""", code
+    )
+    if not found:
+        raise NotFound(f"`{file}` does not set `{name}`.")
+    values = {"".join(forms).replace("\\", "").replace("$", UNKNOWN) for forms in found}
+    return _selection("setting", file, name, values, "the build")
+
+
+def _selection(
+    style: Literal["cmake", "setting"], file: str, name: str, values: Collection[str], doubt: str
+) -> Selection:
+    """Return the kernels of a list that has any one of these values."""
+    builds = [_as_executorch_splits(value) for value in values]
+    in_any = frozenset().union(*builds)
+    known = {entry for entry in in_any if UNKNOWN not in entry}
+    run_together = {entry for entry in known if len(entry.split()) > 1}
+    names = frozenset(known - run_together)
+    in_all = names.intersection(*builds)
+    lost = frozenset(part for entry in run_together for part in entry.split())
+    return Selection(style, file, name, in_all, names - in_all, known != in_any, doubt, lost)
+
+
+def _as_executorch_splits(value: str) -> frozenset[str]:
+    """Split on commas if there is one, and else on spaces. CMake turns a `;` into a space."""
+    if UNKNOWN in value and "," not in value:  # the unknown part may bring a comma
+        return frozenset([UNKNOWN])
+    entries = value.replace(";", " ").split("," if "," in value else " ")
+    return frozenset(filter(None, map(str.strip, entries)))
