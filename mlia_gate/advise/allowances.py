@@ -12,7 +12,10 @@ from mlia_gate.data.units import quoted
 _HEADROOM = 1.05
 _GRACE = datetime.timedelta(days=30)
 # These fail on the board, so they stay in every report until they are fixed.
-_FAULTS = ("tflm-kernels", "op-resolver", "max-arena", "up-to-date", "aligned-const-array")
+_FAULTS = (
+    "tflm-kernels", "op-resolver", "max-arena", "up-to-date", "aligned-const-array",
+    "compiled-for-target",
+)  # fmt: skip
 
 
 def budgets(block: Block, results: Sequence[Result]) -> Iterator[Block]:

@@ -157,6 +157,9 @@ def test_an_array_of_what_vela_left_on_the_cpu(project, tmp_path):
     project.policy(FLEX, "**", ["ethos-u85-256"])
     assert "left on the CPU" in project.check().check("compiled-for-target")["message"]
     assert project.run("hook", "f.cc").returncode == 1
+    (project.path / "mlia-gate.toml").unlink()
+    done = project.run("init", "--target", "ethos-u85-256")
+    assert (done.returncode, "`compiled-for-target`, which is waived" in done.stdout) == (0, True)
 
 
 @pytest.mark.parametrize("on", ["", f'on = ["{U55}"]'], ids=["all targets", "the NPU"])

@@ -253,7 +253,8 @@ class _Run:
 
 def _body(opening: Command, remaining: Iterator[Command]) -> list[Command]:
     """Take the commands of a block, up to its end."""
-    body, depth = [], 1
+    body: list[Command] = []
+    depth = 1
     for command in remaining:
         depth += (command.name == opening.name) - (command.name == f"end{opening.name}")
         if depth == 0:
