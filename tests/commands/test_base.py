@@ -75,7 +75,8 @@ def test_every_report_shows_before_after_and_what_is_new(project):
 
 def test_a_c_array_is_compared_too(project):
     arrays = map(zoo.as_c_array, (zoo.GOOD, zoo.REGRESSED))
-    assert change(project, "no-new-cpu-ops = true", *arrays, name="model.cc")["verdict"] == "fail"
+    report = change(project, "no-new-cpu-ops = true", *arrays, name="model.cc")
+    assert report.check("no-new-cpu-ops")["status"] == "fail"
 
 
 def test_without_an_old_version_the_rules_are_skipped(project):

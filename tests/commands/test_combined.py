@@ -28,7 +28,7 @@ def test_by_the_bases_policy_a_moved_model_meets_the_limits_of_both_places(proje
 
 def test_the_hook_misses_no_source_that_the_commit_renames(project):
     source = '[[overrides]]\nmodels = ["src/*"]\nsource = "models/kws.tflite"'
-    project.policy(f"no-flex-ops = true\n{source}", "{models,src}/*")
+    project.policy(f"no-flex-ops = true\n{source}", "{models,src}/*", ["cortex-m"])
     project.write("models/kws.tflite", zoo.GOOD)
     project.write("src/data.cc", zoo.as_c_array(zoo.GOOD))
     install_hook(project)

@@ -223,7 +223,7 @@ def test_the_base_is_converted_with_its_own_calibration_data(project, add, data_
 def test_an_array_beside_a_keras_source_is_stale_only_when_that_changes_alone(project, add):
     add(project, "clean.keras", "kws.keras")
     project.write("models/kws.cc", zoo.as_c_array(zoo.GOOD))
-    project.policy("no-flex-ops = true", "models/*")
+    project.policy("no-flex-ops = true", "models/*", ["cortex-m"])
     project.commit()
     assert project.check("--base", "main").check("up-to-date")["status"] == "skipped"
     add(project, "strided.keras", "kws.keras")

@@ -121,8 +121,8 @@ def test_the_hook_sees_a_new_model_in_another_format(project):
 def test_an_array_in_any_kind_of_c_file(project, suffix):
     project.write(f"src/model.{suffix}", zoo.as_c_array(zoo.REGRESSED))
     project.write("src/ok.tflite", zoo.GOOD)
-    listing(project, "src/*")
-    assert project.check()["verdict"] == "fail"
+    listing(project, "src/*", rule="max-cpu-ops = 0")
+    assert project.check().check("max-cpu-ops", f"src/model.{suffix}")["status"] == "fail"
 
 
 def as_strings(model):
@@ -154,8 +154,9 @@ def test_a_model_that_an_array_takes_in(project, form):
     assert project.check(*BASE).check("no-new-cpu-ops", "src/model.cc")["status"] == "pass"
     project.write(name, written(zoo.REGRESSED))
     assert project.check(*BASE).check("no-new-cpu-ops")["status"] == "fail"
-    assert project.check("src/model.cc", *BASE)["verdict"] == "fail"
-    assert project.run("hook", name).returncode == 1
+    assert project.check("src/model.cc", *BASE).check("no-new-cpu-ops")["status"] == "fail"
+    done = project.run("hook", name)
+    assert (done.returncode, "no-new-cpu-ops" in done.stdout) == (1, True)
     project.write(name, written(bytes(8) + zoo.GOOD[8:]))
     assert project.check(*BASE).check("readable", "src/model.cc")["status"] == "error"
     assert project.run("hook", name).returncode == 2
@@ -168,7 +169,7 @@ def test_an_array_that_changes_to_another_file_is_compared_with_what_it_had(proj
     listing(project, "src", rule="no-new-cpu-ops = true")
     project.commit()
     project.write("src/model.c", 'INCBIN(model, "d/v2.bin");')
-    assert project.check(*BASE)["verdict"] == "fail"
+    assert project.check(*BASE).check("no-new-cpu-ops")["status"] == "fail"
 
 
 @pytest.mark.parametrize("name", ["src/model.cc", "store/linked.txt"])
@@ -178,7 +179,7 @@ def test_an_emptied_array_is_told_from_the_plain_code_around_it(project, name, t
         project.write(each, zoo.as_c_array(zoo.classifier(seed=number)))
     (project.path / "src/link.cc").symlink_to("../store/linked.txt")
     project.write("src/main.c", "int main() {}")
-    listing(project, "src/*")
+    project.policy("no-flex-ops = true", "src/*", ["cortex-m"])
     project.commit()
     assert project.check(*BASE)["verdict"] == "pass"
     project.write(name, "int main() {}")
@@ -202,7 +203,7 @@ def test_a_vendored_sdk_is_passed_over(project):
     }
     for name, content in files.items():
         project.write(name, content)
-    listing(project, "**")
+    project.policy("no-flex-ops = true", "**", ["cortex-m"])
     report = project.check()
     assert (report["verdict"], {r["model"] for r in report["results"]}) == ("pass", {"app/model.h"})
 

@@ -172,7 +172,7 @@ const unsigned char m[] ALIGN"""
 def test_an_array_is_const_and_aligned(project, declaration, status, words):
     project.write("m.h", "alignas(16) extern const uint8_t m[];")
     project.write("m.cc", f"{declaration} = {{\n{BYTES}\n}};\n")
-    project.policy("aligned-const-array = true", "*.cc")
+    project.policy("aligned-const-array = true", "*.cc", ["cortex-m"])
     check = project.check().check("aligned-const-array")
     assert check["status"] == status and words in check["message"], check
     if status == "fail":
@@ -199,7 +199,7 @@ def test_an_array_that_takes_its_model_in(project):
     ],
 )
 def test_the_length_beside_an_array(project, length):
-    project.policy("no-flex-ops = true", "src/*.cc")
+    project.policy("no-flex-ops = true", "src/*.cc", ["cortex-m"])
     for size, verdict in ((len(zoo.GOOD), "pass"), ("sizeof(g_model)", "pass"), (1234, "fail")):
         project.write("src/m.cc", '#include "src/m.h"\n' + zoo.as_c_array(zoo.GOOD))
         project.write("src/m.h", length.format(size))

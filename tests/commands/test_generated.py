@@ -9,6 +9,7 @@ from snippets import INI, waiver
 
 BASE = ("--base", "main")
 FLEX = "no-flex-ops = true"
+CPU = ["cortex-m"]  # where an array of an uncompiled model runs
 RATIO = "min-npu-ratio = 0.5"
 OLD, NEW = zoo.REGRESSED, classifier(4, seed=1)  # the same network, retrained
 array = zoo.as_c_array
@@ -37,7 +38,7 @@ def status(report, model=None):
 
 @pytest.mark.parametrize("name", ["kws.cc", "kws.tflite.cc", "kws_tflite.h", "src/model_data.cc"])
 def test_an_array_must_hold_its_sources_bytes(project, name):
-    repository(project, {"kws.tflite": OLD, name: array(OLD)})
+    repository(project, {"kws.tflite": OLD, name: array(OLD)}, targets=CPU)
     for options in ([], BASE):
         assert status(project.check(*options), name) == "pass"
     assert "It holds the bytes of `kws.tflite`." in project.run("check").stdout
@@ -54,7 +55,8 @@ def test_an_array_must_hold_its_sources_bytes(project, name):
 
 
 def test_an_array_follows_its_source_through_a_rename_and_may_change_to_another(project):
-    repository(project, {"m/v1.tflite": OLD, "n/other.tflite": zoo.GOOD, "data.cc": array(OLD)})
+    files = {"m/v1.tflite": OLD, "n/other.tflite": zoo.GOOD, "data.cc": array(OLD)}
+    repository(project, files, targets=CPU)
     (project.path / "m/v1.tflite").unlink()
     project.write("m/v2.tflite", NEW)
     assert "`m/v2.tflite`" in project.check(*BASE).check("up-to-date")["message"]
@@ -137,7 +139,7 @@ def test_the_policy_can_name_a_source_or_say_that_there_is_none(project, vela):
     (project.path / "fw/npu.tflite").unlink()
     project.write("m/kws.cc", array(zoo.GOOD))
     assert status(project.check()) == "fail"
-    assert naming("false", "m/kws.cc")["verdict"] == "pass"
+    assert naming("false", "m/kws.cc").checks("up-to-date") == []
 
 
 def test_a_source_that_cannot_be_compiled_in_time_is_an_error(project, vela):

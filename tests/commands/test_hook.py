@@ -164,7 +164,8 @@ def test_a_c_array_and_no_policy(project):
     assert "built-in" in project.run("hook", "m.tflite", "README.md").stdout
     project.write("src/model.cc", zoo.as_c_array(zoo.REGRESSED))
     project.policy("max-cpu-ops = 0", "src/**")
-    assert project.run("hook", "src/model.cc").returncode == 1
+    done = project.run("hook", "src/model.cc")
+    assert (done.returncode, "max-cpu-ops" in done.stdout) == (1, True)
     project.write("src/model.cc", "// the array is gone")
     assert project.run("hook", "src/model.cc").returncode == 2
 

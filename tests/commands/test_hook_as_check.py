@@ -37,6 +37,7 @@ max-flash = { from = "fw/flash.json", name = "slot" }
     + override("models/kws*", 'rules.op-resolver = "fw/ops.cc"', 'rules.max-npu-latency = "1 s"')
     + override("models/kws_vela.tflite", 'targets = "ethos-u55-128"')
     + override("models/kws.tflite", 'targets = "ethos-u55-128"')
+    + override("src/*", 'targets = "cortex-m"', "rules.max-flash-growth = 0")
     + override("programs/*", 'rules.executorch-kernels = "programs/ops.yaml"')
     + override("programs/*", "rules.max-flash-growth = 0")
 )
@@ -60,7 +61,7 @@ def files(compiled):
         "src/model.h": ('#include "sizes.h"', LENGTH.format(1)),
         "src/sizes.h": (LENGTH.format(len(WIDE)), LENGTH.format(1)),
         "src/takes.c": ('INCBIN(net, "blobs/net.tflite.bin");', 'INCBIN(net, "gone.tflite");'),
-        "blobs/net.tflite.bin": (CHAINED, zoo.chain(["FLOOR"])),
+        "blobs/net.tflite.bin": (CHAINED, zoo.chain(["RELU", "RELU"])),
         "store/real.bin": (zoo.chain(["LOGISTIC"]), zoo.chain(["CEIL"])),
         "last/only.tflite": (zoo.chain(["RELU", "TANH"]), b"torn"),
         "programs/net.pte": (programs.exported(external="key"), programs.exported(external="x")),
@@ -184,13 +185,13 @@ NEEDED = {
     "a file that is taken in": (
         "gen/n.tflite",
         zoo.GOOD,
-        "no-flex-ops = true",
+        "no-flex-ops = true" + override("n.c", 'targets = "cortex-m"'),
         {"n.c": 'INCBIN(net, "gen/n.tflite");'},
     ),
     "a source": (
         "s.tflite",
         WIDE,
-        "no-flex-ops = true" + override("a.cc", 'source = "s.tflite"'),
+        "no-flex-ops = true" + override("a.cc", 'source = "s.tflite"', 'targets = "cortex-m"'),
         {"a.cc": array(WIDE)},
     ),
 }

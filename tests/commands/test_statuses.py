@@ -142,7 +142,8 @@ def test_two_models_that_are_renamed_and_retrained_in_one_folder(project, names,
     pairs = {each["old"]: each["new"] for each in report["changes"]["renamed"]}
     assert pairs == {f"m/{old}{suffix}": f"m/{new}{suffix}" for old, new in names.items()}
     assert report.check("no-new-cpu-ops", f"m/{first_now}{suffix}")["status"] == "fail"
-    assert project.check(f"m/{first_now}{suffix}", *BASE)["verdict"] == "fail"
+    alone = project.check(f"m/{first_now}{suffix}", *BASE)
+    assert alone.check("no-new-cpu-ops")["status"] == "fail"
 
 
 def test_a_model_that_is_moved_renamed_and_retrained(project):

@@ -223,7 +223,7 @@ def test_inputs_that_change_places_are_not_the_same_io(project):
 def test_a_c_array_in_utf_16_is_found_and_read(project):
     project.write("m/model.cc", zoo.as_c_array(zoo.REGRESSED).encode("utf-16"))
     project.policy(RATIO, "m/*")
-    assert project.check()["verdict"] == "fail"
+    assert project.check().check("min-npu-ratio")["status"] == "fail"
 
 
 def test_what_is_no_longer_a_model_under_a_wildcard_is_an_error(project):

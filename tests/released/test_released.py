@@ -104,13 +104,23 @@ def statuses(report):
     }
 
 
+def with_arrays_as_linked(old):
+    """Return these statuses as they are now that an uncompiled array does not run on an NPU."""
+    places = {(model, target) for model, target, *_ in old if model.endswith(".cc") and target}
+    on_an_npu = {place for place in places if not place[1].startswith(("cortex-", "sensor"))}
+    have_a_cpu = {model for model, _ in places - on_an_npu}
+    dropped = {place for place in on_an_npu if place[0] in have_a_cpu}
+    failures = {(*place, "compiled-for-target", True): "fail" for place in on_an_npu - dropped}
+    return {key: status for key, status in old.items() if key[:2] not in dropped} | failures
+
+
 @pytest.mark.parametrize("policy", sorted(HERE.glob("*/*.toml")), ids=name_of)
 def test_a_policy_asks_what_it_asked(project, policy):
     old = json.loads(policy.with_suffix(".json").read_bytes())
     build(project)
     project.write(policy.name, policy.read_bytes())
     new = project.check("--policy", policy.name, *BASE)
-    assert statuses(new) == statuses(old)
+    assert statuses(new) == with_arrays_as_linked(statuses(old))
     assert holds(new, {key: old[key] for key in ("verdict", "errors", "warnings", "changes")})
 
 
