@@ -1,5 +1,6 @@
 """Keras files and SavedModels through the real command. Each run holds many models."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -228,6 +229,15 @@ def test_an_array_beside_a_keras_source_is_stale_only_when_that_changes_alone(pr
     assert project.check("--base", "main").check("up-to-date")["status"] == "skipped"
     add(project, "strided.keras", "kws.keras")
     assert project.check("--base", "main").check("up-to-date")["status"] == "fail"
+
+
+def test_a_stale_compiled_file_is_not_told_to_run_vela_on_keras(project, add, tmp_path):
+    add(project, "clean.keras", "kws.keras")
+    project.write("models/kws_vela.tflite", zoo.vela(zoo.GOOD, tmp_path / "vela")[0])
+    pin = f'vela-version = "{importlib.metadata.version("ethos-u-vela")}"'
+    project.policy("no-flex-ops = true", "models/*", top=pin)
+    check = project.check().check("up-to-date")
+    assert (check["code"], "Add the `.tflite`" in check["advice"][0]) == ([], True)
 
 
 def test_a_tflite_beside_a_keras_file_that_was_retrained(project, add):

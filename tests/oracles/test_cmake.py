@@ -91,6 +91,12 @@ DOUBTFUL = {
     "a loop": ("set(OPS a)\nforeach(o a)\nlist(REMOVE_ITEM OPS ${o})\nendforeach()", "", "foreach"),
     "a macro": ("macro(m v)\nunset(${v}S)\nendmacro()\nset(OPS a)\nm(OP)", "", "`m` on line 5"),
     "a call": ("function(f)\nset(OPS b PARENT_SCOPE)\nendfunction()\nset(OPS a)\nf()", "", "`f`"),
+    "a loop that calls a chain of macros": (
+        "macro(m)\nunset(OPS)\nendmacro()\nmacro(n)\nm()\nendmacro()\n"
+        "set(OPS a)\nforeach(i 1)\nn()\nendforeach()",
+        "",
+        "`foreach` on line 8",
+    ),
     "a macro from elsewhere": ("set(OPS a)\nfrom_elsewhere()", "", "`from_elsewhere`"),
     "an include": ("set(OPS a)\ninclude(other.cmake)", "", "`include` on line 2"),
     "a file": ("set(OPS a)\nfile(READ other.cmake OPS)", "", "`file`"),
@@ -134,6 +140,14 @@ def test_the_usual_commands_around_a_list_leave_it_known():
     assert (found.kernels, found.has_unknown) == ({"a", "b"}, False)
 
 
+@pytest.mark.parametrize(
+    "command", ["include(executorch/ops.cmake)", "include(CheckOps)", "executorch_trim_ops()"]
+)
+def test_a_name_like_executorchs_or_cmakes_own_may_be_the_teams(command):
+    found = selection.read(f"set(OPS a)\n{command}", "CMakeLists.txt", "OPS")
+    assert (found.kernels, found.has_unknown) == (set(), True)
+
+
 BROKEN = {
     "no closing bracket": ("set(OPS a", "`set` on line 1 has no end"),
     "no endif": ("set(OPS a)\nif(X)", "`if` on line 2 has no `endif`"),
@@ -167,6 +181,7 @@ BLOCKS = [
     "if(Y)\n{0}\nreturn()\nendif()",
     "foreach(i 1 2)\n{0}\nendforeach()",
     "macro(m{2})\n{0}\nendmacro()\n{1}\nm{2}()",
+    "macro(m{2})\n{0}\nendmacro()\nforeach(i 1 2)\n{1}\nm{2}()\nendforeach()",
     "function(f{2})\n{0}\nendfunction()\n{1}\nf{2}()",
 ]
 

@@ -103,7 +103,7 @@ class _Run:
 
     def _run(self, command: Command) -> None:
         if command.name in self._defined:
-            self._forget_writes([command, *self._bodies], command)
+            self._forget_writes([command], command)
             return
         ways = self._ways_to_expand(command.arguments)
         if command.name in ("set", "unset", "list", "string") and ways:
@@ -183,7 +183,12 @@ class _Run:
         self._bodies += body
 
     def _forget_writes(self, commands: Sequence[Command], cause: Command) -> None:
-        """Make unknown whatever these commands may write, however often they run."""
+        """Make unknown whatever these commands may write, however often they run.
+
+        A call of one of the file's own functions or macros may lead to any other.
+        """
+        if any(command.name in self._defined for command in commands):
+            commands = [*commands, *self._bodies]
         names = []
         for command in commands:
             first = command.arguments[0].text if command.arguments else ""
@@ -194,9 +199,6 @@ class _Run:
             if command is not cause or not ways:  # its variables may have other values by then
                 ways.append(_with_unknown_variables(command.arguments))
             names += (name for way in ways for name in cmake_effects.written(command.name, way))
-        calls_others = any(c is not cause and c.name in self._defined for c in commands)
-        if calls_others and cause.name not in self._defined:
-            self._forget_writes(self._bodies, cause)
         self._variables |= self._forgotten(names, cause)
         if any(map(self._takes_the_list, commands)):
             self._outcomes.append(self._variables[self._name])

@@ -20,10 +20,15 @@ _CHANGE_WHAT_THEY_NAME = r"""(?x)
   | target_(sources|(include|link)_directories|link_(libraries|options\w*)|compile_\w+)
   | [gs]et_(property|(target|source_files?|directory)_propert(y|ies)) | get_filename_component
   | fetchcontent_declare | zephyr_(library|sources|include|compile|link)\w*
-  | generate_bindings_for_kernels | gen_operators_lib | merge_yaml | executorch_\w+
+  | generate_bindings_for_kernels | gen_operators_lib | merge_yaml
+  | executorch_target_link_options_shared_lib
 """
-_IN_EXECUTORCH = r"(?i:.*\b(executorch|executorch_root|et_dir_path)(?![\w.-]).*)"
-_STANDARD_MODULE = r"FetchContent|ExternalProject|GNUInstallDirs|CTest|(Check|CMake)[A-Z]\w+"
+# The files of ExecuTorch, and the usual modules of CMake.
+_LEAVE_THE_LIST_ALONE = r"""(?x)
+    \$\{(EXECUTORCH_ROOT|ET_DIR_PATH)\}(/[\w/-]+(\.cmake)?)?
+  | (.*/)?executorch/tools/cmake/\w+\.cmake | (.*/)?executorch
+  | FetchContent | ExternalProject | GNUInstallDirs | CTest | CMakeDependentOption
+"""
 _READ_A_LIST = ("LENGTH", "GET", "FIND", "JOIN", "SUBLIST")
 _PLACE_OF_THE_OUTPUT = {"APPEND": 1, "PREPEND": 1, "CONCAT": 1, "JOIN": 2, "REPLACE": 3}
 
@@ -31,7 +36,7 @@ _PLACE_OF_THE_OUTPUT = {"APPEND": 1, "PREPEND": 1, "CONCAT": 1, "JOIN": 2, "REPL
 def runs_other_code(command: str, first_argument: str) -> bool:
     """Tell whether a command may run code of the team's that is not in this file."""
     if command in ("include", "add_subdirectory"):
-        return not re.fullmatch(f"{_IN_EXECUTORCH}|{_STANDARD_MODULE}", first_argument[:500])
+        return not re.fullmatch(_LEAVE_THE_LIST_ALONE, first_argument)
     known = (_CHANGE_NOTHING, _CHANGE_WHAT_THEY_NAME, "set|unset|list|string")
     return not any(re.fullmatch(pattern, command) for pattern in known)
 
