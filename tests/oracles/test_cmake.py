@@ -84,6 +84,7 @@ DOUBTFUL = {
     "an unknown part": ('set(OPS "a,b,${MORE}")', "ab", "`set`"),
     "an unknown item": ("set(OPS a b ${MORE})", "", "`set`"),
     "a generator expression": ('set(OPS "$<$<BOOL:0>:a,b,c>")', "", "`set`"),
+    "a join of nothing": ('string(JOIN "," OPS a ${MORE})\nlist(APPEND OPS b,)', "", "`string`"),
     "filter": ("set(OPS a b)\nlist(FILTER OPS EXCLUDE REGEX b)", "", "`list` on line 2"),
     "transform": ("set(OPS a b)\nlist(TRANSFORM OPS APPEND x)", "", "`list`"),
     "pop": ("set(OPS a b)\nlist(POP_BACK OPS)", "", "`list`"),

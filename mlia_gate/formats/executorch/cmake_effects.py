@@ -102,7 +102,8 @@ def changed_string(value: str, words: Sequence[str]) -> str:
         case ["CONCAT", _, *texts]:
             return "".join(texts)
         case ["JOIN", glue, _, *texts] if len(glue) == 1:
-            return glue.join(texts)
+            # An unknown argument may be none at all, which takes its glue with it.
+            return UNKNOWN if UNKNOWN in "".join(words) else glue.join(texts)
         case ["REPLACE", old, new, _, *texts] if len(old) == 1 and len(new) <= 2:
             return UNKNOWN if UNKNOWN in "".join(words) else "".join(texts).replace(old, new)
     return UNKNOWN
