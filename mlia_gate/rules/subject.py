@@ -66,6 +66,7 @@ class Derivation(Struct, frozen=True, kw_only=True):
 
     source: str
     is_given: bool = False  # the policy names that source
+    is_converted: bool = False  # that source is a Keras file or a SavedModel
     holds_its_bytes: bool = False
     should_hold_its_bytes: bool = False  # no compiler or converter lies between them
     original: str = ""  # for Vela's output, the uncompiled model in its chain of sources
@@ -93,6 +94,8 @@ class Subject(Struct, frozen=True, dict=True):
     base_name: str = ""
     derivation: Derivation | Unknown | None = None  # if it has a source
     declaration: Declaration | Unknown | None = None  # of a C array
+    is_linked: bool = False  # it is an array with nothing for an NPU, and is deployed as it is
+    unused_npus: tuple[Target, ...] = ()  # the targets that it is therefore not judged on
     lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
 
     @property
