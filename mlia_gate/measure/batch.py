@@ -16,6 +16,7 @@ from mlia_gate.plan import narrowing
 from mlia_gate.plan.places import places_for
 from mlia_gate.plan.plan import Model, Place, Plan, Source, Version
 from mlia_gate.rules.generated import is_array_for_the_cpu
+from mlia_gate.rules.resolver import op_resolver
 from mlia_gate.rules.rule import Need
 from mlia_gate.rules.subject import NO_SAMPLES, Network, Subject, known
 from mlia_gate.system.contents import File, Snapshot
@@ -120,7 +121,10 @@ def _case(model: Subject, old: Network | Unknown, place: Place) -> Case:
     """Put a model and its old version on the target of a place."""
     limits = tuple(limit for limit in place.limits if limit.only in (None, model.network.dialect))
     has_own_pool = any(limit.blocking and limit.rule.figure is TEMP_POOL for limit in limits)
-    subject = replace(model, target=place.target, has_own_temp_pool=has_own_pool)
+    has_resolver = any(limit.blocking and limit.rule is op_resolver for limit in limits)
+    subject = replace(
+        model, target=place.target, has_own_temp_pool=has_own_pool, has_resolver_rule=has_resolver
+    )
     if isinstance(old, Unknown):
         return Case(replace(subject, old=old), limits)
     old_subject = replace(subject, network=old, target=place.old_target or place.target)

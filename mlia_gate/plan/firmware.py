@@ -22,6 +22,7 @@ from mlia_gate.plan.c_code import Code, predefined
 from mlia_gate.plan.definers import DefinerSearch
 from mlia_gate.plan.firmware_files import LARGEST, FirmwareFiles
 from mlia_gate.plan.model_file import ModelFile
+from mlia_gate.plan.registrations import registrations
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules import values
 from mlia_gate.system.cache import Cache
@@ -56,7 +57,7 @@ class Firmware:
     def _read(self, kind: values.Kind, where: Reference) -> Reading:
         """Read the size, the resolvers or the kernels that a rule's reference stands for."""
         if kind is values.RESOLVER:
-            return self._attempt(lambda files: self._from_code(files, where, Code.registrations))
+            return self._attempt(lambda files: self._from_code(files, where, registrations))
         if kind is values.KERNELS:
             return self._attempt(lambda files: _selection(files, where))
         reading = self._attempt(lambda files: self._size(files, where))
@@ -121,7 +122,7 @@ class Firmware:
     def _preprocess(self, where: Reference) -> _Opened:
         files = FirmwareFiles(self._tree, self._policy)
         try:
-            return _Opened(files, Code(files, where, self._search))
+            return _Opened(files, Code(files, where, self._search, self._cache))
         except READ_ERRORS as error:
             return _Opened(files, error)
 

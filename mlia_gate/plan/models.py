@@ -34,6 +34,8 @@ def model_of(
     files = set(found.looked_at)
     files.update(old.looked_at if old else ())
     files.update(link.candidates if link else ())
+    if scope.is_linked(path):  # a namesake may take its place as the source of a compiled file
+        files.update(scope.namesakes(path))
 
     def read(place: Place) -> Place:
         result = reader.read(place.limits)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import defaultdict
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -60,6 +61,17 @@ class Scope(Struct, frozen=True, dict=True, kw_only=True):
         """Tell whether a model is deployed as it is. The built-in policy assumes that of none."""
         is_array = self.models[path].format is table.C_ARRAY
         return is_array and not self.judging_policy.follows_compiler
+
+    def namesakes(self, path: str) -> list[str]:
+        """Return the models whose names differ from this one's only in folder and suffix."""
+        return self._by_stem[table.stems(path)[0]]
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        paths = defaultdict(list)
+        for path in self.models:
+            paths[table.stems(path)[0]].append(path)
+        return paths
 
     def also_judging(self, more: Models) -> "Scope":
         to_judge = replace(self.to_judge, models=self.to_judge.models | more)

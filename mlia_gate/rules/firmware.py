@@ -24,7 +24,8 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
     found: dict[tuple[Operator | None, Fault], list[Kernels]] = defaultdict(list)
     for build in target.builds:
         for op, fault in kernels.faults(graph, subject.build.order, build):
-            if target.assertions or not fault.assertion:
+            is_the_teams = op and op.custom and not kernels.method(op) and subject.has_resolver_rule
+            if not is_the_teams and (target.assertions or not fault.assertion):
                 found[op, fault].append(build)
     if not found:
         return passes(f"{plural(len(operators), 'operator')} on the CPU, none without a kernel")

@@ -82,6 +82,7 @@ class Subject(Struct, frozen=True, dict=True):
     network: Network
     target: Target | None = None
     has_own_temp_pool: bool = False  # without a limit of its own, it counts as part of the arena
+    has_resolver_rule: bool = False  # which then decides on the custom operators
     placement: Build | Unknown = UNMEASURED
     figures: Build | Unknown = UNMEASURED
     tosa: Tosa | Unknown = UNMEASURED

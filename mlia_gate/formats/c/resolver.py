@@ -13,8 +13,8 @@ from mlia_gate.formats.c.calls import Call, Route
 from mlia_gate.formats.c.constants import Constants, Value
 from mlia_gate.formats.c.layout import Block
 
-_EVERYTHING = "AllOpsResolver"
-_TYPES = {"MicroMutableOpResolver", _EVERYTHING}
+MUTABLE, _EVERYTHING = "MicroMutableOpResolver", "AllOpsResolver"
+_TYPES = {MUTABLE, _EVERYTHING}
 # `a.b->name[0]` or `name()`, in tokens that are joined by spaces.
 _EXPRESSION = r"(?:this -> )?((?:\w+ (?:\( \) )?(?:\.|->) )*)(\w+)( \[ \w+ \])?(?: \( \))?"
 _SETTING = r"[&*] \w+ = [&*]? ?(\w+)|\S+ \w+ = & (\w+)"  # of a reference or a pointer

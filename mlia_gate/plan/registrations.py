@@ -1,0 +1,113 @@
+"""Choose the resolver that a reference means, and refuse one that the code does not show whole."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mlia_gate.data.references import Reference, Refusal, WayOut
+from mlia_gate.data.units import some
+from mlia_gate.formats.c import interpreter, resolver
+from mlia_gate.formats.c.interpreter import Interpreter
+from mlia_gate.formats.c.resolver import Resolver
+from mlia_gate.formats.limits import undecided
+from mlia_gate.plan.c_code import Code
+from mlia_gate.plan.firmware_files import is_the_runtimes
+from mlia_gate.rules.resolver import Registrations
+
+
+class _Scanned(Struct, frozen=True):
+    resolvers: list[Resolver]
+    interpreters: list[Interpreter]
+    names_the_type: bool  # so a resolver with no size is declared in a way that was not read
+
+
+def registrations(code: Code, where: Reference) -> Registrations:
+    def scan() -> _Scanned:
+        unit, constants = code.preprocessed.unit, code.preprocessed.constants
+        names_the_type = resolver.MUTABLE in constants.layout.uses
+        resolvers = resolver.registered(unit, constants)
+        return _Scanned(resolvers, interpreter.built(constants), names_the_type)
+
+    scanned = code.preprocessed.answer("resolvers", _Scanned, scan)
+    one = _chosen(scanned.resolvers, where, code)
+    if _may_lack_room(one):
+        _refuse_unknown_size(one, where, code, scanned.names_the_type)
+    doubtful = [call for call in one.calls if call.certainty != "always"]
+    macros = {macro for call in doubtful for macro in call.depends}
+    macros.update(macro for size in one.sizes for macro in size.depends)
+    return Registrations(where, one, scanned.interpreters, code.definers(macros))
+
+
+def _chosen(resolvers: list[Resolver], where: Reference, code: Code) -> Resolver:
+    """Return the file's one resolver, or the one that `name` gives."""
+    if not resolvers:
+        reason = "has no op resolver. Name the file that calls `AddConv2D()` and the like."
+        raise Refusal(f"`{where.path}` {reason}", is_gone=True)
+    named = _named(resolvers, where.name)
+    if _are_one(named):
+        return named[0]
+    names = {_telling_name(one, resolvers): one.variable for one in resolvers[:8]}
+    ways = [
+        WayOut(f"The resolver `{variable}`:", replace(where, name=name))
+        for name, variable in names.items()
+        if name
+    ]
+    if not named:
+        raise Refusal(f"`{where.path}` has no resolver `{where.name}`.", *ways, is_gone=True)
+    what = f"`{where.path}` has {len(named)} resolvers."
+    shared = set.intersection(*(set(one.depends) for one in named)) if ways else set()
+    if macros := [macro for one in named for macro in one.depends if macro not in shared]:
+        raise undecided.refusal(what, where, macros, code.definers(macros), *ways)
+    remedy = "Say which one runs this model." if ways else "Give them different names."
+    raise Refusal(f"{what} {remedy}", *ways)
+
+
+def _named(resolvers: list[Resolver], name: str) -> list[Resolver]:
+    """Keep those that have each part of a name such as `setup::ops`. A variable's name is first."""
+    parts = set(filter(None, name.split("::")))
+    by_variable = [one for one in resolvers if parts == {one.variable}]
+    return by_variable or [one for one in resolvers if parts.issubset(one.names)]
+
+
+def _telling_name(one: Resolver, resolvers: list[Resolver]) -> str:
+    """Return the shortest name that means this resolver alone, if there is one."""
+    names = [*one.names, *(f"{outer}::{one.variable}" for outer in one.names[1:])]
+    return next((name for name in names if _are_one(_named(resolvers, name))), "")
+
+
+def _are_one(resolvers: list[Resolver]) -> bool:
+    """Tell whether there is just one, or one helper fills them all and they are of one size."""
+    kinds = {(one.calls, tuple(size.number for size in one.sizes)) for one in resolvers}
+    calls = (call for one in resolvers for call in one.calls)
+    return len(resolvers) == 1 or (len(kinds) == 1 and any(call.is_in_helper for call in calls))
+
+
+def _may_lack_room(one: Resolver) -> bool:
+    """Tell whether a resolver's size is not known, and matters. Any has room for one kernel."""
+    if one.sizes:
+        return any(size.number is None and not size.depends for size in one.sizes)
+    has_several = len({call.registers for call in one.calls}) > 1
+    return has_several and not (one.has_everything or one.is_generic)
+
+
+def _refuse_unknown_size(one: Resolver, where: Reference, code: Code, names_the_type: bool) -> None:
+    """Raise, unless nothing suggests that the size is written anywhere."""
+    needed = [word for size in one.sizes for word in size.tokens if word.isidentifier()]
+    header = code.lost_header_with(needed or [one.variable])
+    operands = dict.fromkeys(code.preprocessed.outline.passed_over)
+    lost = [name.strip('"') for name in operands if name[:1] == '"' and not is_the_runtimes(name)]
+    reason = f"the size of the resolver `{one.variable}` in `{where.path}` is not known."
+    if header and header.kind == "misspelt":
+        remedy = "whose `#include` has it in another case. Spell it as the file does."
+        raise Refusal(f"{reason} It may be in `{header.file}`, {remedy}")
+    if header:
+        ways = undecided.finding(where, [one.variable], {one.variable: header})
+        raise Refusal(f"{reason} It may be in `{header.file}`, which was not found.", *ways)
+    if lost:
+        with_folder = replace(where, include_dirs=(*where.include_dirs, "FOLDER"))
+        raise Refusal(
+            f"{reason} It may be in a header that was not found: {some(lost, 5)}.",
+            WayOut("Give that header's folder, which has to be in the repository:", with_folder),
+        )
+    if names_the_type:
+        form = f"tflite::MicroMutableOpResolver<N> {one.variable};"
+        raise Refusal(f"{reason} Declare it as `{form}`, with `N` in integer arithmetic.")
