@@ -13,6 +13,7 @@ from mlia_gate.system.files import confine, text_of
 from mlia_gate.system.tree import Tree
 
 LARGEST = 1 << 30  # a header may hold a model
+_RESOLVER_CLASSES = ("micro_mutable_op_resolver.h", "all_ops_resolver.h")
 _ANY_HEADER = "any-new-header.h"  # to ask whether git would ignore one in some folder
 
 
@@ -117,4 +118,5 @@ class FirmwareFiles:
 
 def is_the_runtimes(name: str) -> bool:
     """Tell TFLite Micro's own headers, which hold none of a team's settings, and are long."""
-    return ("tensorflow/lite/" in name and "/examples/" not in name) or "flatbuffers/" in name
+    is_in_its_folder = "tensorflow/lite/" in name and "/examples/" not in name
+    return is_in_its_folder or "flatbuffers/" in name or name.endswith(_RESOLVER_CLASSES)

@@ -1,8 +1,10 @@
 """Read a size from any file but C or C++, or by a pattern."""
 
 import os
+import re
 
 from mlia_gate.data.references import Reference
+from mlia_gate.errors import GateError
 from mlia_gate.formats.limits import elf
 from mlia_gate.formats.limits.by_pattern import by_pattern
 from mlia_gate.formats.limits.found import Found
@@ -14,19 +16,35 @@ from mlia_gate.plan.firmware_files import FirmwareFiles
 from mlia_gate.system.files import Scratch, confine
 
 _ANY_SIZE = 1 << 62  # only an ELF file's symbols are read
+_OF_A_BUILD = (
+    r"(?i).*\.([ch](c|h|pp|xx)?|map|lds?|sct|icf|cmake|mk|ninja|conf|config|dts)"
+    r"|CMakeCache\.txt|Makefile|sdkconfig"
+)
 
 
 def outside_c(files: FirmwareFiles, where: Reference) -> Found:
     if found := _if_elf(files, where):
         return found
     if where.pattern:
-        return by_pattern(Source.of(files.text(where.path), where.path), where)
+        text = files.text(where.path)
+        _refuse_possible_secret(files, where)
+        return by_pattern(Source.of(text, where.path), where)
     if where.path.lower().endswith(".json"):
         return in_json(files.text(where.path), where)
     if zephyr.is_option(where):
         return zephyr.Application(files, where).size()
     zephyr.refuse_kconfig(files, where)
     return in_text(Source.of(files.text(where.path), where.path), where)
+
+
+def _refuse_possible_secret(files: FirmwareFiles, where: Reference) -> None:
+    """A pull request's pattern could spell out a file of credentials that lies in the checkout."""
+    path = os.path.realpath(files.policy.locate(where.path))
+    if not (re.fullmatch(_OF_A_BUILD, os.path.basename(path)) or files.tree.is_public(path)):
+        raise GateError(
+            "`pattern` reads only a file that git tracks, or a header, a map or a script of a "
+            "build. Add the file with `git add`, or use `name`."
+        )
 
 
 def _if_elf(files: FirmwareFiles, where: Reference) -> Found | None:

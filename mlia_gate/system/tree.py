@@ -94,6 +94,10 @@ class Tree(ABC):
         """Yield each path under these that git tracks and the checkout lacks, as `git.left_out`."""
         return ()
 
+    def is_public(self, path: str) -> bool:
+        """Tell whether anyone who has the repository can read a file anyway."""
+        return True
+
     def is_judged(self, path: str) -> bool:
         """Tell whether a model at this path gets a verdict. Only the hook leaves any unjudged."""
         return True
@@ -159,6 +163,9 @@ class WorkingTree(Tree):
             return None
         namesakes = (other for other in self._tracked if path_key(other) == path_key(path))
         return next(namesakes, None)
+
+    def is_public(self, path: str) -> bool:
+        return self.git_root is None or self.is_tracked(path)
 
     def is_tracked(self, path: str) -> bool:
         """Tell whether git tracks a file, also in a submodule or through a symlinked folder."""

@@ -137,6 +137,12 @@ def test_the_hook_judges_an_array_again_when_its_compiled_file_changes(project, 
     assert project.run("hook").returncode == 1
 
 
+def test_the_hook_judges_an_array_again_when_a_namesake_takes_its_place(project, compiled):
+    repository(project, {"k.cc": array(zoo.GOOD), "k_vela.cc": array(compiled)})
+    project.write("other/k.tflite", zoo.GOOD), project.git("add", "-A")
+    assert (project.run("hook").returncode, project.run("check").returncode) == (1, 1)
+
+
 def test_the_hook_does_not_fail_an_array_whose_compiled_file_is_not_built(project):
     repository(project, {"k.cc": array(zoo.GOOD), ".gitignore": "out"})
     project.write(

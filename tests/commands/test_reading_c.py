@@ -6,10 +6,22 @@ import micro_models
 import pytest
 import reading
 import zoo
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mlia_gate.rules import values
 
 M = ["cortex-m55"]
 DEFAULT = "#ifndef A\n#define A 90000\n#endif\nconst int k = A;"
 THREE = "r.AddConv2D(); r.AddReshape(); r.AddFullyConnected();"
+USES = f"{DEFAULT}\nMicroMutableOpResolver<k> r; void f() {{ r.AddMul(); }}"
+EDITS = {  # the versions of each file, of which the first is that it is deleted
+    "main.cc": (None, f'#include "a.h"\n{USES}', USES, f'#include "b.h"\n{USES}'),
+    "a.h": (None, "#define A 1", "", '#include "b.h"'),
+    "inc/a.h": (None, "#define A 2", "#define A 3", '#include "b.h"'),
+    "inc/b.h": (None, "#define A 4", "#define A 5", ""),
+    "Makefile": (None, "", "A = 6", "B = 7"),
+}
 # The files beside `app/src/main.cc`, its include, and the one that sets A to 100.
 SETTERS = {
     "Keil": ({}, "", "app/KEIL/app.uvprojx", "<Define>NPU, A=100</Define>"),
@@ -85,6 +97,23 @@ def test_a_file_with_too_many_tokens_is_refused(tmp_path):
     assert "over 2,000,000 tokens" in str(reading.size(tmp_path))
 
 
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.sampled_from(list(EDITS)), st.integers(0, 3)), max_size=6))
+def test_the_cache_gives_what_reading_again_gives(tmp_path_factory, edits):
+    folder = tmp_path_factory.mktemp("firmware")
+    reading.write(folder, {name: versions[1] for name, versions in EDITS.items()})
+    for name, version in [("main.cc", 1), *edits]:
+        (folder / name).unlink(missing_ok=True)
+        reading.write(folder, {name: EDITS[name][version]} if version else {})
+        for kind, keys in ((values.BUDGET, {"name": "k"}), (values.RESOLVER, {})):
+            table = {"from": "main.cc", "defines": [], "include-dirs": ["inc"]} | keys
+            plain, first, again = (
+                reading.read(folder, kind, table, on) for on in (False, True, True)
+            )
+            assert repr(plain.value) == repr(first.value) == repr(again.value)
+            assert plain.files == first.files == again.files
+
+
 def checked(project, rule, files=None, model=zoo.GOOD, targets=M):
     for name, text in ({"m.tflite": model} | (files or {})).items():
         project.write(name, text)
@@ -101,6 +130,16 @@ def statuses_of_the_ways_out(project, report, **more):
 
 RULE = 'op-resolver = "main.cc"'
 R3 = "MicroMutableOpResolver<3>"
+
+
+def test_a_pattern_cannot_probe_an_untracked_file_that_may_hold_a_secret(project):
+    project.write("m.tflite", zoo.GOOD), project.write(".gitignore", "*.env\nout")
+    (project.path / "link.map").symlink_to("ci.env")
+    project.commit()
+    for name, status in {"ci.env": "error", "link.map": "error", "out/app.map": "pass"}.items():
+        rule = f"max-arena = {{ from = '{name}', pattern = 'N=(\\d+)' }}"
+        check = checked(project, rule, {name: "N=7654321"}).check("max-arena")
+        assert (check["status"], check["limit"]) == (status, 7654321 if status == "pass" else None)
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ def write(folder, files):
         (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
 
 
-def read(folder, kind, table):
+def read(folder, kind, table, is_cached=False):
     tree = WorkingTree(None, top=str(folder))
-    firmware = Firmware(tree, Policy(str(folder), None), Cache(False))
+    firmware = Firmware(tree, Policy(str(folder), None), Cache(is_cached))
     return firmware.read(kind, kind.parse(table))
 
 

@@ -213,12 +213,6 @@ def test_custom_names():
     assert brief(source + body(calls)) == ["r.4 A B C"]
 
 
-def test_the_runtimes_own_class_is_no_resolver_of_the_teams():
-    source = """template <unsigned n> class MicroMutableOpResolver : public MicroOpResolver {
-        TfLiteStatus AddMul() { return AddBuiltin(BuiltinOperator_MUL, Register_MUL()); } };"""
-    assert brief(source + body("r.AddAdd();")) == ["r.4 Add"]
-
-
 PIECES = """MicroMutableOpResolver AllOpsResolver r this AddMul AddCustom AddBuiltin using typedef
     const enum class namespace reset new define if ifdef elif else endif defined # ## 0 1
     < > ( ) { } [ ] . -> :: ; , = & * " ' R"( /* */ // \\"""

@@ -1,5 +1,6 @@
 """Take a model out of a C or C++ source file."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -153,18 +154,11 @@ def _no_byte(word: bytes) -> ModelError:
     return ModelError(f"the model's array holds `{shown}`, which is not a byte. Generate it again.")
 
 
-class _Bytes(dict[bytes, int]):
-    """An array has millions of words but few different ones."""
-
-    def __missing__(self, word: bytes) -> int:
-        (self[word],) = _bytes(word, 1)
-        return self[word]
-
-
 def _from_numbers(body: bytes) -> bytes:
     width = _width(body)
     body = body.rstrip().removesuffix(b",") + b","
-    value, pieces, start = _Bytes().__getitem__, [], 0
+    # An array has millions of words, but few different ones.
+    value, pieces, start = functools.cache(lambda word: _bytes(word, 1)[0]), [], 0
     while start < len(body):
         end = body.find(b",", min(start + _CHUNK, len(body) - 1))
         words = body[start:end].split(b",")

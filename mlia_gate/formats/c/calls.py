@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -28,12 +29,12 @@ class Call(Struct, frozen=True):
 
 
 def described(
-    constants: Constants, routes: list[Route], strays: list[int], declared_in: Sequence[Branch]
+    constants: Constants, routes: list[Route], strays: list[Route], declared_in: Sequence[Branch]
 ) -> tuple[Call, ...]:
     """Describe the calls on a resolver that is declared in these branches."""
     layout = constants.layout
     branches = {r: {branch for at in r for branch in layout.at(at).branches} for r in routes}
-    names = {at: _registered(constants, at) for at in (*(route[0] for route in routes), *strays)}
+    names = {route[0]: _registered(constants, route[0]) for route in (*routes, *strays)}
     conditions = {r: {each for at in r for each in _conditions(layout, at)} for r in routes}
     shared = set.intersection(*conditions.values()) if conditions else set()
     paths: dict[str, set[tuple[Branch, ...]]] = {name: set() for name in names.values()}
@@ -41,19 +42,17 @@ def described(
         paths[names[route[0]]].add(tuple(sorted(branches[route].difference(declared_in))))
     always = {name for name in paths if _covers_every_build(paths[name], layout)}
 
-    def call(route: Route, certainty: Certainty) -> Call:
-        words = layout.tokens[route[0] : split(layout.tokens, route[0] + 2)[1]]
-        kernel = next((word for word in words if word.startswith("Register_")), "")
-        depends = tuple(name for at in route for name in layout.at(at).depends)
-        line = getattr(words[0], "line", 0)
-        return Call(names[route[0]], kernel, certainty, depends, line, len(route) > 1)
+    def call(route: Route) -> Call:
+        name, words = names[route[0]], layout.tokens[route[0] : route[0] + 8]
+        arguments = takewhile(lambda word: word != ")", words)
+        kernel = next((word for word in arguments if word.startswith("Register_")), "")
+        certainty: Certainty = "always" if name in always else "some-builds"
+        if route not in conditions or (name not in always and conditions[route] != shared):
+            certainty = "run-time" if route in conditions else "untraced"
+        depends = tuple(macro for at in route for macro in layout.at(at).depends)
+        return Call(name, kernel, certainty, depends, getattr(words[0], "line", 0), len(route) > 1)
 
-    def certainty(route: Route) -> Certainty:
-        if names[route[0]] in always:
-            return "always"
-        return "some-builds" if conditions[route] == shared else "run-time"
-
-    return (*(call(r, certainty(r)) for r in routes), *(call((at,), "untraced") for at in strays))
+    return tuple(map(call, (*routes, *strays)))
 
 
 def _registered(constants: Constants, index: int) -> str:
@@ -110,6 +109,6 @@ def arguments(layout: Layout, function: Block, parameter: str) -> Iterator[tuple
     namesakes = [block for block in layout.functions if block.function == function.function]
     if position is None or len(namesakes) > 1 or {"&", "&&", "*"}.isdisjoint(declared[position]):
         return
-    for at in layout.few_uses([function.function]):
+    for at in layout.few_uses(function.function):
         if tokens[at + 1] == "(" and layout.at(at).block.is_local:
             yield from ((at, given) for given in split(tokens, at + 2)[0][position : position + 1])

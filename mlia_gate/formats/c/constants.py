@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -187,20 +188,12 @@ def _declaration(layout: Layout, index: int) -> Definition | None:
     return replace(found, body=initial or _UNKNOWN, type=type, is_fixed=is_fixed)
 
 
-def terms(tokens: list[str]) -> Iterator[list[str]]:
+def terms(tokens: list[str]) -> list[list[str]]:
     """Split an expression into single tokens, names with their scopes, and `sizeof(name)`."""
-    start = 0
-    while start < len(tokens):
-        is_size = tokens[start : start + 2] == ["sizeof", "("]
-        end = start + 2 * is_size + 1
-        while end < len(tokens) and "::" in (tokens[end], tokens[end - 1]):
-            if not (tokens[end - 1] == "::" or tokens[end - 1].isidentifier()):
-                break
-            end += 1
-        if is_size:
-            end = end + 1 if tokens[end : end + 1] == [")"] else start + 1
-        yield tokens[start:end]
-        start = end
+    letters = {"sizeof": "s", "::": ":", "(": "(", ")": ")"}
+    shape = "".join(letters.get(token, "n" if token.isidentifier() else ".") for token in tokens)
+    matches = re.finditer(r"s\(:?n(:n)*\)|:?n(:n)*|.", shape)
+    return [tokens[match.start() : match.end()] for match in matches]
 
 
 def _dimensions(tokens: list[str], start: int) -> list[list[str]]:

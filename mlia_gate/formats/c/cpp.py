@@ -5,7 +5,6 @@ Where a branch depends on the build, the tokens IF, ELSE and END mark it. Every 
 ELSE, empty if the source has none.
 """
 
-import functools
 import itertools
 import os
 import re
@@ -71,12 +70,6 @@ def preprocess(
     return reader.unit
 
 
-@functools.lru_cache(1024)
-def _lines(source: str, path: str) -> list[list[str]]:
-    """Many files include the same headers."""
-    return list(tokens.lines(source, path))
-
-
 class _Preprocessor:
     def __init__(self, macros: Macros, include: Include) -> None:
         self.unit = Unit([], macros, [])
@@ -101,7 +94,7 @@ class _Preprocessor:
             name = os.path.basename(max(self._open, key=self._open.count))
             raise GateError(f"`{name}` includes itself without end. Give it an include guard.")
         self._spend(_MAX_TOKENS if tokens.has_more_than(self._budget, source) else 20)
-        lines = _lines(source, path)
+        lines = tokens.lines(source, path)
         self._open.append(path)
         for number, line in enumerate(lines):
             self._spend(len(line) if self._live else 1)
@@ -147,9 +140,9 @@ class _Preprocessor:
     def _command(self, name: str, rest: list[str]) -> None:
         if name in ("define", "undef"):
             macro = Macro.of(rest, self._depends)
-            self._macros.known[macro.name] = None
+            self._macros.known[macro.name] = macro if name == "define" else None
             if name == "define":
-                self._macros.define(macro)
+                self._macros.history.setdefault(macro.name, []).append(macro)
             if self._undecided:
                 self._undecided[-1].changed.append(macro.name)
         elif name == "embed":

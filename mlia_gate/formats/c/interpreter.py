@@ -8,7 +8,6 @@ from mlia_gate.formats.c.tokens import split
 _TYPES = ("MicroInterpreter", "RecordingMicroInterpreter")
 _VARIABLES = "MicroResourceVariables"
 _NOTHING = (["nullptr"], ["NULL"], ["0"])
-_MOST = 256
 
 
 class Interpreter(Struct, frozen=True):
@@ -18,27 +17,20 @@ class Interpreter(Struct, frozen=True):
 
 
 def built(constants: Constants) -> list[Interpreter]:
-    tokens = list(constants.layout.tokens)
-    places = [at for at, token in enumerate(tokens) if token == _VARIABLES][:_MOST]
+    layout, tokens = constants.layout, constants.layout.tokens
+    places, types = layout.few_uses(_VARIABLES), layout.few_uses(*_TYPES)
     names = {_VARIABLES, *(name for at in places for name in _holders(tokens, at))}
-    rooms = [
-        value.number
-        for at in places
-        if tokens[at + 1 : at + 4] == ["::", "Create", "("]
-        for value in constants.values(split(tokens, at + 4)[0][-1], at)
-    ]
+    made = [at for at in places if tokens[at + 1 : at + 4] == ["::", "Create", "("]]
+    rooms = [v.number for at in made for v in constants.values(split(tokens, at + 4)[0][-1], at)]
     room = None if None in rooms else max(filter(None, rooms), default=None)
+    holders = {tokens[at + 2] for at in types}  # `std::optional` builds one in place
     found = []
-    holders = {tokens[at + 2] for at, token in enumerate(tokens) if token in _TYPES}
-    for at, token in enumerate(tokens):  # `std::optional` builds one in place
-        if token == "emplace" and tokens[at - 2] in holders:
-            tokens[at] = _TYPES[0]
-    for at in [at for at, token in enumerate(tokens) if token in _TYPES][:_MOST]:
+    for at in (*types, *(at for at in layout.uses["emplace"] if tokens[at - 2] in holders)):
         start = at + 1 + (tokens[at + 1] == ">" or tokens[at + 1].isidentifier())
         arguments = split(tokens, start + 1)[0] if tokens[start] in ("(", "{") else []
         if len(arguments) >= 3:
-            has = _has_variables(arguments, names, "MicroAllocator" in tokens)
-            found.append(Interpreter(tuple(map(str, arguments[1])), has, room))
+            has = _has_variables(arguments, names, "MicroAllocator" in layout.uses)
+            found.append(Interpreter(tuple(arguments[1]), has, room))
     return found
 
 

@@ -3,7 +3,7 @@
 import bisect
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -62,7 +62,7 @@ class Layout:
         """Return the part of a statement that stands before this token."""
         return self.tokens[max(self.at(index).start, index - _LONGEST_HEAD) : index]
 
-    def few_uses(self, names: Iterable[str]) -> list[int]:
+    def few_uses(self, *names: str) -> list[int]:
         """Return where these names stand, for a search that would be slow on very many."""
         found = sorted(index for name in names for index in self.uses.get(name, ()))
         if len(found) > _MOST_USES:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
+from mlia_gate.formats.c.tokens import split
 
 _MAX_NESTING = 64
 _BUDGET = 2_000_000  # the characters that expansion may write
@@ -37,10 +38,6 @@ class Macros:
         self._doubtful = set(unknown or ())
         self._is_closed, self._budget = unknown is not None, _BUDGET
 
-    def define(self, macro: Macro) -> None:
-        self.known[macro.name] = macro
-        self.history.setdefault(macro.name, []).append(macro)
-
     def forget(self, name: str) -> None:
         self.known.pop(name, None)
         self._doubtful.add(name)
@@ -66,7 +63,8 @@ class Macros:
                 continue
             arguments: dict[str, list[str]] = {}
             if macro.parameters is not None:
-                arguments, index = _arguments(macro.parameters, tokens, index + 1)
+                values, index = split(tokens, index + 1, len(tokens), len(macro.parameters))
+                arguments = dict(zip(macro.parameters, values, strict=False))
             macro.used = True
             result += self.expand(self._substitute(macro, arguments, active), (*active, name))
         return result
@@ -95,21 +93,3 @@ class Macros:
         if self._budget < 0 or len(active) > _MAX_NESTING:
             name = next(filter(None, active), macro.name)
             raise GateError(f"the macro `{name[:80]}` expands to more than the gate will read.")
-
-
-def _arguments(
-    parameters: list[str], tokens: list[str], start: int
-) -> tuple[dict[str, list[str]], int]:
-    """Read a macro's arguments. Return them by parameter, and the index after them."""
-    values: list[list[str]] = [[]]
-    nesting, index = 0, start
-    for index in range(start, len(tokens)):
-        token = tokens[index]
-        nesting += (token == "(") - (token == ")")
-        if nesting < 0:
-            break
-        if token == "," and not nesting and len(values) < len(parameters):
-            values.append([])
-        else:
-            values[-1].append(token)
-    return dict(zip(parameters, values, strict=False)), index + 1

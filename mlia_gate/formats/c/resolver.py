@@ -56,26 +56,23 @@ class _Scan:
     def __init__(self, constants: Constants) -> None:
         self._constants, self._layout, self._steps = constants, constants.layout, count()
         self._tokens, self._types = constants.layout.tokens, dict[str, int]()
-        self._objects = [each for at in self._uses(*_TYPES) for each in self._made_at(at, at)]
+        self._objects = [
+            each for at in self._layout.few_uses(*_TYPES) for each in self._made_at(at, at)
+        ]
 
     def resolvers(self) -> list[Resolver]:
         routes: dict[_Object, list[Route]] = {each: [] for each in self._objects}
-        strays = []  # the calls that may be for any resolver
-        for at in self._uses(*calls.METHODS):
+        strays: list[Route] = []  # the calls that may be for any resolver
+        for at in self._layout.few_uses(*calls.METHODS):
             owners = list(self._owners(self._receiver(at).rstrip(".->) ("), (at,)))
             for owner, route in owners:
                 routes.setdefault(owner, []).append(route)
-            strays += [] if owners else [at]
+            strays += [] if owners else [(at,)]
         split_up = {replace(each, part="") for each in routes if each.part}
         whole = [each for each in routes if routes[each] or each not in split_up]
         # A header may declare the resolver of a class that this file has nothing to do with.
-        used = [each for each in whole if routes[each] or len(self._uses(each.name)) > 1]
+        used = [each for each in whole if routes[each] or len(self._layout.few_uses(each.name)) > 1]
         return [self._resolver(each, routes[each], strays) for each in used or whole]
-
-    def _uses(self, *names: str) -> list[int]:
-        """Return where these names stand, outside the runtime's own classes."""
-        found = self._layout.few_uses(names)
-        return [at for at in found if _TYPES.isdisjoint(self._layout.at(at).block.scope)]
 
     def _made_at(self, index: int, type: int) -> Iterator[_Object]:
         """Yield the object that is made where a resolver's type is named, or an alias of it."""
@@ -86,7 +83,7 @@ class _Scan:
         name = min(names, key=str.isupper, default="")  # and not a macro beside it
         target = head[head.index("=") - 1] if "=" in head else ""
         if "typedef" in head or ("using" in head and target):
-            for at in self._uses(target or name) if index == type else ():
+            for at in self._layout.few_uses(target or name) if index == type else ():
                 yield from self._made_at(at, type) if at > end else ()
         elif head.count("(") > head.count(")"):  # a parameter
             self._types[name] = type
@@ -146,12 +143,12 @@ class _Scan:
         """Tell whether a name is a pointer, a reference or a getter for a resolver of the file."""
         own = {each.name for each in self._objects}
         own.update(each.block.function for each in self._objects if each.block)
-        around = (" ".join(self._tokens[at - 1 : at + 4]) for at in self._uses(name))
+        around = (" ".join(self._tokens[at - 1 : at + 4]) for at in self._layout.few_uses(name))
         settings = filter(None, (re.match(_SETTING, text) for text in around))
         sources = {setting[1] or setting[2] for setting in settings} - {"nullptr", "NULL"}
         return name in own or (bool(sources) and own.issuperset(sources))
 
-    def _resolver(self, one: _Object, routes: list[Route], strays: list[int]) -> Resolver:
+    def _resolver(self, one: _Object, routes: list[Route], strays: list[Route]) -> Resolver:
         place = self._layout.at(one.index)
         size = self._size(one.type) if one.type is not None else []
         is_generic = one.is_parameter and "template" in place.block.head

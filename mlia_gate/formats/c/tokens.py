@@ -1,8 +1,8 @@
 """Cut C or C++ text into lines of tokens."""
 
+import functools
 import itertools
 import re
-from collections.abc import Iterator
 
 # Each alternative matches once it has begun, closed or not, so nothing is scanned twice.
 _TOKEN = r"""(?xs)
@@ -27,30 +27,27 @@ class Name(str):
     line: int
 
 
-def lines(source: str, file: str) -> Iterator[list[str]]:
+@functools.lru_cache(1024)  # many files include the same headers
+def lines(source: str, file: str) -> list[list[str]]:
     """A macro's name keeps its `(` if it takes parameters, as only the spacing shows that."""
     text = source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     text, continued = re.subn(r"\\[ \t]*+\n", "\\\\\n", text)
     if continued:
         text = re.sub(_CONTINUED, _joined, text)
-    line: list[str] = []
-    number, end_of_name = 1, -1
+    found, number, end_of_name = [line := list[str]()], 1, -1
     for match in re.finditer(_TOKEN, text):
         token = match[0]
         if match["name"] and token not in _SPELLED_OUT:
             line.append(name := Name(token))
             name.file, name.line, end_of_name = file, number, match.end()
         elif token == "\n":
-            if line:
-                yield line
-            line = []
+            found.append(line := [])
         elif token == "(" and match.start() == end_of_name and line[-4:-1] == ["#", "define"]:
             line[-1] += "("
         elif not token.startswith(("//", "/*")):
             line.append(_NUMBERS if match["data"] else _SPELLED_OUT.get(token, token))
         number += token.count("\n")
-    if line:
-        yield line
+    return list(filter(None, found))
 
 
 def has_more_than(most: int, source: str) -> bool:
@@ -63,16 +60,21 @@ def _joined(match: re.Match[str]) -> str:
     return match[0].replace("\\\n", "") + "\n" * match[0].count("\n")
 
 
-def split(tokens: list[str], start: int, most: int = 4096) -> tuple[list[list[str]], int]:
-    """The arguments that start here, after a bracket, and the index after the closing one."""
-    parts: list[list[str]] = [[]]
-    nesting, index = 0, start
+def split(
+    tokens: list[str], start: int, most: int = 4096, parameters: int = 0
+) -> tuple[list[list[str]], int]:
+    """Return the arguments that start here, after a bracket, and the index after the closing one.
+
+    For a macro, give the number of its `parameters`. Only round brackets then count.
+    """
+    opening, closing = ("(", ")") if parameters else ("({[", ")}]")
+    parts, nesting, index = [list[str]()], 0, start
     for index in range(start, min(len(tokens), start + most)):
         token = tokens[index]
-        nesting += (token in ("(", "{", "[")) - (token in (")", "}", "]"))
-        if nesting < 0 or (token == ";" and not nesting):
+        nesting += (token in opening) - (token in closing)
+        if nesting < 0 or (token == ";" and not (nesting or parameters)):
             break
-        if token == "," and not nesting:
+        if token == "," and not nesting and len(parts) != parameters:
             parts.append([])
         else:
             parts[-1].append(token)
