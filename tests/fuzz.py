@@ -34,7 +34,7 @@ with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.formats.executorch import container, selection
     from mlia_gate.formats.limits import elf, in_c, in_json, kconfig
     from mlia_gate.formats.limits import text as in_text
-    from mlia_gate.formats.limits.source import Source
+    from mlia_gate.formats.limits.build_file import BuildFile
     from mlia_gate.formats.tflite import edits, names, weights
     from mlia_gate.formats.tflite.reader import read
     from mlia_gate.judge import layers
@@ -169,12 +169,12 @@ def limits(data):
     text, where = text_of(data), Reference("a", "N")
     readings = [
         *(
-            lambda name=name: in_text.in_text(Source.of(text, name), where)
+            lambda name=name: in_text.in_text(BuildFile.of(text, name), where)
             for name in ("a.cfg", "a.mk", "a.cmake", "a.ld", "a.sh", "a.xml", "a.sct")
         ),
         lambda: in_json.in_json(text, where),
         lambda: kconfig.option(text, "CONFIG_N"),
-        lambda: kconfig.last_setting(Source.of(text, "a.conf"), "N"),
+        lambda: kconfig.last_setting(BuildFile.of(text, "a.conf"), "N"),
         lambda: elf.in_elf(io.BytesIO(data), where),
     ]
     for reading in readings:

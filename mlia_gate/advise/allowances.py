@@ -4,7 +4,7 @@ import datetime
 import math
 from collections.abc import Iterator, Sequence
 
-from mlia_gate.advise.draft import Block, PolicyDraft, comment, listed
+from mlia_gate.advise.draft import PolicyDraft, Section, comment, listed
 from mlia_gate.data.figures import ARENA, FLASH, SRAM, TIME, Figure
 from mlia_gate.data.results import Check, Result
 from mlia_gate.data.units import quoted
@@ -18,13 +18,13 @@ _FAULTS = (
 )  # fmt: skip
 
 
-def budgets(block: Block, results: Sequence[Result]) -> Iterator[Block]:
+def budgets(block: Section, results: Sequence[Result]) -> Iterator[Section]:
     """On several targets, each gets its own."""
     targets = dict.fromkeys(result.target for result in results if result.target)
     for target in targets:
-        own = block if len(targets) == 1 else Block(block.models, on=target)
+        own = block if len(targets) == 1 else Section(block.models, on=target)
         here = [result for result in results if result.target == target]
-        smaller = {each.model: Block([each.model], on=own.on) for each in here}
+        smaller = {each.model: Section([each.model], on=own.on) for each in here}
         for figure in (ARENA, SRAM, FLASH, TIME):
             key, sizes = f"rules.{figure.budget}", [figure.of(result.metrics) for result in here]
             if key not in block.lines and all(sizes) and not any(_is_idle(figure, r) for r in here):
@@ -55,7 +55,7 @@ def _budget(figure: Figure, value: float) -> str:
 
 
 def excuse(
-    draft: PolicyDraft, block: Block, results: Sequence[Result], waive: bool
+    draft: PolicyDraft, block: Section, results: Sequence[Result], waive: bool
 ) -> Iterator[str]:
     """Let these results pass, in plain sight. It yields what the reader must be told."""
     several = len({result.target for result in results if result.target}) > 1

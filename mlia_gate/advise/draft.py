@@ -20,7 +20,7 @@ class SharedLine(Struct, frozen=True):
     turns_off: bool = False
 
 
-class Block(Struct):
+class Section(Struct):
     models: list[str]
     lines: dict[str, str] = {}  # a key that starts with `#` is commented out
     on: str = ""
@@ -40,7 +40,7 @@ class PolicyDraft(Struct):
     boards: set[str] = set()  # the profiles that have the team's own settings for Vela
     inis: set[str] = set()  # the configurations of Vela that a profile names, even in a comment
     shared: dict[SharedLine, list[str]] = {}  # the models that have each line
-    blocks: list[Block] = []  # one for each model, with its source and its copies
+    blocks: list[Section] = []  # one for each model, with its source and its copies
     waivers: dict[tuple[str, str, str], list[str]] = {}  # by model, rule and target
 
     def share(self, model: str, key: str, value: str, on: str = "") -> None:
@@ -61,18 +61,18 @@ class PolicyDraft(Struct):
         parts += self.waivers.values()
         return "\n\n".join("\n".join(part).strip() for part in parts if part) + "\n"
 
-    def _blocks(self) -> tuple[list[Block], list[Block], list[Block]]:
+    def _blocks(self) -> tuple[list[Section], list[Section], list[Section]]:
         """A shared line joins its models' own block if they have one, or else starts a block."""
         own = [replace(block, lines=dict(block.lines)) for block in self.blocks]
         by_models = {frozenset(block.models): block for block in own if not block.on}
-        common: dict[object, Block] = {}
-        turned_off: dict[object, Block] = {}
+        common: dict[object, Section] = {}
+        turned_off: dict[object, Section] = {}
         for line, models in self.shared.items():
             block = by_models.get(frozenset(models))
             follows_the_budgets = line.key.startswith("rules.max-")
             if block is None or line.on or follows_the_budgets:
                 others = turned_off if line.turns_off else common
-                block = others.setdefault((tuple(models), line.on), Block(models, on=line.on))
+                block = others.setdefault((tuple(models), line.on), Section(models, on=line.on))
             block.lines[line.key] = line.value
         return list(common.values()), own, list(turned_off.values())
 
@@ -83,7 +83,7 @@ class PolicyDraft(Struct):
         return policy
 
 
-def _overrides(blocks: Iterable[Block], heading: str) -> Iterator[list[str]]:
+def _overrides(blocks: Iterable[Section], heading: str) -> Iterator[list[str]]:
     for number, block in enumerate(each for each in blocks if each.lines):
         on = [f"on = {listed([block.on])}"] if block.on else []
         lines = (f"{key} = {value}" for key, value in block.lines.items())

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mlia_gate import checking
 from mlia_gate.advise import allowances, toolchain
-from mlia_gate.advise.draft import Block, PolicyDraft, comment, literal
+from mlia_gate.advise.draft import PolicyDraft, Section, comment, literal
 from mlia_gate.advise.survey import VENDORED, ResolverFile, Survey
 from mlia_gate.data.options import Options, Resources
 from mlia_gate.data.results import Report, Result
@@ -107,7 +107,7 @@ def _write(folder: str, options: Options, own_board: bool) -> tuple[str, list[st
     for name, source in vela_sources.items():
         draft.share(name, "source", quoted(source))
     for cluster, members, (files, is_plain) in zip(clusters, names, firmware, strict=True):
-        draft.blocks.append(block := Block(members))
+        draft.blocks.append(block := Section(members))
         _add_ports(block, ports)
         found += _add_origins(draft, cluster, first, compiled)
         found += _add_firmware(block, survey, files, is_plain)
@@ -213,7 +213,7 @@ def _ports(subjects: Sequence[Subject]) -> dict[tuple[str, str], _Ports]:
     return found
 
 
-def _add_ports(block: Block, ports: Mapping[tuple[str, str], _Ports]) -> None:
+def _add_ports(block: Section, ports: Mapping[tuple[str, str], _Ports]) -> None:
     """Ask for the inputs, and for the outputs, that all of a block's models have."""
     for side in ("inputs", "outputs"):
         distinct = {ports.get((model, side), ()) for model in block.models}
@@ -238,7 +238,7 @@ def _add_origins(
 
 
 def _add_firmware(
-    block: Block, survey: Survey, files: Sequence[ResolverFile], is_plain: bool
+    block: Section, survey: Survey, files: Sequence[ResolverFile], is_plain: bool
 ) -> Iterator[str]:
     def reference(file: str, name: str) -> str:
         return f"{{ from = {quoted(file)}, name = {quoted(name)} }}"

@@ -6,10 +6,10 @@ import re
 from mlia_gate.data.references import Reference
 from mlia_gate.errors import GateError
 from mlia_gate.formats.limits import elf
+from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.by_pattern import by_pattern
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.in_json import in_json
-from mlia_gate.formats.limits.source import Source
 from mlia_gate.formats.limits.text import in_text
 from mlia_gate.plan import zephyr
 from mlia_gate.plan.firmware_files import FirmwareFiles
@@ -28,13 +28,13 @@ def outside_c(files: FirmwareFiles, where: Reference) -> Found:
     if where.pattern:
         text = files.text(where.path)
         _refuse_possible_secret(files, where)
-        return by_pattern(Source.of(text, where.path), where)
+        return by_pattern(BuildFile.of(text, where.path), where)
     if where.path.lower().endswith(".json"):
         return in_json(files.text(where.path), where)
     if zephyr.is_option(where):
         return zephyr.Application(files, where).size()
     zephyr.refuse_kconfig(files, where)
-    return in_text(Source.of(files.text(where.path), where.path), where)
+    return in_text(BuildFile.of(files.text(where.path), where.path), where)
 
 
 def _refuse_possible_secret(files: FirmwareFiles, where: Reference) -> None:

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.limits import kconfig, offers
+from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.number import why_no_size
-from mlia_gate.formats.limits.source import Source
 from mlia_gate.plan.firmware_files import FirmwareFiles
 from mlia_gate.system.files import confine
 
@@ -23,8 +23,8 @@ class _Setting(Struct, frozen=True):
     """A value in one of the layers."""
 
     path: str  # from the policy's folder
-    source: Source
-    value: kconfig.Value
+    source: BuildFile
+    value: kconfig.Assignment
     size: int | None
 
     @property
@@ -106,7 +106,7 @@ class Application:
     def _default(self) -> _Setting:
         """Return the default in `Kconfig`, if every build gets the same one."""
         name, path, option = self._where.name, self._beside("Kconfig"), self._option
-        source = Source.of(self._kconfig, path)
+        source = BuildFile.of(self._kconfig, path)
         defaults = [
             _Setting(path, source, value, option.size_of(value.written))
             for value in option.defaults
@@ -193,7 +193,7 @@ class Application:
         return [WayOut(f"To read the {setting.size:,} in `{setting.path}` alone:", reference)]
 
     def _setting_in(self, path: str, text: str) -> _Setting | None:
-        source = Source.of(text, path)
+        source = BuildFile.of(text, path)
         value = kconfig.last_setting(source, self._where.name)
         return _Setting(path, source, value, self._option.size_of(value.written)) if value else None
 

@@ -53,7 +53,7 @@ def links_on_the_way(path: str) -> Iterator[str]:
 
 
 def text_of(data: bytes) -> str:
-    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def encodable(text: str) -> str:

@@ -92,6 +92,12 @@ def test_namesakes_offer_their_scopes_and_a_typo_its_correction(tmp_path):
     assert reading.pasted(reading.size(tmp_path, name="kAreena"))[0]["name"] == "kArena"
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_any_line_end_ends_a_comment(tmp_path, newline):
+    reading.write(tmp_path, {"prj.conf": f"CONFIG_K=1{newline}# later{newline}CONFIG_K=2"})
+    assert reading.size(tmp_path, **{"from": "prj.conf"}, name="CONFIG_K") == 2
+
+
 def test_a_file_with_too_many_tokens_is_refused(tmp_path):
     reading.write(tmp_path, {"main.cc": "int a;\n" * 2_000_000})
     assert "over 2,000,000 tokens" in str(reading.size(tmp_path))

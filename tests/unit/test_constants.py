@@ -59,6 +59,7 @@ def test_defines_leave_one_branch():
         ("#define k 1\n#if BIG\n#undef k\n#define k 2\n#endif", "depends on `BIG`"),
         ("namespace a { const int k = 1; } namespace b { const int k = 2; }", "may be 1 or 2"),
         ("// const int k = 1;\n#if 0\n#define k 2\n#endif\n", "no constant, macro"),
+        ("const int k =\n#if 'a'\n1\n#endif\n;", "an `#if` that the gate cannot"),
         ("int k = 3;", "is a variable"),
         ("const int k = CONFIG_ARENA * 2;", "needs `CONFIG_ARENA`"),
         ("const int k = size();", "needs `size`"),

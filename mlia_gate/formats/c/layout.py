@@ -37,7 +37,7 @@ class Block(Struct, frozen=True, eq=False):
             block = block.parent
 
 
-class Place(Struct, frozen=True):
+class Position(Struct, frozen=True):
     block: Block
     start: int = 0  # of the statement
     branches: tuple[Branch, ...] = ()
@@ -50,12 +50,12 @@ class Layout:
         self.uses: dict[str, list[int]] = defaultdict(list)  # where each token stands
         self.branch_counts = Counter[int]()  # of each `#if`
         self.functions: list[Block] = []
-        self._changes, self._places = [0], [Place(Block())]
+        self._changes, self._places = [0], [Position(Block())]
         for index, token in enumerate(tokens):
             self.uses[token].append(index)
         self._read(sorted(index for token in _STRUCTURE for index in self.uses[token]))
 
-    def at(self, index: int) -> Place:
+    def at(self, index: int) -> Position:
         return self._places[bisect.bisect_right(self._changes, index) - 1]
 
     def head(self, index: int) -> list[str]:
@@ -102,7 +102,7 @@ class Layout:
             if len(parentheses) + len(branches) > _DEEPEST:
                 raise GateError(f"its braces and `#if` lines are nested over {_DEEPEST} deep.")
             self._changes.append(index + 1)
-            self._places.append(Place(block, start, tuple(branches), depends))
+            self._places.append(Position(block, start, tuple(branches), depends))
 
 
 def _opened(start: int, head: list[str], parent: Block) -> Block:

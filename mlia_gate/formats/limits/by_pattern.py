@@ -5,20 +5,20 @@ from collections.abc import Iterable
 
 from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.errors import GateError
+from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.number import size_of, why_no_size
-from mlia_gate.formats.limits.source import Source
 from mlia_gate.system import matching
 
 MOST_MATCHES = 1000
 
 
-def by_pattern(source: Source, where: Reference) -> Found:
+def by_pattern(source: BuildFile, where: Reference) -> Found:
     spans = matching.group_spans(where.pattern, source.text, MOST_MATCHES + 1)
     return agreed_size(source, spans)
 
 
-def agreed_size(source: Source, spans: Iterable[matching.Span]) -> Found:
+def agreed_size(source: BuildFile, spans: Iterable[matching.Span]) -> Found:
     """Return the one size that a pattern's group holds, wherever that is outside a comment."""
     spans = list(spans)
     if len(spans) > MOST_MATCHES:
@@ -38,12 +38,12 @@ def agreed_size(source: Source, spans: Iterable[matching.Span]) -> Found:
     return Found(first, source.line_at(in_code[0][0]))
 
 
-def _is_comment(source: Source, span: matching.Span) -> bool:
+def _is_comment(source: BuildFile, span: matching.Span) -> bool:
     start, end = span
     return source.code[start:end].isspace() and not source.text[start:end].isspace()
 
 
-def _size_in(source: Source, span: matching.Span) -> int:
+def _size_in(source: BuildFile, span: matching.Span) -> int:
     start, end = span
     if start < 0:
         raise GateError("the pattern matches without its group. Make the group a part of it all.")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.number import size_of
-from mlia_gate.formats.limits.source import Source
 
 PREFIX = "CONFIG_"
 _STARTS_AN_ENTRY = ("config", "menuconfig", "configdefault")
@@ -16,7 +16,7 @@ _SOURCES = ("source", "rsource", "osource", "orsource")
 _ENDS_AN_ENTRY = (*_STARTS_AN_ENTRY, *_BLOCKS, *_ENDS_A_BLOCK, *_SOURCES, "comment", "mainmenu")
 
 
-class Value(Struct, frozen=True):
+class Assignment(Struct, frozen=True):
     written: str
     offset: int  # of the name in a `.conf`, and of the word `default` in a `Kconfig`
     is_conditional: bool = False
@@ -26,7 +26,9 @@ class Option(Struct):
     """What a `Kconfig` says of one option."""
 
     type: str = ""
-    defaults: list[Value] = []  # those that may hold. The first one whose condition is met does
+    defaults: list[
+        Assignment
+    ] = []  # those that may hold. The first one whose condition is met does
     ranges: list[tuple[str, str]] = []
     may_be_preceded: bool = False  # by a default in a file that this one takes in
 
@@ -42,7 +44,7 @@ class Option(Struct):
         return any(size < (low or 0) or (high is not None and size > high) for low, high in bounds)
 
 
-def last_setting(conf: Source, name: str) -> Value | None:
+def last_setting(conf: BuildFile, name: str) -> Assignment | None:
     """Return the line of a `.conf` that wins."""
     key = re.escape(name)
     lines = rf"(?m)^(?:[ \t]*+(?:export[ \t]++)?({key})[ \t]*+[:?]?(\+?=.*)|# ({key}) is not set)"
@@ -52,9 +54,9 @@ def last_setting(conf: Source, name: str) -> Value | None:
     if last is None:
         return None
     if last[3]:
-        return Value("", last.start(3))
+        return Assignment("", last.start(3))
     written = conf.code[last.start(2) : last.end(2)].removeprefix("=").partition(";")[0]
-    return Value(written.strip(), last.start(1))
+    return Assignment(written.strip(), last.start(1))
 
 
 def option(kconfig: str, name: str) -> Option:
@@ -99,7 +101,7 @@ def _add_entry(
         if keyword in ("default", "def_int", "def_hex") and not (is_settled or has_own_default):
             is_conditional = "if" in rest
             value = rest[: rest.index("if")] if is_conditional else rest
-            found.defaults.append(Value(" ".join(value), offset, is_conditional))
+            found.defaults.append(Assignment(" ".join(value), offset, is_conditional))
             has_own_default = not is_conditional
     return is_settled or (has_own_default and not is_guarded)
 

@@ -9,9 +9,9 @@ import re
 from msgspec import Struct
 
 from mlia_gate.errors import GateError
+from mlia_gate.formats.limits.build_file import BuildFile, Language
 from mlia_gate.formats.limits.extent import value_at_start
 from mlia_gate.formats.limits.number import size_of
-from mlia_gate.formats.limits.source import Language, Source
 
 _MOST_MENTIONS = 1000
 _REACH = 1000  # characters that are looked at on each side of a mention
@@ -43,7 +43,7 @@ class Mention(Struct, frozen=True):
     size: int | None = None
 
 
-def settings(source: Source, name: str) -> list[Mention]:
+def settings(source: BuildFile, name: str) -> list[Mention]:
     """Return each mention outside comments that is not just a use."""
     code = source.code.replace("\\\n", "  ")
     word = rf"(?:(?<![\w.-])|(?<=[-/][DU])(?<!\w[-/][DU])){re.escape(name)}(?!\w|[./-]\w)"

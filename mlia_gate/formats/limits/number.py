@@ -5,7 +5,7 @@ import re
 from mlia_gate.data.units import parse_size
 from mlia_gate.errors import GateError
 from mlia_gate.formats.c import arithmetic, cpp
-from mlia_gate.formats.limits.source import Language
+from mlia_gate.formats.limits.build_file import Language
 
 _LONGEST = 200
 _SCALED = r"\b(0[xX][0-9a-fA-F]+|[0-9]+)([KkMm])\b"

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from mlia_gate.data.references import Reference, WayOut
 from mlia_gate.errors import GateError
+from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.by_pattern import MOST_MATCHES, agreed_size
 from mlia_gate.formats.limits.found import Found
-from mlia_gate.formats.limits.source import Source
 
 _LARGEST = 1 << 20  # of a file for which patterns are tried
 
@@ -31,7 +31,7 @@ AFTER_A_REGION = (r"[\s(:][^=]*=[^=]*\bLENGTH\s*=\s*(.+)",)
 
 
 def pattern_for(
-    source: Source, name: str, offset: int, endings: Sequence[str], size: int | None = None
+    source: BuildFile, name: str, offset: int, endings: Sequence[str], size: int | None = None
 ) -> tuple[str, Found] | None:
     """Return a pattern that reads the name at this offset, and what it finds.
 
@@ -55,7 +55,11 @@ def pattern_for(
 
 
 def way_to(
-    source: Source, where: Reference, offset: int, endings: Sequence[str], size: int | None = None
+    source: BuildFile,
+    where: Reference,
+    offset: int,
+    endings: Sequence[str],
+    size: int | None = None,
 ) -> list[WayOut]:
     """Offer to read the reference's name at this offset alone, if a pattern can."""
     if (offer := pattern_for(source, where.name, offset, endings, size)) is None:
@@ -65,7 +69,7 @@ def way_to(
     return [WayOut(when, replace(where, name="", pattern=pattern))]
 
 
-def _found(source: Source, matches: list[re.Match[str]], size: int | None) -> Found | None:
+def _found(source: BuildFile, matches: list[re.Match[str]], size: int | None) -> Found | None:
     with contextlib.suppress(GateError):
         found = agreed_size(source, (match.span(1) for match in matches))
         return found if size in (None, found.size) else None

@@ -6,16 +6,16 @@ from msgspec.structs import replace
 
 from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.formats.limits import mentions, offers
+from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.mentions import Mention
 from mlia_gate.formats.limits.number import why_no_size
-from mlia_gate.formats.limits.source import Source
 
 _MOST_SHOWN = 4
 _OTHER_WAYS = "Give a `pattern` for the value that your build takes, or name the ELF file."
 
 
-def in_text(source: Source, where: Reference) -> Found:
+def in_text(source: BuildFile, where: Reference) -> Found:
     """Return the size that every setting of the name agrees on."""
     settings = mentions.settings(source, where.name)
     if not settings:
@@ -38,14 +38,14 @@ def _agreed(settings: list[Mention]) -> int | None:
     return sizes.pop() if len(sizes) == 1 else None
 
 
-def _why_unread(source: Source, name: str, mention: Mention) -> str:
+def _why_unread(source: BuildFile, name: str, mention: Mention) -> str:
     line = source.line_at(mention.offset)
     if mention.written is None:
         return f"line {line} may set or change `{name}`, in a form that the gate does not read."
     return f"`{name}` on line {line} {why_no_size(mention.written)}."
 
 
-def _ways_to(source: Source, where: Reference, mention: Mention) -> list[WayOut]:
+def _ways_to(source: BuildFile, where: Reference, mention: Mention) -> list[WayOut]:
     """Offer to read one mention alone, or the variable that it hands on."""
     if mention.size is not None:
         return offers.way_to(source, where, mention.offset, offers.AFTER_A_SETTING, mention.size)
@@ -58,7 +58,7 @@ def _ways_to(source: Source, where: Reference, mention: Mention) -> list[WayOut]
     return []
 
 
-def _not_set(source: Source, where: Reference) -> Refusal:
+def _not_set(source: BuildFile, where: Reference) -> Refusal:
     """Refuse a name that nothing sets. It may be a region of memory, or end a variable's name."""
     name, ways_out = re.escape(where.name), []
     if source.language == "linker":

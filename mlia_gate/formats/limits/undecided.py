@@ -32,6 +32,8 @@ def refusal(
 ) -> Refusal:
     """Say that these macros decide `what`, and who may define them. `more` are offered first."""
     macros = sorted(dict.fromkeys(macros), key=lambda macro: macro not in definers)
+    if not macros:
+        return Refusal(f"{what} That depends on an `#if` that the gate cannot work out.", *more)
     known = [macro for macro in macros if macro in definers]
     first, given = macros[0], where.defines or ()
     # A way that reads this very macro's value is better than a copy of that value.

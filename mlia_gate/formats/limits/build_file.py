@@ -44,15 +44,15 @@ _LEXEMES: dict[Language, str] = {
 }
 
 
-class Source(Struct, frozen=True):
+class BuildFile(Struct, frozen=True):
     text: str
     code: str  # the same, with a space for each character of a comment
     language: Language
 
     @staticmethod
-    def of(text: str, path: str) -> "Source":
+    def of(text: str, path: str) -> "BuildFile":
         language = _language(posixpath.basename(path).lower(), text)
-        return Source(text, re.sub(f"(?ms){_LEXEMES[language]}", _blanked, text), language)
+        return BuildFile(text, re.sub(f"(?ms){_LEXEMES[language]}", _blanked, text), language)
 
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
