@@ -50,6 +50,7 @@ import micro_models
 import msgspec
 import programs
 import zoo
+from reading import model_in
 from test_reader import PROGRAM, SMALL, as_string, as_words
 
 RESOLVER = """#define N (2 + 1)
@@ -146,7 +147,7 @@ def models():
 def array(data):
     taken.names(data)
     held = c_array.holds_model(data) or c_array.is_bare_model(data)
-    assert c_array.extract(data)[4:8] == b"TFL3"
+    assert model_in(data)[4:8] == b"TFL3"
     assert held
 
 

@@ -1,6 +1,6 @@
 """Preprocess a C or C++ file of the firmware, with all that is known of its build."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.data.units import some
@@ -15,10 +15,16 @@ from mlia_gate.system.cache import Cache
 _MOST_ROUNDS = 16
 
 
-def predefined(path: str) -> list[str]:
-    """Return the macros of GCC for Arm that firmware commonly asks about."""
-    is_c = path.lower().endswith((".c", ".h"))
-    return ["__GNUC__=12", "__arm__", *([] if is_c else ["__cplusplus=201703L"])]
+def with_predefined(defines: Sequence[str], path: str) -> list[str]:
+    """Put the macros that firmware commonly asks its compiler about before the policy's."""
+    names = {define.partition("=")[0] for define in defines}
+    predefined = {
+        "__arm__": True,
+        "__GNUC__=12": names.isdisjoint(["__ICCARM__", "__CC_ARM"]),
+        "__cplusplus=201703L": not path.lower().endswith((".c", ".h")),
+        "assert(claim)=": "NDEBUG" in names,
+    }
+    return [*(define for define, holds in predefined.items() if holds), *defines]
 
 
 class Code:
@@ -28,8 +34,9 @@ class Code:
         self, files: FirmwareFiles, where: Reference, search: DefinerSearch, cache: Cache
     ) -> None:
         self._files, self._search, self._path = files, search, files.policy.locate(where.path)
+        self.shown = files.shown
         text, include = files.text(where.path), files.includer(where.include_dirs)
-        defines = None if where.defines is None else [*predefined(self._path), *where.defines]
+        defines = None if where.defines is None else with_predefined(where.defines, self._path)
         # A macro that some file may define is not taken as undefined. Its branches may then
         # include further headers, or ask about further macros.
         self._in_doubt: dict[str, Definer] = {}
@@ -45,7 +52,7 @@ class Code:
     def size(self, where: Reference) -> Found:
         def find() -> Found:
             constants = self.preprocessed.constants
-            return in_c(Question(constants, where, self.definers, self._files.shown))
+            return in_c(Question(constants, where, self.definers, self.shown))
 
         return self.preprocessed.answer(("size", where.name), Found, find)
 

@@ -23,9 +23,14 @@ from mlia_gate.system.tree import Tree, include_tail
 _PROJECT_FILE = re.compile(
     r"(?i)(cmakelists\.txt|(gnu)?makefile.*|kconfig.*|build(\.bazel|\.gn)?|meson\.build|scons.*"
     r"|cmake\w*presets\.json|platformio\.ini|mbed_\w+\.json|sdkconfig.*|\.cproject|.*defconfig"
-    r"|.*\.(cmake|mk|mak|conf|uvprojx?|cprj|ewp|emproject|slcp|sh|bat|cmd|ps1|bzl)"
+    r"|.*\.(cmake|mk|mak|conf|uvprojx?|cprj|ewp|emproject|slcp|sh|bat|cmd|ps1|bzl|inc)"
+    r"|(build|setup|make)\w*\.py|build_opt\.h|configurations\.xml"
     r"|.*\.(cproject|csolution|clayer|cdefault)\.ya?ml)"
 )
+# What a project file of another compiler implies, and what a compiler or Zephyr sets by the board.
+_COMPILERS = {".uvprojx": ("__ARMCC_VERSION", "__CC_ARM"), ".ewp": ("__ICCARM__",)}
+_BY_THE_BOARD = ("__ARM_ARCH", "__ARM_FEATURE_", "__ARM_FP", "CONFIG_BOARD_", "CONFIG_SOC_")
+_FORCED_INCLUDE = r"""(?:-include|-imacros|--preinclude)[ ="]+(?:\S{0,200}/)?([\w.-]+\.h\w*)"""
 _SOURCE_FOLDERS = ("src", "source", "sources", "inc", "include", "main")
 _COMMENT = r"(?m)<!--(?s:.*?)(?:-->|\Z)|(?:^|(?<=\s))#.*"
 _DEFINITION = (
@@ -48,22 +53,29 @@ class DefinerSearch:
         self._text = functools.cache(self._read)
         self._header = functools.cache(self._scan_header)
         self._words = functools.cache(self._scan_project_file)
+        self._forced_includes = functools.cache(self._scan_forced_includes)
         self._listing = functools.cache(lambda folder: tree.listing(folder, follow_links=False))
 
     def find(
         self, names: Iterable[str], source: str, lost: Iterable[str], looked_at: set[str]
     ) -> dict[str, Definer]:
         """Return a file for each of these names that one may define. `lost` are the includes."""
-        wanted, found = set(names), dict[str, Definer]()
+        wanted, found, forced = set(names), dict[str, Definer](), list[str]()
         for path in self._project_files(source) if wanted else ():
             looked_at.add(path)
+            forced += self._forced_includes(path)
             for name in wanted & self._words(path):
                 found.setdefault(name, Definer(self._policy.name(path), "project"))
         for path, definer in self.lost_headers(source, lost) if wanted else ():
             looked_at.add(path)
             for name in wanted & {cpp.HAS_INCLUDE, *self._header(path).names}:
                 found.setdefault(name, definer)
-        return found
+        for path, definer in self.lost_headers(source, forced):
+            looked_at.add(path)
+            for name in wanted & self._header(path).names:
+                found.setdefault(name, Definer(definer.file, "project"))
+        by_the_board = (name for name in wanted if name.startswith(_BY_THE_BOARD))
+        return dict.fromkeys(by_the_board, Definer("", "toolchain")) | found
 
     def mentions(self, path: str, name: str) -> bool:
         return bool(re.search(rb"\b%b\b" % re.escape(name.encode()), self._text(path)))
@@ -128,7 +140,12 @@ class DefinerSearch:
         text = re.sub(r"\bCONFIG_\w+=n\b", "", text)
         options = re.findall(r"(?m)^\s*(?:menu)?config\s+(\w+)", text)
         words = re.findall(r"(?:[-/]D(?=\w))?(\w+)", text)
+        words += _COMPILERS.get(os.path.splitext(path)[1], ())
         return frozenset((*words, *(f"CONFIG_{option}" for option in options)))
+
+    def _scan_forced_includes(self, path: str) -> list[str]:
+        """Return the headers that a project file has the compiler read before any source."""
+        return re.findall(_FORCED_INCLUDE, text_of(self._text(path)))
 
     def _scan_header(self, path: str) -> _Header:
         code = array.without_comments(self._text(path))

@@ -18,7 +18,7 @@ from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.executorch import selection
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.plan import sizes
-from mlia_gate.plan.c_code import Code, predefined
+from mlia_gate.plan.c_code import Code, with_predefined
 from mlia_gate.plan.definers import DefinerSearch
 from mlia_gate.plan.firmware_files import LARGEST, FirmwareFiles
 from mlia_gate.plan.model_file import ModelFile
@@ -143,7 +143,7 @@ class Firmware:
         taken_in = model.holder if model.holder != path else ""
         include = files.includer(build.include_dirs, above, taken_in)
         # An array that only some builds compile is read as those do.
-        for defines in ([*predefined(path), *(build.defines or ())], None):
+        for defines in (with_predefined(build.defines or (), path), None):
             if found := declaration.of(cpp.preprocess(text, path, defines, include)):
                 return found
         raise Unknown("hidden", "no declaration of an array in this file holds the model")

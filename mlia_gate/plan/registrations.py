@@ -1,11 +1,14 @@
 """Choose the resolver that a reference means, and refuse one that the code does not show whole."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.data.units import some
-from mlia_gate.formats.c import interpreter, resolver
+from mlia_gate.formats.c import calls, interpreter, resolver
+from mlia_gate.formats.c.constants import Constants
 from mlia_gate.formats.c.interpreter import Interpreter
 from mlia_gate.formats.c.resolver import Resolver
 from mlia_gate.formats.limits import undecided
@@ -14,21 +17,67 @@ from mlia_gate.plan.firmware_files import is_the_runtimes
 from mlia_gate.rules.resolver import Registrations
 
 
+class _Undecided(Struct, frozen=True):
+    """A macro that was left unexpanded, and that may hold a call or may drop one."""
+
+    name: str
+    depends: list[str]
+    holder: str  # the file in which it holds a whole resolver, if it does
+
+
 class _Scanned(Struct, frozen=True):
     resolvers: list[Resolver]
     interpreters: list[Interpreter]
     names_the_type: bool  # so a resolver with no size is declared in a way that was not read
+    passed_on: list[str]  # the resolvers that are the last argument of some call
+    macros: list[_Undecided]
+
+
+def _scan(code: Code) -> _Scanned:
+    unit, constants = code.preprocessed.unit, code.preprocessed.constants
+    layout, resolvers = constants.layout, resolver.registered(unit, constants)
+    uses = (at for one in resolvers for at in layout.uses.get(one.variable, ()))
+    return _Scanned(
+        resolvers,
+        interpreter.built(constants),
+        resolver.MUTABLE in layout.uses,
+        [layout.tokens[at] for at in uses if layout.tokens[at + 1] == ")"],
+        list(_undecided_macros(constants)),
+    )
+
+
+def _undecided_macros(constants: Constants) -> Iterator[_Undecided]:
+    layout, history = constants.layout, constants.macros.history
+    around_calls = {word for at in layout.few_uses(*calls.METHODS) for word in layout.head(at)}
+    for name in (name for name in history if layout.uses.get(name)):
+        words = {word for macro in history[name] for word in macro.body}
+        may_hold = not words.isdisjoint({*calls.METHODS, resolver.MUTABLE})
+        may_drop = any(m.parameters and {*m.parameters}.isdisjoint(m.body) for m in history[name])
+        depends = [cause for macro in history[name] for cause in macro.depends]
+        if depends and (may_hold or (may_drop and name in around_calls)):
+            holders = (macro.name for macro in history[name] if resolver.MUTABLE in macro.body)
+            yield _Undecided(name, depends, getattr(next(holders, ""), "file", ""))
 
 
 def registrations(code: Code, where: Reference) -> Registrations:
-    def scan() -> _Scanned:
-        unit, constants = code.preprocessed.unit, code.preprocessed.constants
-        names_the_type = resolver.MUTABLE in constants.layout.uses
-        resolvers = resolver.registered(unit, constants)
-        return _Scanned(resolvers, interpreter.built(constants), names_the_type)
-
-    scanned = code.preprocessed.answer("resolvers", _Scanned, scan)
+    scanned = code.preprocessed.answer("resolvers", _Scanned, lambda: _scan(code))
+    for macro in scanned.macros:
+        what = f"the macro `{macro.name}` in `{where.path}` may differ from build to build."
+        holder = replace(where, path=code.shown(macro.holder) or where.path)
+        ways = [WayOut("If your build uses the resolver in that macro:", holder)] * (
+            holder != where
+        )
+        raise undecided.refusal(what, where, macro.depends, code.definers(macro.depends), *ways)
+    if not scanned.resolvers and scanned.names_the_type:
+        form = "tflite::MicroMutableOpResolver<N> name;"
+        raise Refusal(f"`{where.path}` has no op resolver in the form `{form}`. Declare it so.")
     one = _chosen(scanned.resolvers, where, code)
+    _refuse_unseen_rival(one, where, code)
+    if one.variable in scanned.passed_on and not (one.calls or one.has_everything or where.also):
+        raise Refusal(
+            f"`{where.path}` passes `{one.variable}` to a function that it does not show. Name the "
+            "file of that function, or list the operators that it registers under `also`."
+        )
     if _may_lack_room(one):
         _refuse_unknown_size(one, where, code, scanned.names_the_type)
     doubtful = [call for call in one.calls if call.certainty != "always"]
@@ -75,10 +124,17 @@ def _telling_name(one: Resolver, resolvers: list[Resolver]) -> str:
 
 
 def _are_one(resolvers: list[Resolver]) -> bool:
-    """Tell whether there is just one, or one helper fills them all and they are of one size."""
+    """Tell whether there is just one, or the very same calls fill them all, at one size."""
     kinds = {(one.calls, tuple(size.number for size in one.sizes)) for one in resolvers}
-    calls = (call for one in resolvers for call in one.calls)
-    return len(resolvers) == 1 or (len(kinds) == 1 and any(call.is_in_helper for call in calls))
+    return len(resolvers) == 1 or (len(kinds) == 1 and bool(resolvers[0].calls))
+
+
+def _refuse_unseen_rival(one: Resolver, where: Reference, code: Code) -> None:
+    """Raise if a header that was not read may put another resolver in this one's place."""
+    definers = code.definers(one.depends)
+    if macros := [macro for macro, definer in definers.items() if definer.kind == "header"]:
+        what = f"only some builds of `{where.path}` have the resolver `{one.variable}`."
+        raise undecided.refusal(what, where, macros, definers)
 
 
 def _may_lack_room(one: Resolver) -> bool:

@@ -34,7 +34,9 @@ def outside_c(files: FirmwareFiles, where: Reference) -> Found:
     if zephyr.is_option(where):
         return zephyr.Application(files, where).size()
     zephyr.refuse_kconfig(files, where)
-    return in_text(BuildFile.of(files.text(where.path), where.path), where)
+    text = files.text(where.path)
+    zephyr.refuse_alias(text, where)
+    return in_text(BuildFile.of(text, where.path), where)
 
 
 def _refuse_possible_secret(files: FirmwareFiles, where: Reference) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -56,6 +57,18 @@ def refuse_kconfig(files: FirmwareFiles, where: Reference) -> None:
     if files.tree.file(files.policy.locate(through_prj.path)) is None:
         raise GateError(reason)
     raise Refusal(reason, WayOut("This falls back to the default:", through_prj))
+
+
+def refuse_alias(text: str, where: Reference) -> None:
+    """Raise if a build file only passes an option of Zephyr on under this name."""
+    if alias := re.search(
+        rf"(?m)^[^#\n]*?{re.escape(where.name)}=\$?\{{?(CONFIG_\w+)\}}?[\s)]", text
+    ):
+        prj = posixpath.join(posixpath.dirname(where.path), "prj.conf")
+        raise Refusal(
+            f"`{where.name}` is set to an option of Zephyr.",
+            WayOut("Read that option:", Reference(prj, alias[1])),
+        )
 
 
 class Application:
@@ -157,7 +170,15 @@ class Application:
                 path = posixpath.join(folder, name)
                 if name.endswith(".conf") and self._may_be_taken(path) and self._is_added(path):
                     settings.append(self._setting_in(path, self._files.text(path)))
+        settings += (self._setting_in(path, self._files.text(path)) for path in self._fragments())
         return [setting for setting in settings if setting]
+
+    def _fragments(self) -> list[str]:
+        """Return the files that a build may add to `prj.conf`, if that is the one named."""
+        listing = self._files.tree.listing(self._files.policy.locate(self._folder))
+        names = listing.files if listing and self._path == self._beside("prj.conf") else []
+        fragments = (n for n in sorted(names) if n.endswith(".conf") and not n.startswith("prj"))
+        return list(filter(self._is_added, map(self._beside, fragments)))
 
     def _may_be_taken(self, overlay: str) -> bool:
         """Rule out another board's overlay. That of `board` also holds for `board_revision`."""
@@ -172,7 +193,7 @@ class Application:
         return not (isinstance(file, Unknown) and file.cause == "unadded")
 
     def _way_to_overlay(self, overlay: _Setting) -> WayOut:
-        when = f"For the board with {overlay.size:,}:"
+        when = f"For the build with {overlay.size:,}:"
         return WayOut(when, replace(self._where, path=overlay.path))
 
     def _ways_to_read_alone(self, setting: _Setting) -> list[WayOut]:

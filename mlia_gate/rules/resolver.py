@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.graph import ETHOS_U
+from mlia_gate.data.kernel_table import BUILTIN, CUSTOM
 from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.data.units import plural
 from mlia_gate.engines.micro import kernels
@@ -56,7 +57,7 @@ def op_resolver(subject: Subject, file: Registrations) -> Finding:
     resolver = file.resolver
     missing = {kind: needed[kind] for kind in _missing(resolver, needed)}
     try:
-        if missing or _overfull(resolver):
+        if missing or _overfull(file):
             _refuse_if_they_may_be_there(file, resolver, missing)
             return _lacking(subject, file, resolver, missing)
         _require_room_in_every_build(file)
@@ -85,13 +86,22 @@ def _registered(resolver: Resolver) -> set[str]:
     }
 
 
-def _slots(resolver: Resolver, at_most: bool = False) -> int:
+def _slots(file: Registrations, at_most: bool = False) -> int:
     """Count the kernels that are sure to take room in a resolver, or all that may."""
+    resolver = file.resolver
     names = _registered(resolver)
     traced = [call for call in resolver.calls if call.certainty != "untraced"]
     calls = traced if at_most else [call for call in traced if call.registers in names]
     unread = sum(call.registers == UNREAD and (at_most or not call.depends) for call in calls)
-    return len({call.registers for call in calls} - {UNREAD}) + unread
+    shown = {call.registers for call in calls} - {UNREAD}
+    # An operator under `also` takes room too, and may be one whose name was not read.
+    also = {_method_of(name) for name in file.where.also} - shown
+    return len(shown) + max(unread, len(also))
+
+
+def _method_of(name: str) -> str:
+    kernel = BUILTIN.get(name.upper()) or CUSTOM.get(name)
+    return kernel.method if kernel else name
 
 
 def _missing(resolver: Resolver, needed: dict[str, str]) -> list[str]:
@@ -106,9 +116,9 @@ def _missing(resolver: Resolver, needed: dict[str, str]) -> list[str]:
     return [kind for kind, method in needed.items() if not has(kind, method)]
 
 
-def _overfull(resolver: Resolver) -> bool:
+def _overfull(file: Registrations) -> bool:
     """Tell whether it lacks the room for its calls, whichever size it has."""
-    slots, sizes = _slots(resolver), [size.number for size in resolver.sizes]
+    slots, sizes = _slots(file), [size.number for size in file.resolver.sizes]
     return bool(sizes) and all(size is not None and size < slots for size in sizes)
 
 
@@ -123,7 +133,7 @@ def _refuse_if_they_may_be_there(
         # Without `defines`, a call that only some builds make counts as missing.
         calls = [c for c in calls if c.certainty != "some-builds" or file.where.defines is not None]
         doubts[kind] = calls or (unread if method == "AddCustom" else [])
-    if not doubts or not all(doubts.values()) or _overfull(resolver):
+    if not doubts or not all(doubts.values()) or _overfull(file):
         return
     first = next(iter(doubts.values()))[0]
     what = f"`{file.path}` may not register {', '.join(missing)}"
@@ -159,7 +169,7 @@ def _lacking(
         if method
     ]
     room = max((size.number or 0 for size in resolver.sizes), default=0)
-    size = max(_slots(resolver) + len(lines), room)
+    size = max(_slots(file) + len(lines), room)
     more = " and these lines. Each line that another model asks for takes one more" if lines else ""
     fault = (
         f"does not register {kinds}" if missing else f"registers {size} kernels in room for {room}"
@@ -187,7 +197,7 @@ def _other_remedies(
 
 
 def _require_room_in_every_build(file: Registrations) -> None:
-    resolver, most = file.resolver, _slots(file.resolver, at_most=True)
+    resolver, most = file.resolver, _slots(file, at_most=True)
     if all(size.number is not None and size.number >= most for size in resolver.sizes):
         return
     what = f"the resolver in `{file.path}` may be too small for the {most} kernels that it may get."

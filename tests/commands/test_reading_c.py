@@ -28,6 +28,8 @@ SETTERS = {
     "CMSIS": ({}, "", "app/app.cproject.yml", "project:\n  define:\n    - A: 100"),
     "CMake": ({}, "", "app/CMakeLists.txt", "target_compile_definitions(app PRIVATE A=100)"),
     "a script above": ({}, "", "build.sh", "g++ -DA=100 app/src/main.cc"),
+    "a forced include": ({"app/Makefile": "CFLAGS += -include $(DIR)/conf.h"}, "", "inc/conf.h", "#define A 100"),
+    "a script in Python": ({}, "", "app/build.py", 'flags = ["-DA=100"]'),
     "an angled header": ({}, "<board.h>", "inc/board.h", "#define A 100"),
     "a header's header": ({"inc/a.h": '#include "deep/b.h"'}, '"a.h"', "lib/deep/b.h", "#define A 100"),
     "another case": ({}, '"Board.h"', "app/src/board.h", "#define A 100"),
@@ -54,6 +56,22 @@ def test_only_a_macro_that_decides_the_value_is_in_doubt(tmp_path):
     }  # fmt: skip
     reading.write(tmp_path, files)
     assert reading.size(tmp_path, **{"from": "app/main.cc"}, defines=[]) == 90000
+
+
+@pytest.mark.parametrize("macro", ["CONFIG_BOARD_X", "__ARM_FEATURE_MVE", "__ARMCC_VERSION"])
+def test_what_a_toolchain_may_set_is_in_doubt(tmp_path, macro):
+    source = f"#ifdef {macro}\n#define k 1\n#else\n#define k 2\n#endif"
+    reading.write(tmp_path, {"main.cc": source, "app.uvprojx": "<Project/>"})
+    ways = reading.pasted(reading.size(tmp_path, defines=[]))
+    assert [reading.size(tmp_path, **way) for way in ways] == [1, 2]
+
+
+def test_a_macro_of_zephyr_and_an_option_under_another_name_have_a_way_out(tmp_path):
+    files = {"main.cc": "char k[KB(2)];", "prj.conf": "CONFIG_A=9", "small.conf": "CONFIG_A=7"}
+    reading.write(tmp_path, files | {"CMakeLists.txt": "add_compile_definitions(A=CONFIG_A)"})
+    assert reading.size(tmp_path, **reading.pasted(reading.size(tmp_path))[0]) == 2048
+    (option,) = reading.pasted(reading.size(tmp_path, **{"from": "CMakeLists.txt"}, name="A"))
+    assert reading.size(tmp_path, **reading.pasted(reading.size(tmp_path, **option))[0]) == 7
 
 
 def test_an_option_of_zephyr_is_read_through_its_layers(tmp_path):
@@ -174,6 +192,31 @@ def test_a_member_whose_header_is_not_found_needs_its_folder(project, size, stat
         "inc/net.h": f"class Net {{ void fill(); MicroMutableOpResolver<{size}> r; }};",
     }
     assert statuses_of_the_ways_out(project, checked(project, RULE, files)) == [status]
+
+
+@pytest.mark.parametrize("keys", ["", ", defines = []"])
+def test_a_header_that_was_not_found_may_replace_the_resolver(project, keys):
+    source = '#include "ops.h"\nvoid f() {\n#ifdef OPS\nOPS\n#else\nAllOpsResolver r;\n#endif\n}'
+    files = {"main.cc": source, "inc/ops.h": f"#define OPS {R3} r; r.AddEthosU();"}
+    report = checked(project, f'op-resolver = {{ from = "main.cc"{keys} }}', files)
+    assert statuses_of_the_ways_out(project, report)[0] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("size", "last", "keys", "status"),
+    [
+        (3, "more(r);", 'also = "FULLY_CONNECTED"', "pass"),
+        (2, "more(r);", 'also = "FULLY_CONNECTED"', "fail"),
+        (3, "assert(!r.AddFullyConnected());", "defines = []", "pass"),
+        (3, "assert(!r.AddFullyConnected());", 'defines = "NDEBUG"', "fail"),
+    ],
+)
+def test_also_takes_room_and_an_assertion_may_be_dropped(project, size, last, keys, status):
+    source = (
+        f"MicroMutableOpResolver<{size}> r; void f() {{ r.AddConv2D(); r.AddReshape(); {last} }}"
+    )
+    rule = f'op-resolver = {{ from = "main.cc", {keys} }}'
+    assert checked(project, rule, {"main.cc": source})["verdict"] == status
 
 
 def test_a_call_that_a_project_file_may_turn_on_names_that_file(project):

@@ -40,6 +40,8 @@ WORDS = {
 FORMS = {
     "pass": [
         "void setup() { static R3 r; TWO LAST; run(r); }",
+        "R3 make() { R3 r; TWO LAST; return r; } void setup() { static R3 o = make(); run(o); }",
+        "R3 r; bool once; void a() { TWO } void b() { LAST; } void setup() { if (!once) { a(); b(); } run(r); }",
         "R3 r; void a() { TWO } void setup() { a(); LAST; run(r); }",
         "#define N (1 + 2)\nvoid setup() { MicroMutableOpResolver<N> r; TWO LAST; run(r); }",
         "using Ops = R3; static Ops r; void setup() { TWO LAST; run(r); }",
@@ -69,6 +71,7 @@ FORMS = {
         "void setup() { R3 r; TWO /* LAST; */ run(r); }",
         "void setup() { R3 r; TWO\n#if 0\nLAST;\n#endif\nrun(r); }",
         "void setup() { R3 r; TWO\n#ifdef A\nLAST;\n#endif\nrun(r); }",
+        "R3 r; void kws() { TWO } void vww() { LAST; } void setup() {\n#if A\nvww();\n#else\nkws();\n#endif\nrun(r); }",
         "#define NEVER LAST\nvoid setup() { R3 r; TWO run(r); }",
         "void setup() { MicroMutableOpResolver<2> r; TWO LAST; run(r); }",
         "void setup() { R3 r; r.AddMul(); TWO LAST; run(r); }",
@@ -90,6 +93,11 @@ FORMS = {
         "MicroMutableOpResolver<2> other, r; void setup() { TWO LAST; run(r); }",
         "struct S : MicroMutableOpResolver<2> {}; S r; void setup() { TWO LAST; run(r); }",
         "R3 a, b; void setup() { R3* p = &a; p->AddConv2D(); p->AddReshape(); p = &b; p->AddFullyConnected(); run(a); }",
+        "R3 r; bool big; void extra() { LAST; } void setup() { TWO if (big) extra(); run(r); }",
+        "struct B { R3 r; }; struct K : B { K() { TWO } }; struct V : B { V() { LAST; } }; void setup() { run(K().r); }",
+        "#if DEBUG\n#define CHECK(x) x\n#else\n#define CHECK(x)\n#endif\nR3 r; void setup() { TWO CHECK(LAST); run(r); }",
+        "#if A\n#define ADD LAST\n#else\n#define ADD\n#endif\nR3 r; void setup() { TWO ADD; run(r); }",
+        "void setup() { R3 r; run(r); }",
         "void copy(R3 r) { LAST; } void setup() { R3 r; TWO copy(r); run(r); }",
         "void unused(R3& r) { LAST; } void setup() { R3 r; TWO run(r); }",
         "void setup() { R3 r; TWO auto copy = r; copy.AddFullyConnected(); run(r); }",

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import pytest
+from reading import model_in
 
 import mlia_gate
 
@@ -80,8 +81,7 @@ def test_broken_files_get_one_line_and_spare_the_others(shared, project):
 
 
 def test_the_four_c_array_forms_hold_the_same_model(shared):
-    from mlia_gate.formats.c import array as c_array
 
     model = (shared / "cases/perchannel_fc.tflite").read_bytes()
     sources = list((shared / "cases/c-arrays").iterdir())
-    assert [c_array.extract(source.read_bytes()) for source in sources] == [model] * 4
+    assert [model_in(source.read_bytes()) for source in sources] == [model] * 4

@@ -3,6 +3,7 @@
 import tomllib
 
 from mlia_gate.data.references import Refusal
+from mlia_gate.formats.c import array
 from mlia_gate.plan.firmware import Firmware
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules import values
@@ -32,3 +33,8 @@ def pasted(refusal):
     assert isinstance(refusal, Refusal), refusal
     lines = [line for line in refusal.for_rule("rule").code if not line.startswith("#")]
     return [tomllib.loads(line)["rule"] for line in lines]
+
+
+def model_in(source):
+    """Return the model that a C file holds."""
+    return array.contents(source, Cache(False))

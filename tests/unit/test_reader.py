@@ -19,6 +19,7 @@ from ethosu.vela.tflite.TensorType import TensorType
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from reading import model_in
 
 from mlia_gate.data.targets import BOARDS
 from mlia_gate.engines import vela_config
@@ -196,7 +197,7 @@ def test_any_spelling_of_an_array_gives_its_bytes(tail, spell, ending):
     model = SMALL[:8] + tail
     body = ", ".join(map(spell, model)) + ending
     source = f"\ufeffnamespace a {{ char c = '\"'; int x[] = {{1}};\nconst char m[] {{{body}}}; }}"
-    assert c_array.extract(source.encode()) == model
+    assert model_in(source.encode()) == model
 
 
 def as_string(model, spell=lambda b: f"\\x{b:02x}", between="\n"):
@@ -231,7 +232,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_of_a_model_is_found_and_read(form):
     assert c_array.holds_model(FORMS[form].encode())
-    assert c_array.extract(FORMS[form].encode()) == SMALL
+    assert model_in(FORMS[form].encode()) == SMALL
 
 
 @pytest.mark.parametrize(
@@ -252,7 +253,7 @@ def test_each_form_of_a_model_is_found_and_read(form):
 )
 def test_a_file_with_no_model_or_several_says_so(source, words):
     with pytest.raises(GateError, match=words):
-        c_array.extract(source.encode())
+        model_in(source.encode())
 
 
 PROGRAM = """#loc = loc("m":0:0)

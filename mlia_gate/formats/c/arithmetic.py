@@ -27,12 +27,8 @@ _LEVELS: list[dict[str, Callable[[int, int], int]]] = [
     {"*": operator.mul, "/": operator.floordiv, "%": operator.mod},
 ]
 _BINARY = {sign: (level, work) for level, row in enumerate(_LEVELS) for sign, work in row.items()}
-_UNARY: dict[str, Callable[[int], int]] = {
-    "!": operator.not_,
-    "-": operator.neg,
-    "+": operator.pos,
-    "~": operator.invert,
-}
+_UNARY: dict[str, Callable[[int], int]]
+_UNARY = {"!": operator.not_, "-": operator.neg, "+": operator.pos, "~": operator.invert}
 
 
 def value(tokens: list[str]) -> int | None:
@@ -63,10 +59,10 @@ def is_type(word: str) -> bool:
 def converted(number: int | None, type: list[str]) -> int | None:
     """A number that its type cannot hold is unknown."""
     size = width(type or ["long", "long"])
-    if number is None or size is None or {"float", "double", "bool"}.intersection(type):
+    if number is None or size is None or {"float", "double"}.intersection(type):
         return None
-    unsigned = any(word.startswith(("u", "size_t")) for word in type)
-    bits = 8 * size - (not unsigned)
+    unsigned = any(word.startswith(("u", "size_t", "bool")) for word in type)
+    bits = 1 if "bool" in type else 8 * size - (not unsigned)
     return number if (0 if unsigned else -(2**bits)) <= number < 2**bits else None
 
 

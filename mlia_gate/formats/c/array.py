@@ -43,12 +43,6 @@ def is_bare_model(data: bytes) -> bool:
     return bool(bare) and any(_initializers(data[:_HEAD]))
 
 
-def extract(source: bytes) -> bytes:
-    if source[4:8] in IDENTIFIERS:
-        return source
-    return _model(list(_initializers(source)))
-
-
 def _model(found: list[re.Match[bytes]]) -> bytes:
     if not found:
         raise ModelError(
@@ -69,7 +63,7 @@ def _model(found: list[re.Match[bytes]]) -> bytes:
 
 
 def contents(source: bytes, cache: Cache) -> bytes:
-    """Like `extract`, but through the cache."""
+    """Return the model that a C file holds, or these bytes if they are a model's own."""
     if source[4:8] in IDENTIFIERS:
         return source
     if isinstance(model := unpacked(_parts(source, cache)[1]), Unknown):

@@ -25,7 +25,6 @@ class Call(Struct, frozen=True):
     certainty: Certainty
     depends: tuple[str, ...]  # the build's macros that decide whether it is compiled
     line: int
-    is_in_helper: bool
 
 
 def described(
@@ -33,6 +32,9 @@ def described(
 ) -> tuple[Call, ...]:
     """Describe the calls on a resolver that is declared in these branches."""
     layout = constants.layout
+    if len({_function_at(layout, route[-1]) for route in routes}) > 1:  # each may have its own `if`
+        callers = {route: _callers(layout, _function_at(layout, route[-1]))[:8] for route in routes}
+        routes = [way for r in routes for way in [(*r, at) for at in callers[r]] or [r]]
     branches = {r: {branch for at in r for branch in layout.at(at).branches} for r in routes}
     names = {route[0]: _registered(constants, route[0]) for route in (*routes, *strays)}
     conditions = {r: {each for at in r for each in _conditions(layout, at)} for r in routes}
@@ -50,9 +52,18 @@ def described(
         if route not in conditions or (name not in always and conditions[route] != shared):
             certainty = "run-time" if route in conditions else "untraced"
         depends = tuple(macro for at in route for macro in layout.at(at).depends)
-        return Call(name, kernel, certainty, depends, getattr(words[0], "line", 0), len(route) > 1)
+        return Call(name, kernel, certainty, depends, getattr(words[0], "line", 0))
 
     return tuple(map(call, (*routes, *strays)))
+
+
+def _function_at(layout: Layout, index: int) -> str:
+    return next((b.function for b in layout.at(index).block.outward() if b.function), "")
+
+
+def _callers(layout: Layout, function: str) -> list[int]:
+    uses = layout.few_uses(function)
+    return [at for at in uses if layout.tokens[at + 1] == "(" and layout.at(at).block.is_local]
 
 
 def _registered(constants: Constants, index: int) -> str:
@@ -109,6 +120,5 @@ def arguments(layout: Layout, function: Block, parameter: str) -> Iterator[tuple
     namesakes = [block for block in layout.functions if block.function == function.function]
     if position is None or len(namesakes) > 1 or {"&", "&&", "*"}.isdisjoint(declared[position]):
         return
-    for at in layout.few_uses(function.function):
-        if tokens[at + 1] == "(" and layout.at(at).block.is_local:
-            yield from ((at, given) for given in split(tokens, at + 2)[0][position : position + 1])
+    for at in _callers(layout, function.function):
+        yield from ((at, given) for given in split(tokens, at + 2)[0][position : position + 1])

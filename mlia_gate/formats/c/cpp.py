@@ -75,19 +75,11 @@ class _Preprocessor:
         self.unit = Unit([], macros, [])
         self._macros, self._include = macros, include
         self._waiting: list[str] = []  # not yet expanded, as a macro's arguments may span lines
-        self._groups: list[_Group] = []
+        self._groups = [_Group(settled=True, depends=(), live=True)]  # the first is the whole file
         self._undecided: list[_Group] = []
         self._open: list[str] = []  # the files that are being read
         self._once: set[str] = set()
         self._budget = _MAX_TOKENS
-
-    @property
-    def _live(self) -> bool:
-        return not self._groups or self._groups[-1].live
-
-    @property
-    def _depends(self) -> tuple[str, ...]:
-        return self._groups[-1].depends if self._groups else ()
 
     def read(self, source: str, path: str) -> None:
         if len(self._open) > _MAX_DEPTH:
@@ -97,9 +89,9 @@ class _Preprocessor:
         lines = tokens.lines(source, path)
         self._open.append(path)
         for number, line in enumerate(lines):
-            self._spend(len(line) if self._live else 1)
+            self._spend(len(line) if self._groups[-1].live else 1)
             if line[0] != "#":
-                self._waiting += line if self._live else ()
+                self._waiting += line if self._groups[-1].live else ()
                 continue
             self._flush()
             if (guard := _guard(*lines[number : number + 2])) and not self._macros.has(guard):
@@ -119,27 +111,27 @@ class _Preprocessor:
 
     def _mark(self, marker: str) -> None:
         self.unit.tokens.append(token := Marker(marker))
-        token.depends = self._depends
+        token.depends = self._groups[-1].depends
 
     def _directive(self, name: str, rest: list[str]) -> None:
         if name in ("if", "ifdef", "ifndef"):
-            self._groups.append(_Group(not self._live, self._depends))
+            self._groups.append(_Group(not self._groups[-1].live, self._groups[-1].depends))
             self._branch(name, rest)
-        elif name in ("elif", "elifdef", "elifndef") and self._groups:
+        elif name in ("elif", "elifdef", "elifndef") and len(self._groups) > 1:
             self._branch(name[2:], rest)
-        elif name == "else" and self._groups:
+        elif name == "else" and len(self._groups) > 1:
             self._branch("if", ["1"])
-        elif name == "endif" and self._groups:
+        elif name == "endif" and len(self._groups) > 1:
             self._branch("if", ["1"])
             if self._groups.pop().marked:
                 self._mark(END)
                 self._undecided.pop()
-        elif rest and self._live:
+        elif rest and self._groups[-1].live:
             self._command(name, rest)
 
     def _command(self, name: str, rest: list[str]) -> None:
         if name in ("define", "undef"):
-            macro = Macro.of(rest, self._depends)
+            macro = Macro.of(rest, self._groups[-1].depends)
             self._macros.known[macro.name] = macro if name == "define" else None
             if name == "define":
                 self._macros.history.setdefault(macro.name, []).append(macro)
@@ -212,6 +204,6 @@ def _guard(test: list[str], following: Sequence[str] = ()) -> str:
     words = [token for token in test[1:8] if token not in ("(", ")")]
     if words[:-1] not in (["ifndef"], ["if", "!", "defined"]):
         return ""
-    name = words[-1]
-    is_plain = len(following) == 3 or re.search(r"(?i)_H(PP)?_*$|INCLUDED", name)
-    return name if is_plain and list(following[:3]) == ["#", "define", name] else ""
+    is_empty = list(following) == ["#", "define", words[-1]]
+    is_named_so = re.search(r"(?i)_H(PP)?_*$|INCLUDED", words[-1]) and list(following[3:]) == ["1"]
+    return words[-1] if is_empty or (is_named_so and following[2] == words[-1]) else ""

@@ -31,10 +31,8 @@ class Block(Struct, frozen=True, eq=False):
     parameters: tuple[str, ...] = ()  # also those of a template
 
     def outward(self) -> Iterator["Block"]:
-        block: Block | None = self
-        while block:
-            yield block
-            block = block.parent
+        yield self
+        yield from self.parent.outward() if self.parent else ()
 
 
 class Position(Struct, frozen=True):

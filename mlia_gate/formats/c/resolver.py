@@ -56,9 +56,8 @@ class _Scan:
     def __init__(self, constants: Constants) -> None:
         self._constants, self._layout, self._steps = constants, constants.layout, count()
         self._tokens, self._types = constants.layout.tokens, dict[str, int]()
-        self._objects = [
-            each for at in self._layout.few_uses(*_TYPES) for each in self._made_at(at, at)
-        ]
+        mentions = self._layout.few_uses(*_TYPES)
+        self._objects = [each for at in mentions for each in self._made_at(at, at)]
 
     def resolvers(self) -> list[Resolver]:
         routes: dict[_Object, list[Route]] = {each: [] for each in self._objects}
@@ -92,7 +91,8 @@ class _Scan:
         elif name:
             self._types[name] = type
             is_function = self._tokens[end + len(rest)] == "(" and not block.is_local
-            is_elsewhere = {"*", "&", ">", "::"} & {*rest} or "extern" in head
+            is_copy = self._tokens[end + len(rest)] == "="  # of one that some function has made
+            is_elsewhere = {"*", "&", ">", "::"} & {*rest} or "extern" in head or is_copy
             if not (is_function or is_elsewhere):
                 yield _Object(name, end, block, type)
 
@@ -137,7 +137,11 @@ class _Scan:
         shared = [each for each in earlier or namesakes if not (each.block and each.block.is_local)]
         own = [each for each in shared if each.block and each.block.scope[-1:] == here.scope[-1:]]
         home = "".join(here.scope[-1:] or [block.function for block in here.outward()])
-        return (own or shared or [_Object(name, 0, None, type, home)])[-1]
+        found = (own or shared or [_Object(name, 0, None, type, home)])[-1]
+        is_inherited = (
+            found.block and {"class", "struct"} & {*found.block.head} and not (own or is_member)
+        )
+        return replace(found, part=home) if is_inherited else found
 
     def _may_refer(self, name: str) -> bool:
         """Tell whether a name is a pointer, a reference or a getter for a resolver of the file."""
@@ -152,7 +156,11 @@ class _Scan:
         place = self._layout.at(one.index)
         size = self._size(one.type) if one.type is not None else []
         is_generic = one.is_parameter and "template" in place.block.head
-        here = self._layout.at(routes[0][-1]).block if routes and not one.block else place.block
+        here = (
+            self._layout.at(routes[0][-1]).block
+            if routes and (one.part or not one.block)
+            else place.block
+        )
         around = [*(block.function for block in here.outward()), *reversed(here.scope)]
         access = next((self._receiver(route[0]) for route in routes if len(route) == 1), "")
         return Resolver(

@@ -17,6 +17,12 @@ from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.undecided import Definers
 
 _MOST_SUGGESTED = 20_000  # names, among which one is sought that is like a wrong one
+_ZEPHYR = {
+    "KB": "KB(x)=((x) * 1024)",
+    "MB": "MB(x)=((x) * 1024 * 1024)",
+    "MAX": "MAX(a, b)=((a) > (b) ? (a) : (b))",
+    "MIN": "MIN(a, b)=((a) < (b) ? (a) : (b))",
+}
 _KEYWORDS = ("sizeof", "static_cast", "std", "const", "signed", "true", "false")
 
 
@@ -57,7 +63,7 @@ def _at(definition: Definition, size: int = 0) -> Found:
 def _not_found(question: Question, name: str) -> Refusal:
     constants, where = question.constants, question.where
     if any(definition.block for definition in constants.definitions(name)):
-        reason = f"`{name}` is a variable, which may change. Make it `const`."
+        reason = f"`{name}` is a variable or a pointer. Name a constant, a macro or an array."
         return Refusal(reason, *_exact_ways(question))
     definers = question.definers([name])
     ways = [*_in_its_definer(question, name), *undecided.finding(where, [name], definers)]
@@ -66,6 +72,9 @@ def _not_found(question: Question, name: str) -> Refusal:
         if constants.meanings([like]):
             corrected = replace(where, name=where.name.replace(name, like))
             ways.append(WayOut(f"If you mean {like}:", corrected))
+    if name in constants.layout.uses and not ways:
+        reason = f"`{name}` is not declared in a form that the gate reads."
+        return Refusal(reason, *_exact_ways(question), is_gone=False)
     if where.defines is not None and not definers:
         without = replace(where, defines=None)
         ways.append(WayOut("If it is under an `#if`, this shows which macros it needs:", without))
@@ -91,12 +100,19 @@ def _refusal(question: Question, values: list[Value], definitions: list[Definiti
         what = f"`{where.name}` has an `#if` in its value."
         return undecided.refusal(what, where, macros, question.definers(macros))
     if not needed:
-        reason = f"`{where.name}` is no size in integer arithmetic, or does not fit its type."
+        reason = f"`{where.name}` is no size in integer arithmetic, or has a type or an attribute "
+        reason += "that the gate does not know, or does not fit its type."
         return Refusal(reason, *_exact_ways(question))
     definers = question.definers(needed)
     reason = f"`{where.name}` needs {some(needed, 4)}, which the gate cannot work out."
     ways = [*in_definer, *undecided.finding(where, needed, definers)] or _exact_ways(question)
-    if needed[0].isupper() and not in_definer:
+    is_called = any(
+        [needed[0], "("] == each[at : at + 2] for each in unsolved for at in range(len(each))
+    )
+    if known := [_ZEPHYR[name] for name in needed if name in _ZEPHYR]:
+        defined = replace(where, defines=(*(where.defines or ()), *known))
+        ways.insert(0, WayOut("If it is as Zephyr defines it:", defined))
+    elif needed[0].isupper() and not (in_definer or is_called):
         defined = replace(where, defines=(*(where.defines or ()), f"{needed[0]}=1"))
         ways.append(
             WayOut(f"If your build sets {needed[0]}, with its value in place of 1:", defined)
@@ -143,18 +159,31 @@ def _in_its_definer(question: Question, macro: str) -> Iterator[WayOut]:
 
 def _exact_ways(question: Question) -> list[WayOut]:
     """Offer the two ways that need no preprocessor."""
-    where, layout = question.where, question.constants.layout
+    where = question.where
     name = where.name.rpartition("::")[2]
-    sized = (at for at in layout.uses.get(name, ()) if layout.tokens[at - 1] == "[")
-    array = next((str(layout.tokens[at - 2]) for at in sized), name)
     pattern = rf"\b{re.escape(name)}\b[\s=]*([^;\n]+)"
     return [
         WayOut(
             "The size of the array in your built image, under any build system:",
-            Reference("build/firmware.elf", array),
+            Reference("build/firmware.elf", _array_of(question, name)),
         ),
         WayOut(
             "Or narrow this pattern until its group holds the size, in integer arithmetic:",
             Reference(where.path, pattern=pattern),
         ),
     ]
+
+
+def _array_of(question: Question, name: str) -> str:
+    """Return the array that has this name or just this size, or else a word to replace."""
+    layout, constants = question.constants.layout, question.constants
+    uses = layout.uses.get(name, ())
+    if any(layout.tokens[at + 1] == "[" for at in uses):
+        return name
+    sized = (
+        layout.tokens[at - 2] for at in uses if layout.tokens[at - 1 : at + 2 : 2] == ["[", "]"]
+    )
+    arrays = (
+        array for array in sized if any(each.is_array for each in constants.definitions(array))
+    )
+    return next(arrays, "YOUR_ARRAY")

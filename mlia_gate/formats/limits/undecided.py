@@ -14,7 +14,7 @@ class Definer(Struct, frozen=True):
     """A file that may define a macro, and that the preprocessor has not read."""
 
     file: str  # as reports name it
-    kind: Literal["project", "header", "misspelt", "unbuilt"]
+    kind: Literal["project", "header", "misspelt", "unbuilt", "toolchain"]
     include_dirs: tuple[str, ...] = ()  # with which a header would be found
 
 
@@ -23,6 +23,7 @@ _CAUSES = {
     "project": "`{file}` may define `{macro}`.",
     "header": "`{file}` defines `{macro}`, and its `#include` was not found.",
     "misspelt": "`{file}` defines `{macro}`, and its `#include` has it in another case.",
+    "toolchain": "The compiler or Zephyr may define `{macro}` for your board.",
     "unbuilt": "`{file}` is not built, and may define `{macro}`. Build it first.",
 }
 
@@ -57,9 +58,9 @@ def causes(macros: Iterable[str], definers: Definers) -> str:
 
 
 def finding(where: Reference, macros: Iterable[str], definers: Definers) -> list[WayOut]:
-    """Offer the include folders of the headers that define these macros, if any do."""
-    headers = [definers[macro] for macro in macros if macro in definers]
-    folders = [folder for header in headers for folder in header.include_dirs]
+    """Offer the include folders of the first header that defines one of these macros."""
+    headers = (definers[macro] for macro in macros if macro in definers)
+    folders = next((header.include_dirs for header in headers if header.include_dirs), ())
     if not folders:
         return []
     reference = replace(where, include_dirs=tuple(dict.fromkeys((*where.include_dirs, *folders))))
