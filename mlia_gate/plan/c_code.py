@@ -1,9 +1,11 @@
 """Preprocess a C or C++ file of the firmware, with all that is known of its build."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.data.units import some
+from mlia_gate.formats.limits import undecided
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.in_c import Question, in_c
 from mlia_gate.formats.limits.undecided import Definer
@@ -40,6 +42,8 @@ class Code:
         # A macro that some file may define is not taken as undefined. Its branches may then
         # include further headers, or ask about further macros.
         self._in_doubt: dict[str, Definer] = {}
+        if self._path.lower().endswith(".h"):  # C and C++ may both include it
+            self._in_doubt["__cplusplus"] = Definer("", "toolchain")
         for _ in range(_MOST_ROUNDS):
             self.preprocessed = Preprocessed(
                 text, self._path, defines, self._in_doubt, include, cache
@@ -54,7 +58,9 @@ class Code:
             constants = self.preprocessed.constants
             return in_c(Question(constants, where, self.definers, self.shown))
 
-        return self.preprocessed.answer(("size", where.name), Found, find)
+        found = self.preprocessed.answer(("size", where.name), Found, find)
+        self._refuse_redefinition(where)
+        return found
 
     def definers(self, names: Iterable[str]) -> dict[str, Definer]:
         """Look for the files that may define these names."""
@@ -64,11 +70,22 @@ class Code:
 
     def lost_header_with(self, words: list[str]) -> Definer | None:
         """Return the first header that was not found, and has one of these words."""
+        any_word = re.compile(rb"\b(%b)\b" % "|".join(map(re.escape, words)).encode())
         for path, header in self._search.lost_headers(self._path, self._lost):
             self._files.looked_at.add(path)
-            if any(self._search.mentions(path, word) for word in words):
+            if self._search.has(path, any_word):
                 return header
         return None
+
+    def _refuse_redefinition(self, where: Reference) -> None:
+        """Raise if a header that the code includes, and that was not found, removes this macro."""
+        undefines = re.compile(rb"#[ \t]*undef[ \t]+%b\b" % re.escape(where.name.encode()))
+        for path, header in self._search.lost_headers(self._path, self._lost, at_any_depth=False):
+            self._files.looked_at.add(path)
+            if self._search.has(path, undefines):
+                ways = undecided.finding(where, [where.name], {where.name: header})
+                cause = f"`{header.file}` defines `{where.name}` again"
+                raise Refusal(f"{cause}, and its `#include` was not found.", *ways)
 
     def _doubts(self) -> dict[str, Definer]:
         """Return who may define each macro that was taken as undefined. An unbuilt header may."""

@@ -77,10 +77,12 @@ class DefinerSearch:
         by_the_board = (name for name in wanted if name.startswith(_BY_THE_BOARD))
         return dict.fromkeys(by_the_board, Definer("", "toolchain")) | found
 
-    def mentions(self, path: str, name: str) -> bool:
-        return bool(re.search(rb"\b%b\b" % re.escape(name.encode()), self._text(path)))
+    def has(self, path: str, pattern: re.Pattern[bytes]) -> bool:
+        return bool(pattern.search(self._text(path)))
 
-    def lost_headers(self, source: str, lost: Iterable[str]) -> Iterator[tuple[str, Definer]]:
+    def lost_headers(
+        self, source: str, lost: Iterable[str], at_any_depth: bool = True
+    ) -> Iterator[tuple[str, Definer]]:
         """Yield each header that these includes may mean, and then what those include.
 
         Of several with one name, the nearest to the source comes first.
@@ -103,7 +105,8 @@ class DefinerSearch:
                     seen.add(path)
                     definer = self._as_definer(path, "" if is_beside else name, before)
                     yield path, definer
-                    waiting += ((more, path, definer) for more in self._header(path).includes)
+                    includes = self._header(path).includes if at_any_depth else []
+                    waiting += ((more, path, definer) for more in includes)
 
     def _as_definer(self, path: str, include: str, before: Definer) -> Definer:
         """Describe a header, with the include folders that it takes to get there."""

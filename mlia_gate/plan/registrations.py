@@ -73,7 +73,8 @@ def registrations(code: Code, where: Reference) -> Registrations:
         raise Refusal(f"`{where.path}` has no op resolver in the form `{form}`. Declare it so.")
     one = _chosen(scanned.resolvers, where, code)
     _refuse_unseen_rival(one, where, code)
-    if one.variable in scanned.passed_on and not (one.calls or one.has_everything or where.also):
+    is_passed_on = one.variable in scanned.passed_on
+    if is_passed_on and not (one.calls or one.has_everything or where.also):
         raise Refusal(
             f"`{where.path}` passes `{one.variable}` to a function that it does not show. Name the "
             "file of that function, or list the operators that it registers under `also`."
@@ -83,7 +84,7 @@ def registrations(code: Code, where: Reference) -> Registrations:
     doubtful = [call for call in one.calls if call.certainty != "always"]
     macros = {macro for call in doubtful for macro in call.depends}
     macros.update(macro for size in one.sizes for macro in size.depends)
-    return Registrations(where, one, scanned.interpreters, code.definers(macros))
+    return Registrations(where, one, scanned.interpreters, code.definers(macros), is_passed_on)
 
 
 def _chosen(resolvers: list[Resolver], where: Reference, code: Code) -> Resolver:

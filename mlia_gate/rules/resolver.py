@@ -38,6 +38,7 @@ class Registrations(Struct, frozen=True):
     resolver: Resolver
     interpreters: list[Interpreter]
     definers: Definers
+    is_passed_on: bool  # to some function, which may lie in another file
 
     @property
     def path(self) -> str:
@@ -194,6 +195,8 @@ def _other_remedies(
         yield "If the file has these calls under an `#if`, correct `defines` instead."
     if absent := [kind for kind, method in missing.items() if not method]:
         yield f"TFLite Micro has no kernel for {', '.join(absent)}. Replace the layer."
+    if missing and file.is_passed_on:
+        yield "If code that this file does not show registers them, list them under `also`."
 
 
 def _require_room_in_every_build(file: Registrations) -> None:

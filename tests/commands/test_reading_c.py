@@ -74,6 +74,18 @@ def test_a_macro_of_zephyr_and_an_option_under_another_name_have_a_way_out(tmp_p
     assert reading.size(tmp_path, **reading.pasted(reading.size(tmp_path, **option))[0]) == 7
 
 
+def test_a_header_that_was_not_found_may_define_the_limit_again(tmp_path):
+    files = {"main.cc": '#define k 9\n#include "b.h"', "inc/b.h": "#undef k\n#define k 2"}
+    reading.write(tmp_path, files)
+    assert [reading.size(tmp_path, **way) for way in reading.pasted(reading.size(tmp_path))] == [2]
+
+
+def test_a_header_may_be_compiled_in_either_language(tmp_path):
+    reading.write(tmp_path, {"a.h": "#ifdef __cplusplus\n#define k 1\n#else\n#define k 2\n#endif"})
+    ways = reading.pasted(reading.size(tmp_path, **{"from": "a.h"}, defines=[]))
+    assert [reading.size(tmp_path, **way) for way in ways] == [1, 2]
+
+
 def test_an_option_of_zephyr_is_read_through_its_layers(tmp_path):
     kconfig = 'config ARENA\n\tint "Arena"\n\tdefault 100'
     files = {"src/main.cc": "char k[CONFIG_ARENA];", "Kconfig": kconfig, "prj.conf": ""}

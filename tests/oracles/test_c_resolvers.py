@@ -98,6 +98,8 @@ FORMS = {
         "#if DEBUG\n#define CHECK(x) x\n#else\n#define CHECK(x)\n#endif\nR3 r; void setup() { TWO CHECK(LAST); run(r); }",
         "#if A\n#define ADD LAST\n#else\n#define ADD\n#endif\nR3 r; void setup() { TWO ADD; run(r); }",
         "void setup() { R3 r; run(r); }",
+        "void setup() { R3 r; TWO r = R3(); LAST; run(r); }",
+        "int n; void setup() { R3 r; TWO while (n) { LAST; } run(r); }",
         "void copy(R3 r) { LAST; } void setup() { R3 r; TWO copy(r); run(r); }",
         "void unused(R3& r) { LAST; } void setup() { R3 r; TWO run(r); }",
         "void setup() { R3 r; TWO auto copy = r; copy.AddFullyConnected(); run(r); }",

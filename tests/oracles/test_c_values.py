@@ -85,6 +85,7 @@ READ = [
 # The name that g++ is asked for, where the policy's `k` alone would not do.
 READ_AS = {
     'static uint8_t k[64 * 1024] __attribute__((section(".bss")));': "sizeof(k)",
+    "typedef unsigned short q15_t; static q15_t k[100];": "sizeof(k)",
     "alignas(16) uint32_t k[100];": "sizeof(k)",
     "static std::array<std::byte, 100> k;": "sizeof(k)",
     "namespace a { const int n = 1; } namespace b { const int n = 7; const int k = n; }": "b::k",
@@ -95,6 +96,11 @@ READ_AS = {
 REFUSED = {
     "const int k = 1.5 * 1024;": "k",
     "const float n = 1024; const int k = n / 3 * 3;": "k",
+    "typedef uint16_t length; const length k = 70000;": "k",
+    "using length = uint16_t; const length k = 70000;": "k",
+    "typedef uint8_t row[4]; row k[2];": "sizeof(k)",
+    "struct C { const int k = 9; constexpr C(int n) : k(n) {} };": "C(2).k",
+    "#ifndef BIG\n#define BIG\n#define k 9\n#else\n#define k 2\n#endif": "k",
     "const bool n = 5; const int k = n;": "k",
     "#ifndef IMG_H\n#define IMG_H 240\n#endif\nconst int k = 320 * IMG_H;": "k",
     "#define ALIGNED(x) x\n#if A\n#undef ALIGNED\n#endif\nALIGNED(static uint8_t k[9]);": "sizeof(k)",

@@ -32,8 +32,9 @@ def described(
 ) -> tuple[Call, ...]:
     """Describe the calls on a resolver that is declared in these branches."""
     layout = constants.layout
-    if len({_function_at(layout, route[-1]) for route in routes}) > 1:  # each may have its own `if`
-        callers = {route: _callers(layout, _function_at(layout, route[-1]))[:8] for route in routes}
+    functions = {route: layout.at(route[-1]).block.function for route in routes}
+    if len(set(functions.values())) > 1:  # each may be called under an `if` of its own
+        callers = {route: _callers(layout, functions[route])[:8] for route in routes}
         routes = [way for r in routes for way in [(*r, at) for at in callers[r]] or [r]]
     branches = {r: {branch for at in r for branch in layout.at(at).branches} for r in routes}
     names = {route[0]: _registered(constants, route[0]) for route in (*routes, *strays)}
@@ -55,10 +56,6 @@ def described(
         return Call(name, kernel, certainty, depends, getattr(words[0], "line", 0))
 
     return tuple(map(call, (*routes, *strays)))
-
-
-def _function_at(layout: Layout, index: int) -> str:
-    return next((b.function for b in layout.at(index).block.outward() if b.function), "")
 
 
 def _callers(layout: Layout, function: str) -> list[int]:
@@ -108,7 +105,7 @@ def _is_conditional(head: list[str]) -> bool:
     text = " ".join(outside_brackets(head)).replace("if constexpr", "if")
     if head.count("(") > head.count(")"):
         text = text.removesuffix("else if (").removesuffix("if (")
-    return "?" in head or not {"if", "else"}.isdisjoint(text.split())
+    return "?" in head or not {"if", "else", "while"}.isdisjoint(text.split())
 
 
 def arguments(layout: Layout, function: Block, parameter: str) -> Iterator[tuple[int, list[str]]]:

@@ -168,9 +168,11 @@ def _declaration(layout: Layout, index: int) -> Definition | None:
 
     words = outside_brackets([*head, "the name"])
     start = [*itertools.takewhile(lambda word: word not in ("=", "[", "the name"), words)]
-    type = list(filter(arithmetic.is_type, start))
-    is_fixed = "const" in start or "constexpr" in start
     follows_type = start == words[:-1] and (before in ("*", ")", ">") or before.isidentifier())
+    start += _meaning_of_alias(layout, before) if before.isidentifier() else []
+    type = list(filter(arithmetic.is_type, start))
+    is_of_each_object = "static" not in start and {"class", "struct"} & {*kind} and "(" not in kind
+    is_fixed = ("const" in start or "constexpr" in start) and not is_of_each_object
     is_declared = words[-1:] == ["the name"] and (follows_type or before == ",")
     has_type = is_fixed or type or (after == "[" and before.isidentifier())
     if not (is_declared and has_type and _NOT_IN_A_TYPE.isdisjoint(start)):
@@ -178,7 +180,7 @@ def _declaration(layout: Layout, index: int) -> Definition | None:
     if "array" in start and before == ">":
         element, *counts = split(head[:-1], head.index("array") + 2)[0]
         return _as_array(found, element, counts)
-    type = type if {"*", "<", "&"}.isdisjoint(start) else ["not a number"]
+    type = type if {"*", "<", "&", "["}.isdisjoint(start) else ["not a number"]
     if after == "[" and (counts := _dimensions(layout.tokens, index + 1)):
         return _as_array(found, type, counts)
     if layout.tokens[index + 1 : index + 4] == ["[", "]", "="]:  # it may be a string
@@ -186,6 +188,13 @@ def _declaration(layout: Layout, index: int) -> Definition | None:
     if "extern" in start and not initial:
         return None
     return replace(found, body=initial or _UNKNOWN, type=type, is_fixed=is_fixed)
+
+
+def _meaning_of_alias(layout: Layout, name: str) -> list[str]:
+    """Return the type that a `typedef` or a `using` gives this name, where it first stands."""
+    statement = layout.head(split(layout.tokens, layout.uses[name][0], 8)[1] - 1)
+    is_typedef = statement[:1] == ["typedef"] and not arithmetic.is_type(name) and name != "const"
+    return statement[1:] if is_typedef or statement[:2] == ["using", name] else []
 
 
 def terms(tokens: list[str]) -> list[list[str]]:

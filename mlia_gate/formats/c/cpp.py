@@ -94,7 +94,8 @@ class _Preprocessor:
                 self._waiting += line if self._groups[-1].live else ()
                 continue
             self._flush()
-            if (guard := _guard(*lines[number : number + 2])) and not self._macros.has(guard):
+            guard = _guard(number == 0 and len(self._open) > 1, *lines[number : number + 2])
+            if guard and not self._macros.has(guard):
                 self._macros.known[guard] = None
             self._directive(line[1] if len(line) > 1 else "", line[2:])
         self._flush()
@@ -119,11 +120,9 @@ class _Preprocessor:
             self._branch(name, rest)
         elif name in ("elif", "elifdef", "elifndef") and len(self._groups) > 1:
             self._branch(name[2:], rest)
-        elif name == "else" and len(self._groups) > 1:
+        elif name in ("else", "endif") and len(self._groups) > 1:
             self._branch("if", ["1"])
-        elif name == "endif" and len(self._groups) > 1:
-            self._branch("if", ["1"])
-            if self._groups.pop().marked:
+            if name == "endif" and self._groups.pop().marked:
                 self._mark(END)
                 self._undecided.pop()
         elif rest and self._groups[-1].live:
@@ -199,11 +198,9 @@ class _Preprocessor:
         return is_name and self._macros.has(token) is False
 
 
-def _guard(test: list[str], following: Sequence[str] = ()) -> str:
+def _guard(is_first: bool, test: list[str], following: Sequence[str] = ()) -> str:
     """The name of an include guard that starts here. No build defines such a macro."""
-    words = [token for token in test[1:8] if token not in ("(", ")")]
-    if words[:-1] not in (["ifndef"], ["if", "!", "defined"]):
-        return ""
-    is_empty = list(following) == ["#", "define", words[-1]]
-    is_named_so = re.search(r"(?i)_H(PP)?_*$|INCLUDED", words[-1]) and list(following[3:]) == ["1"]
-    return words[-1] if is_empty or (is_named_so and following[2] == words[-1]) else ""
+    text = " ".join(token for token in (*test[:8], *following[:5]) if token not in ("(", ")"))
+    match = re.fullmatch(r"# (?:ifndef|if ! defined) (\w+) # define \1( 1)?", text)
+    is_named_so = match and re.search(r"(?i)_H(PP)?_*$|INCLUDED", match[1])
+    return match[1] if match and (is_named_so or (is_first and not match[2])) else ""

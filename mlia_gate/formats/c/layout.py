@@ -27,7 +27,7 @@ class Block(Struct, frozen=True, eq=False):
     parent: "Block | None" = None
     scope: tuple[str, ...] = ()  # the names of the namespaces and classes around it, and its own
     is_local: bool = False  # it is a function, or lies in one
-    function: str = ""  # the name, if it is the body of a function or a lambda
+    function: str = ""  # the name of the nearest function or lambda that it is, or lies in
     parameters: tuple[str, ...] = ()  # also those of a template
 
     def outward(self) -> Iterator["Block"]:
@@ -80,7 +80,7 @@ class Layout:
                 continue
             if token == "{":
                 block, parentheses = _opened(index + 1, self.head(index), block), [*parentheses, 0]
-                self.functions += [block] if block.function else []
+                self.functions += [block] if block.parameters and block.function else []
             elif token == "}":
                 block, parentheses = block.parent or block, parentheses[:-1] or [0]
             elif token == cpp.IF:
@@ -112,7 +112,7 @@ def _opened(start: int, head: list[str], parent: Block) -> Block:
         names = words[words.index("namespace") + 1 :: 2] if has_name else []
         return Block(start, head, parent, (*scope, *names))
     if not _CONTROL.isdisjoint(words):
-        return Block(start, head, parent, scope, is_local=True)
+        return Block(start, head, parent, scope, True, parent.function)
     parameters = tuple(
         name
         for before, name, after in zip(head, head[1:], head[2:], strict=False)
@@ -124,4 +124,6 @@ def _opened(start: int, head: list[str], parent: Block) -> Block:
         return Block(start, head, parent, (*scope, name), is_local, parameters=parameters)
     named = re.match(r"[^(=]*?\b((?:\w+ :: )*+\w+) [(=]", " ".join(words[:64]))
     *owners, function = named[1].split(" :: ") if named else [""]
-    return Block(start, head, parent, (*scope, *owners), True, function, parameters)
+    return Block(
+        start, head, parent, (*scope, *owners), True, function or parent.function, parameters
+    )

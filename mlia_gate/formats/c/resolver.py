@@ -18,7 +18,7 @@ _TYPES = {MUTABLE, _EVERYTHING}
 # `a.b->name[0]` or `name()`, in tokens that are joined by spaces.
 _EXPRESSION = r"(?:this -> )?((?:\w+ (?:\( \) )?(?:\.|->) )*)(\w+)( \[ \w+ \])?(?: \( \))?"
 _SETTING = r"[&*] \w+ = [&*]? ?(\w+)|\S+ \w+ = & (\w+)"  # of a reference or a pointer
-_NO_NAMES = ("const", "__attribute__")
+_NO_NAMES, _MAKERS = ("const", "__attribute__"), {"new", "make_unique", "make_shared"}
 _MOST_HELPERS, _MOST_STEPS = 20, 5000  # between one call and its resolver, and for all calls
 
 
@@ -86,8 +86,10 @@ class _Scan:
                 yield from self._made_at(at, type) if at > end else ()
         elif head.count("(") > head.count(")"):  # a parameter
             self._types[name] = type
-        elif target and not {"new", "make_unique", "make_shared", "auto"}.isdisjoint(head):
-            yield _Object(target, end, block if "auto" in head else None, type)
+        elif target and (self._tokens[end] in "({" or {*_MAKERS, "auto"} & {*head}):
+            yield _Object(
+                target, end, None if _MAKERS & {*head} and "auto" not in head else block, type
+            )
         elif name:
             self._types[name] = type
             is_function = self._tokens[end + len(rest)] == "(" and not block.is_local
@@ -136,7 +138,7 @@ class _Scan:
                 return local[-1]
         shared = [each for each in earlier or namesakes if not (each.block and each.block.is_local)]
         own = [each for each in shared if each.block and each.block.scope[-1:] == here.scope[-1:]]
-        home = "".join(here.scope[-1:] or [block.function for block in here.outward()])
+        home = here.scope[-1] if here.scope else here.function
         found = (own or shared or [_Object(name, 0, None, type, home)])[-1]
         is_inherited = (
             found.block and {"class", "struct"} & {*found.block.head} and not (own or is_member)
@@ -161,11 +163,10 @@ class _Scan:
             if routes and (one.part or not one.block)
             else place.block
         )
-        around = [*(block.function for block in here.outward()), *reversed(here.scope)]
         access = next((self._receiver(route[0]) for route in routes if len(route) == 1), "")
         return Resolver(
             one.name,
-            tuple(filter(str.isidentifier, dict.fromkeys((one.name, *around)))),
+            tuple(filter(str.isidentifier, (one.name, here.function, *here.scope[::-1]))),
             access.replace(" ", "") or f"{one.name}.",
             calls.described(self._constants, routes, strays, place.branches),
             tuple(self._constants.values(size, one.type or 0)) if size and not is_generic else (),

@@ -23,7 +23,7 @@ _CAUSES = {
     "project": "`{file}` may define `{macro}`.",
     "header": "`{file}` defines `{macro}`, and its `#include` was not found.",
     "misspelt": "`{file}` defines `{macro}`, and its `#include` has it in another case.",
-    "toolchain": "The compiler or Zephyr may define `{macro}` for your board.",
+    "toolchain": "The compiler or Zephyr may define `{macro}`.",
     "unbuilt": "`{file}` is not built, and may define `{macro}`. Build it first.",
 }
 
