@@ -4,12 +4,13 @@ from hypothesis import strategies as st
 
 from mlia_gate.formats.c import cpp, resolver
 from mlia_gate.formats.c.constants import Constants
+from mlia_gate.system.files import text_of
 
 DECLARATION = "tflite::MicroMutableOpResolver<4> r;"
 
 
 def registered(source):
-    unit = cpp.preprocess(source)
+    unit = cpp.preprocess(text_of(source.encode()))
     return resolver.registered(unit, Constants(unit))
 
 

@@ -187,11 +187,8 @@ class _Preprocessor:
                 operand = "".join(itertools.takewhile(")".__ne__, rest))[1:]
                 token = "1" if self._header(operand) else token
             found.append(token)
-        found = self._macros.expand(found)
-        return [
-            "0" if self._is_zero(token) and following != "(" else token
-            for token, following in zip(found, [*found[1:], ""], strict=False)
-        ]
+        pairs = itertools.pairwise([*self._macros.expand(found), ""])
+        return ["0" if after != "(" and self._is_zero(token) else token for token, after in pairs]
 
     def _is_zero(self, token: str) -> bool:
         is_name = token.isidentifier() and token not in ("true", "defined")

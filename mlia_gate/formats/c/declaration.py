@@ -14,9 +14,8 @@ from mlia_gate.formats.c.tokens import outside_brackets, split
 _ALIGNERS = {"alignas", "_Alignas", "aligned", "__aligned__", "__aligned", "__ALIGNED"}
 _ATTRIBUTES = {"__attribute__", "__attribute", "__declspec", *_ALIGNERS}
 _KEYWORDS = {"const", "constexpr", "static", "extern", "inline", "volatile", "signed", "PROGMEM"}
-_KEYWORDS |= {"std", "array", "byte", "u8", "constinit"}
+_KEYWORDS |= {"std", "array", "u8", "constinit"}
 _LISTS = {"__attribute__((": "))", "__attribute((": "))", "__declspec(": ")", "[[": "]]"}
-_MARKERS = (cpp.IF, cpp.ELSE, cpp.END)
 
 
 class Declaration(Struct, frozen=True):
@@ -83,7 +82,7 @@ def _is_unknown(word: str) -> bool:
 
 def _statement(layout: Layout, end: int) -> list[str]:
     """Return the statement that ends here, from its last `#if` or the like."""
-    return [*itertools.takewhile(lambda word: word not in _MARKERS, layout.head(end)[::-1])][::-1]
+    return [*itertools.takewhile(lambda word: word[0] != "#", layout.head(end)[::-1])][::-1]
 
 
 def _alignments(head: list[str], constants: Constants, place: int) -> list[int | None]:

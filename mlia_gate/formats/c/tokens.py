@@ -30,8 +30,7 @@ class Name(str):
 @functools.lru_cache(1024)  # many files include the same headers
 def lines(source: str, file: str) -> list[list[str]]:
     """A macro's name keeps its `(` if it takes parameters, as only the spacing shows that."""
-    text = source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    text, continued = re.subn(r"\\[ \t]*+\n", "\\\\\n", text)
+    text, continued = re.subn(r"\\[ \t]*+\n", "\\\\\n", source)
     if continued:
         text = re.sub(_CONTINUED, _joined, text)
     found, number, end_of_name = [line := list[str]()], 1, -1
