@@ -189,7 +189,10 @@ class Bench:
             Work([[self.own / "python", "-c", script]], self.one),
         )
         megabytes = (models / "array.cc").stat().st_size // 10**6
-        yield f"MobileNetV2 as a {megabytes} MB C array", self.gate("check", models / "array.cc")
+        yield (
+            f"MobileNetV2 as a {megabytes} MB C array",
+            self.gate("check", models / "array.cc", codes=(1,)),
+        )
         yield (
             "MobileNetV2 as a Keras file",
             Work([[self.full / "mlia-gate", "check", models / "MobileNetV2.keras"]], self.one),

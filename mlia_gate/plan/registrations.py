@@ -133,7 +133,8 @@ def _are_one(resolvers: list[Resolver]) -> bool:
 def _refuse_unseen_rival(one: Resolver, where: Reference, code: Code) -> None:
     """Raise if a header that was not read may put another resolver in this one's place."""
     definers = code.definers(one.depends)
-    if macros := [macro for macro, definer in definers.items() if definer.kind == "header"]:
+    in_headers = {macro for macro, definer in definers.items() if definer.kind == "header"}
+    if macros := [macro for macro in one.depends if macro in in_headers]:
         what = f"only some builds of `{where.path}` have the resolver `{one.variable}`."
         raise undecided.refusal(what, where, macros, definers)
 
