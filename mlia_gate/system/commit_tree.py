@@ -59,8 +59,9 @@ class CommitTree(Tree):
         if folder not in tree._children:
             return None
         listing = Listing([], [])
+        start = os.path.join(folder, "")
         for name in tree._children[folder]:
-            node = tree._nodes.get(path := os.path.join(folder, name))
+            node = tree._nodes.get(path := start + name)
             if node and node.mode == git.SYMLINK and follow_links:
                 is_folder = tree.listing(path, follow_links=False) is not None
             else:
