@@ -100,7 +100,7 @@ def test_after_back_the_filter_and_the_rows_agree(show):
     page = show(report_of(replace(PASSING, layers=chain(30))))
     page.fill("[type=search]", "conv29")
     page.goto("about:blank")
-    page.evaluate("history.back()")
+    page.evaluate("setTimeout(() => history.back(), 100)")  # so that this call returns first
     page.wait_for_selector("[type=search]")
     page.wait_for_timeout(500)
     assert len(listed(page)) == (1 if page.input_value("[type=search]") else 12)
