@@ -25,6 +25,7 @@ def carry_out(plan: Plan, options: Options) -> Report:
     """Measure and judge the models of a Plan, a batch at a time."""
     found: list[Result] = []
     modified: list[str] = []
+    digests: dict[str, str | None] = {}
     most_bytes = plan.resources.model_size
     contents.download(plan.old_files, most_bytes, lambda: options.tell("Downloading the base"))
     with Session(plan.resources, options) as session:
@@ -35,6 +36,7 @@ def carry_out(plan: Plan, options: Options) -> Report:
                 judged = trials.for_failures(session, batch, judged)
             found += [*judged, *totals.of_totals(plan.totals, batch)]
             modified += [model.name for model in models if batch[model.name].is_modified]
+            digests |= waivers.digests(batch)
     found.sort(key=lambda result: result.order)
     report = plan.report
     errors = (*dict.fromkeys(plan.absent.values()), *report.errors)
@@ -43,7 +45,7 @@ def carry_out(plan: Plan, options: Options) -> Report:
         verdict=verdict_of(found, errors),
         results=tuple(found),
         errors=errors,
-        warnings=(*report.warnings, *waivers.warnings(plan, found)),
+        warnings=(*report.warnings, *waivers.warnings(plan, found, digests)),
         changes=report.changes and replace(report.changes, modified=tuple(sorted(modified))),
         engines=with_vela(engines(plan, tosa="tosa" in plan.needs), found),
     )

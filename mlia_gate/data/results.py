@@ -82,6 +82,15 @@ class Origin(Struct, frozen=True):
         return f"If the board has the room, make {subject} {change}."
 
 
+class Bounds(Struct, frozen=True):
+    """What the narrowest waiver of a failure states."""
+
+    sha256: str | None = None  # of the model's bytes
+    operators: tuple[str, ...] = ()  # for `up-to`
+    up_to: int | float | None = None  # the figure of a total, in bytes or in milliseconds
+    over_by: int | None = None  # in bytes, or for a resolver in kernels
+
+
 class Check(Struct, frozen=True):
     rule: str
     status: Status
@@ -94,6 +103,7 @@ class Check(Struct, frozen=True):
     blocking: bool = True  # False for a limit under [warnings]
     figure: str | None = None  # the field of Metrics that it is about
     origin: Origin | None = None  # of a limit that was read from the firmware
+    waiver: Bounds | None = None  # for a failure that a narrow waiver can cover
 
 
 class Layer(Struct, frozen=True):

@@ -11,6 +11,7 @@ from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import waivers
 from mlia_gate.judge.status import status_of
 from mlia_gate.rules.rule import Advice, Finding, Limit, fails
+from mlia_gate.rules.subject import Network
 from mlia_gate.rules.waivers import Waiver
 
 
@@ -31,6 +32,7 @@ class Examination(Struct, frozen=True):
     explain: Callable[[Unknown, Limit], Unknown]  # adds the way out, where there is no answer
     target: Target | None
     waivers: Sequence[Waiver]
+    network: Network | None = None  # a total has none
 
 
 def outcomes(limits: Iterable[Limit], examination: Examination) -> list[Outcome]:
@@ -65,11 +67,15 @@ def _outcome(limit: Limit, examination: Examination) -> Outcome | None:
     check = _check(limit, "pass" if finding.holds else "fail", finding)
     check = examination.with_figure(check, limit)
     if check.status == "fail":
-
-        def meets(value: object) -> bool:
-            return _holds(examination, replace(limit, value=value))
-
-        check = waivers.applied(check, limit, examination.target, examination.waivers, meets)
+        failure = waivers.Failure(
+            check=check,
+            limit=limit,
+            target=examination.target.name if examination.target else None,
+            shortfall=finding.shortfall,
+            sha256=examination.network.sha256 if examination.network else None,
+            meets=lambda value: _holds(examination, replace(limit, value=value)),
+        )
+        check = waivers.applied(failure, examination.waivers)
     advice = finding.advice
     if limit.origin and check.value is not None and not finding.holds:
         advice = (Advice(limit.origin.advice(check.value)), *advice)

@@ -56,6 +56,7 @@ def _outcomes(measured: Measured, case: Case, batch: Batch) -> list[Outcome]:
         explain=functools.partial(_explained, subject, batch),
         target=subject.target,
         waivers=measured.model.waivers,
+        network=subject.network,
     )
     keyless_limits = [Limit(rule) for rule in KEYLESS if rule.applies_to(subject.target)]
     return checks.outcomes((*keyless_limits, *case.limits), examination)

@@ -11,8 +11,7 @@ from mlia_gate.policy import settings
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules.rule import Limit
-from mlia_gate.rules.table import WAIVABLE
-from mlia_gate.rules.waivers import Waiver
+from mlia_gate.rules.waivers import FEWEST_DIGITS, Waiver
 from mlia_gate.system.contents import File
 from mlia_gate.system.tree import Tree
 
@@ -130,20 +129,15 @@ def _new_waivers(old: Policy, new: Policy, models: Iterable[Identity]) -> Iterat
     for waiver in new.waivers:
         path = new.locate(waiver.model)
         old_name = old.name(old_paths.get(path) or path)
-        if not any(was.model == old_name and _includes(was, waiver) for was in old.waivers):
-            kind = WAIVABLE[waiver.rule].kind
-            up_to = "" if waiver.up_to is None else f" up to {kind.show(waiver.up_to)}"
-            yield (
-                f"a new waiver of `{waiver.rule}`{up_to} for `{waiver.model}`, "
-                f"until {waiver.expires}: {waiver.reason}"
-            )
+        if not any(was.model == old_name and was.includes(waiver) for was in old.waivers):
+            yield _describe_waiver(waiver)
 
 
-def _includes(old: Waiver, new: Waiver) -> bool:
-    """Tell whether the old waiver tolerates all that the new one does."""
-    if old.rule != new.rule or new.expires > old.expires:
-        return False
-    if old.on is not None and (new.on is None or not {*new.on} <= {*old.on}):
-        return False
-    looser = WAIVABLE[new.rule].kind.looser
-    return old.up_to is None or (new.up_to is not None and not looser(new.up_to, old.up_to))
+def _describe_waiver(waiver: Waiver) -> str:
+    extent = f" {waiver.extent}" if waiver.extent else ""
+    line = f"a new waiver of `{waiver.rule}`{extent} for `{waiver.model}`"
+    if waiver.sha256:
+        line += f" with the sha256 {waiver.sha256[:FEWEST_DIGITS]}"
+    if waiver.expires:
+        line += f", until {waiver.expires}"
+    return f"{line}: {waiver.reason}"

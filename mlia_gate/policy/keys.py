@@ -1,13 +1,11 @@
 """The tables of a policy file, key by key. Anything that is not here is an error."""
 
-import datetime
 import functools
 import os
-import posixpath
 from typing import Annotated, Any, ClassVar, get_args
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from mlia_gate.data.facts import Quantization
 from mlia_gate.data.graph import Dialect
@@ -30,9 +28,10 @@ from mlia_gate.policy.tables import (
     tables,
     under,
 )
+from mlia_gate.policy.waivers import WAIVER
 from mlia_gate.rules import values
 from mlia_gate.rules.rule import Limit
-from mlia_gate.rules.table import RULES, WAIVABLE
+from mlia_gate.rules.table import RULES
 from mlia_gate.rules.values import Schema
 from mlia_gate.rules.waivers import Waiver
 from mlia_gate.system.files import relative
@@ -59,30 +58,13 @@ def _data(value: object, context: Context) -> str:
     return "" if value is False else context.note(values.path(value))
 
 
-def _model(value: object, _: Context) -> str:
-    name = posixpath.normpath(values.path(value))
-    if "*" in name:
-        raise GateError("this takes one model, not a pattern.")
-    return name
-
-
 def _source(value: object, context: Context) -> str:
-    return "" if value is False else os.path.normpath(f"{context.folder}/{_model(value, context)}")
-
-
-def _date(value: object, _: Context) -> datetime.date:
-    try:
-        if isinstance(value, datetime.datetime) and value.tzinfo:
-            value = value.astimezone(datetime.UTC)
-        return datetime.datetime.fromisoformat(str(value).strip()).date()
-    except (ValueError, OverflowError):
-        raise GateError("this takes a date as year-month-day, such as 2030-03-31.") from None
+    return "" if value is False else os.path.normpath(f"{context.folder}/{values.model(value)}")
 
 
 _RULES = Key(_rules, {"$ref": "#/definitions/rules"})
 _PATTERNS = Key(_patterns, values.TEXTS)
 _PATH_OR_FALSE: Schema = {"anyOf": [values.PATH.schema, {"const": False}]}
-_DATE: Schema = {"description": "The last day on which it holds, in UTC."}
 
 
 def _resources(**fields: Any) -> Resources:
@@ -141,32 +123,6 @@ class Override(Struct, frozen=True):
         return self.on is None or (target is not None and target.name in self.on)
 
 
-def _waiver(**fields: Any) -> Waiver:
-    waiver = Waiver(**fields)
-    rule = WAIVABLE[waiver.rule]
-    if waiver.on and not rule.targets:
-        raise BadKey("on", f"`{rule.name}` is the same on every target. Remove `on`.")
-    if waiver.up_to is None:
-        return waiver
-    with under("up-to"):
-        if not rule.kind.numeric:
-            raise GateError(f"`{rule.name}` has no number. Remove this key.")
-        return replace(waiver, up_to=(rule.kind.plain or rule.kind).parse(waiver.up_to))
-
-
-_WAIVER = table_of(
-    _waiver,
-    {
-        "model": Key(_model, values.PATH.schema, '"models/kws.tflite"'),
-        "rule": of(values.one_of(WAIVABLE), '"max-sram"'),
-        "on": ON,
-        "up-to": Key(lambda value, _: value, values.SIZE.schema),
-        "reason": of(values.TEXT, '"Until it is retrained"'),
-        "expires": Key(_date, _DATE, "2030-03-31"),
-    },
-)
-
-
 class TotalTable(Struct, frozen=True, kw_only=True):
     name: Annotated[str, of(values.TEXT, '"face pipeline"')]
     models: Annotated[Patterns, Key(_patterns, values.TEXTS, '["models/face/*.tflite"]')]
@@ -204,7 +160,7 @@ class Policy(Struct, frozen=True, dict=True):
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
     overrides: Annotated[tuple[Override, ...], tables(table(Override), "overrides")] = ()
-    waivers: Annotated[tuple[Waiver, ...], tables(_WAIVER, "waivers")] = ()
+    waivers: Annotated[tuple[Waiver, ...], tables(WAIVER, "waivers")] = ()
     samples: Annotated[str, Key(_data, _PATH_OR_FALSE)] = ""  # absolute
     totals: Annotated[tuple[TotalTable, ...], tables(table(TotalTable), "totals")] = ()
     vela_version: Annotated[str, RELEASE] = ""
@@ -217,6 +173,11 @@ class Policy(Struct, frozen=True, dict=True):
     def __post_init__(self) -> None:
         if len({total.name for total in self.totals}) < len(self.totals):
             raise BadKey("totals", "two totals have the same name.")
+        totals = {total.name for total in self.totals}
+        for number, waiver in enumerate(self.waivers, 1):
+            if waiver.sha256 and waiver.model in totals:
+                message = "a total has no bytes. Use `up-to` or `over-by`."
+                raise BadKey(f"waivers[{number}].sha256", message)
 
     @property
     def own_files(self) -> frozenset[str]:

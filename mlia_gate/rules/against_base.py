@@ -18,7 +18,17 @@ from mlia_gate.data.units import (
 from mlia_gate.errors import Unknown
 from mlia_gate.rules import budgets, contract
 from mlia_gate.rules.placement import blaming, busy_cpu_ops, npu_ratio
-from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, kinds_of, passes, ratio_drop, rule
+from mlia_gate.rules.rule import (
+    MICRO,
+    NPU,
+    Finding,
+    fails,
+    for_its_operators,
+    kinds_of,
+    passes,
+    ratio_drop,
+    rule,
+)
 from mlia_gate.rules.subject import Subject, need
 from mlia_gate.rules.values import COUNT_GROWTH, MAX_RATIO, SIZE_GROWTH, TIME_GROWTH, Growth
 
@@ -36,12 +46,13 @@ def _both(subject: Subject, figure: _Figure) -> tuple[float, float]:
 
 
 @rule("no-new-cpu-ops", "no type has more operators on the CPU than in the base",
-      targets=NPU, needs="placement", needs_base=True)  # fmt: skip
+      targets=NPU, needs="placement", needs_base=True, lists_operators=True)  # fmt: skip
 def no_new_cpu_ops(subject: Subject, _: bool) -> Finding:
     before, after = _both(subject, lambda each: len(each.build.cpu_ops))
     new = [op for op in subject.cpu_ops if op.new]
     message = f"{kinds_of(new) or 'nothing'} newly on the CPU since {subject.base_name}"
-    return blaming(subject, not new, f"{message} ({before} before, {after} now)", new)
+    message += f" ({before} before, {after} now)"
+    return for_its_operators(blaming(subject, not new, message, new))
 
 
 def _shaped(port: Port) -> str:

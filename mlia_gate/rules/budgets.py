@@ -12,9 +12,19 @@ from mlia_gate.data.units import plural, show_bytes, show_limit, show_ratio, sho
 from mlia_gate.errors import GateError, ModelError, Unknown
 from mlia_gate.rules import remedies, wording
 from mlia_gate.rules.placement import blaming, busy_cpu_ops
-from mlia_gate.rules.rule import MICRO, NPU, Finding, Rule, fails, passes, pointed_at, rule
+from mlia_gate.rules.rule import (
+    MICRO,
+    NPU,
+    Finding,
+    Rule,
+    Shortfall,
+    fails,
+    passes,
+    pointed_at,
+    rule,
+)
 from mlia_gate.rules.subject import Subject, need
-from mlia_gate.rules.values import BUDGET, TIME
+from mlia_gate.rules.values import BUDGET, SIZE, TIME
 
 # Makes the finding for a figure that is too large, with the layers that are to blame.
 Blame = Callable[[Subject, str], Finding]
@@ -54,13 +64,13 @@ def _planned(subject: Subject, size: int | None) -> int:
 
 
 @rule("max-sram", "all the SRAM that the model needs fits",
-      BUDGET, '"512 KiB"', MICRO, "figures", figures.SRAM)  # fmt: skip
+      BUDGET, '"512 KiB"', MICRO, "figures", figures.SRAM, excess=SIZE)  # fmt: skip
 def max_sram(subject: Subject, limit: int) -> Finding:
     return fits(subject, sram(subject), limit, blame_sram)
 
 
 @rule("max-arena", "the tensor arena that the firmware must allocate fits",
-      BUDGET, '"256 KiB"', MICRO, "figures", figures.ARENA)  # fmt: skip
+      BUDGET, '"256 KiB"', MICRO, "figures", figures.ARENA, excess=SIZE)  # fmt: skip
 def max_arena(subject: Subject, limit: int) -> Finding:
     finding, temp_pool = (
         fits(subject, arena(subject), limit, blame_memory),
@@ -73,7 +83,7 @@ def max_arena(subject: Subject, limit: int) -> Finding:
 
 
 @rule("max-flash", "the file that gets flashed fits",
-      BUDGET, '"1 MiB"', MICRO, "figures", figures.FLASH)  # fmt: skip
+      BUDGET, '"1 MiB"', MICRO, "figures", figures.FLASH, excess=SIZE)  # fmt: skip
 def max_flash(subject: Subject, limit: int) -> Finding:
     return fits(subject, flash(subject), limit, blame_weights)
 
@@ -94,7 +104,9 @@ def max_npu_latency(subject: Subject, limit: float) -> Finding:
 
 def fits(subject: Subject, size: int, limit: int, blame: Blame) -> Finding:
     message = f"{show_bytes(size)}, limit {show_limit(limit)}: {_margin(size, limit, show_size)}"
-    return passes(message) if size <= limit else blame(subject, message)
+    if size <= limit:
+        return passes(message)
+    return replace(blame(subject, message), shortfall=Shortfall(excess=size - limit))
 
 
 def _margin(amount: float, limit: float, show: Callable[[float], str]) -> str:
@@ -129,7 +141,8 @@ def together(budget: Rule, limit: float, shares: Mapping[str, float]) -> Finding
         return passes(message)
     largest = sorted(shares, key=shares.__getitem__, reverse=True)[:8]
     listed = ", ".join(f"`{name}` takes {show(shares[name])}" for name in largest)
-    return fails(message, (), f"Shrink one of them: {listed}.")
+    finding = fails(message, (), f"Shrink one of them: {listed}.")
+    return replace(finding, shortfall=Shortfall(excess=whole - limit))
 
 
 def blame_weights(subject: Subject, message: str) -> Finding:

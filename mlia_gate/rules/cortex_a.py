@@ -2,7 +2,15 @@
 
 from mlia_gate.data.graph import Operator
 from mlia_gate.rules import generated, remedies
-from mlia_gate.rules.rule import Finding, fails, kinds_of, passes, pointed_at, rule
+from mlia_gate.rules.rule import (
+    Finding,
+    fails,
+    for_its_operators,
+    kinds_of,
+    passes,
+    pointed_at,
+    rule,
+)
 from mlia_gate.rules.subject import Subject
 
 DELEGATE = "the Arm NN TFLite delegate (operator table of 24.05)"
@@ -47,7 +55,7 @@ def _fault(op: Operator) -> tuple[str, str] | None:
 
 
 @rule("cortex-a-compatible", "the Arm NN delegate takes each operator and its fused activation",
-      targets=("cortex-a",), only="tflite")  # fmt: skip
+      targets=("cortex-a",), only="tflite", lists_operators=True)  # fmt: skip
 def cortex_a_compatible(subject: Subject, _: bool) -> Finding:
     if subject.graph.compiled:
         raise generated.WRONG_NPU
@@ -55,8 +63,9 @@ def cortex_a_compatible(subject: Subject, _: bool) -> Finding:
     if not faults:
         return passes(f"{DELEGATE} takes every operator. {CAVEAT}")
     kinds = kinds_of(op for op, _ in faults)
-    return fails(
+    finding = fails(
         f"{kinds} would fall back from {DELEGATE} to the TFLite runtime. {CAVEAT}",
         (pointed_at(op, reason) for op, (reason, _) in faults),
         *(remedy for _, (_, remedy) in faults),
     )
+    return for_its_operators(finding)

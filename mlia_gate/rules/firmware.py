@@ -9,12 +9,21 @@ from mlia_gate.data.units import plural
 from mlia_gate.engines.micro import kernels
 from mlia_gate.engines.micro.cmsis_nn import Fault
 from mlia_gate.rules import remedies
-from mlia_gate.rules.rule import MICRO, Finding, fails, kinds_of, passes, pointed_at, rule
+from mlia_gate.rules.rule import (
+    MICRO,
+    Finding,
+    fails,
+    for_its_operators,
+    kinds_of,
+    passes,
+    pointed_at,
+    rule,
+)
 from mlia_gate.rules.subject import Subject
 
 
 @rule("tflm-kernels", "TFLite Micro has a kernel for each operator on the CPU, for its types",
-      targets=MICRO, needs="placement", only="tflite")  # fmt: skip
+      targets=MICRO, needs="placement", only="tflite", lists_operators=True)  # fmt: skip
 def tflm_kernels(subject: Subject, _: bool) -> Finding:
     graph, operators = subject.graph, subject.cpu_operators()
     if graph.external_weights and not subject.on_npu:
@@ -47,7 +56,7 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
         advice.append(remedies.for_other_builds(dict.fromkeys(others, "runs it")))
     builds = " or ".join(KERNELS[build] for build in failing)
     where = f" in a build with {builds}" if any(fault.in_cmsis_nn for _, fault in found) else ""
-    return fails(f"no kernel runs {kinds_of(ops)}{where}", ops, *advice)
+    return for_its_operators(fails(f"no kernel runs {kinds_of(ops)}{where}", ops, *advice))
 
 
 def _remedy(graph: Graph, op: Operator, fault: Fault, floats: str) -> str:

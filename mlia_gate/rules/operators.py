@@ -6,7 +6,16 @@ from mlia_gate.data.facts import TosaOperation
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.rules import keyless, remedies, wording
-from mlia_gate.rules.rule import Finding, fails, kinds_of, none_of, passes, pointed_at, rule
+from mlia_gate.rules.rule import (
+    Finding,
+    fails,
+    for_its_operators,
+    kinds_of,
+    none_of,
+    passes,
+    pointed_at,
+    rule,
+)
 from mlia_gate.rules.subject import Subject, need
 
 _TOSA_REMEDIES = {
@@ -27,12 +36,14 @@ def _forbidding(
     return none_of(ops, what, *(wording.of(subject.graph).for_custom(op.type) for op in ops))
 
 
-@rule("no-flex-ops", "no subgraph has a Flex (TensorFlow Select) operator", only="tflite")
+@rule("no-flex-ops", "no subgraph has a Flex (TensorFlow Select) operator",
+      only="tflite", lists_operators=True)  # fmt: skip
 def no_flex_ops(subject: Subject, _: bool) -> Finding:
     return _forbidding(subject, "Flex operator", "NEEDS_FLEX_OPS", lambda op: op.is_flex)
 
 
-@rule("no-custom-ops", "no subgraph has a custom operator, apart from Flex operators and `ethos-u`")
+@rule("no-custom-ops", "no subgraph has a custom operator, apart from Flex operators and `ethos-u`",
+      lists_operators=True)  # fmt: skip
 def no_custom_ops(subject: Subject, _: bool) -> Finding:
     def is_own(op: Operator) -> bool:
         return op.custom and not op.is_flex and not op.is_npu
@@ -41,14 +52,17 @@ def no_custom_ops(subject: Subject, _: bool) -> Finding:
 
 
 @rule("tosa-compatible", "every operator legalizes to TOSA, and `tosa.custom` does not count",
-      needs="tosa", only="tflite")  # fmt: skip
+      needs="tosa", only="tflite", lists_operators=True)  # fmt: skip
 def tosa_compatible(subject: Subject, _: bool) -> Finding:
     tosa = need(subject.tosa)
     if tosa.compatible:
         return passes(f"every operator legalizes ({tosa.engine})")
     faults = dict(_fault(subject.graph, each) for each in tosa.operations if each.fault)
     message = f"cannot legalize {kinds_of(faults) or 'the model'} ({tosa.engine})"
-    return fails(message, faults, *faults.values())
+    finding = fails(message, faults, *faults.values())
+    # An operation without a name is where the engine stopped, so there may be more faults.
+    lists_all = all(each.name and each.operator for each in tosa.operations if each.fault)
+    return for_its_operators(finding) if lists_all else finding
 
 
 def _fault(graph: Graph, operation: TosaOperation) -> tuple[Op, str]:

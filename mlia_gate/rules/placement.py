@@ -7,7 +7,7 @@ from mlia_gate.data.results import Op
 from mlia_gate.data.units import plural, show_ratio
 from mlia_gate.errors import ModelError, Unknown
 from mlia_gate.rules import wording
-from mlia_gate.rules.rule import NPU, Advice, Finding, kinds_of, passes, rule
+from mlia_gate.rules.rule import NPU, Advice, Finding, for_its_operators, kinds_of, passes, rule
 from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.values import COUNT, MIN_RATIO, OPERATORS
 
@@ -69,12 +69,12 @@ def max_cpu_ops(subject: Subject, limit: int) -> Finding:
 
 
 @rule("allowed-cpu-ops", "only operators of these types run on the CPU",
-      OPERATORS, '["QUANTIZE", "DEQUANTIZE"]', NPU, "placement")  # fmt: skip
+      OPERATORS, '["QUANTIZE", "DEQUANTIZE"]', NPU, "placement", lists_operators=True)  # fmt: skip
 def allowed_cpu_ops(subject: Subject, allowed: tuple[str, ...]) -> Finding:
     permitted = {name.upper() for name in allowed}
     ops = [op for op in subject.cpu_ops if op.type.upper() not in permitted]
     message = f"{kinds_of(ops) or 'nothing else'} on the CPU, allowed: {OPERATORS.show(allowed)}"
-    return blaming(subject, not ops, message, ops)
+    return for_its_operators(blaming(subject, not ops, message, ops))
 
 
 @rule("max-npu-segments", "the network is cut into at most this many NPU pieces",

@@ -7,7 +7,7 @@ from mlia_gate.data.units import plural, quoted, some
 from mlia_gate.errors import GateError
 from mlia_gate.formats.executorch.selection import WAY_OUT, Selection
 from mlia_gate.rules import budgets, values
-from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
+from mlia_gate.rules.rule import MICRO, Finding, fails, for_its_operators, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
 
 _LINKED_WHOLE = ("quantized_decomposed::", "cortex_m::")
@@ -16,13 +16,13 @@ _ALWAYS_THERE = r"executorch_prim::.*|aten::sym_(size\.int|numel)|aten::_local_s
 
 @rule("max-temp-pool", "the temp allocator's pool that an ExecuTorch program needs fits",
       values.BUDGET, '"512 KiB"', MICRO, "figures", figures.TEMP_POOL,
-      only="executorch")  # fmt: skip
+      only="executorch", excess=values.SIZE)  # fmt: skip
 def max_temp_pool(subject: Subject, limit: int) -> Finding:
     return budgets.fits(subject, subject.memory.temp_pool or 0, limit, budgets.blame_memory)
 
 
 @rule("executorch-kernels", "the firmware's selective build has each kernel that a program calls",
-      values.KERNELS, '["aten::add.out"]', only="executorch")  # fmt: skip
+      values.KERNELS, '["aten::add.out"]', only="executorch", lists_operators=True)  # fmt: skip
 def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> Finding:
     built = Selection("policy", "", "", frozenset(given)) if isinstance(given, tuple) else given
     calls = (op for op in subject.graph.operators() if "::" in op.type)
@@ -40,7 +40,7 @@ def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> 
     bare = sorted({name.partition(".")[0] for name in missing} & built.kernels)
     linked = [name for name in missing if name.startswith(_LINKED_WHOLE) and name not in lost]
     also = ", ".join(map(quoted, (*built.also, *linked)))
-    return fails(
+    finding = fails(
         f"{place} lacks {', '.join(missing)}",
         (pointed_at(first[name], "Not selected, so the method will not load") for name in missing),
         _why_lost(lost),
@@ -52,6 +52,7 @@ def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> 
         _where_to_write(built),
         code=built.lines(missing),
     )
+    return for_its_operators(finding)
 
 
 def _why_lost(kernels: list[str]) -> str:

@@ -1,13 +1,13 @@
 """Rules on a model's types, scales and shapes."""
 
-from mlia_gate.data.graph import Graph, Operator, Subgraph
+from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.units import show_shape
 from mlia_gate.errors import Unknown
 from mlia_gate.formats.tflite import PER_TENSOR, work
 from mlia_gate.rules import remedies, wording
 from mlia_gate.rules.rule import Finding, fails, none_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
-from mlia_gate.rules.values import NUMBER, TENSOR_TYPES
+from mlia_gate.rules.values import TENSOR_TYPES
 
 # Which input decides the shape of the output.
 _SHAPE_INPUT = {
@@ -37,7 +37,7 @@ def _converts_port(graph: Graph, op: Operator) -> bool:
 
 @rule("fully-quantized",
       "nothing computes in float, apart from converting the model's inputs and outputs",
-      )  # fmt: skip
+      lists_operators=True)  # fmt: skip
 def fully_quantized(subject: Subject, _: bool) -> Finding:
     subject.require("arithmetic")
     graph, ops = subject.graph, []
@@ -62,46 +62,6 @@ def io_types(subject: Subject, allowed: tuple[str, ...]) -> Finding:
         return passes(f"every input and output is {' or '.join(allowed)}")
     remedy = wording.of(subject.graph).for_ports(allowed[0])
     return fails(f"{', '.join(wrong[:6])}; needs {' or '.join(allowed)}", (), remedy)
-
-
-def _output_scale(subgraph: Subgraph, producers: dict[int, Operator], index: int) -> float:
-    """Converting an output to float, or to another type, does not make it finer."""
-    scale = subgraph.tensors[index].scale
-    for _ in range(4):
-        op = producers.get(index)
-        if op is None or not op.converts or not op.inputs:
-            break
-        index = op.inputs[0]
-        scale = max(scale, subgraph.tensors[index].scale)
-    return float(f"{scale:.7g}")  # all that a float32 holds
-
-
-@rule("max-output-scale", "no output is quantized more coarsely than this", NUMBER, "0.1")
-def max_output_scale(subject: Subject, limit: float) -> Finding:
-    if subject.conversion and not subject.conversion.calibrated:
-        raise Unknown(
-            "inapplicable",
-            "scales from random data mean nothing, so check the `.tflite` you ship, "
-            "or name `calibration` data under [convert]",
-        )
-    subject.require("scales")
-    coarse, ops, largest = [], [], 0.0
-    for subgraph in map(subject.graph.subgraphs.__getitem__, subject.graph.entries):
-        producers = {index: op for op in subgraph.operators for index in op.outputs}
-        for index in subgraph.outputs:
-            scale = _output_scale(subgraph, producers, index)
-            largest = max(largest, scale)
-            if not scale <= limit:
-                coarse.append(f"`{subgraph.tensors[index].name}` has a scale of {scale:.3g}")
-                ops += [pointed_at(producers[index])] if index in producers else []
-    if not coarse:
-        found = f"the largest scale is {largest:.3g}" if largest else "no output is quantized"
-        return passes(f"{found}, limit {limit:g}")
-    remedy = (
-        "The output spans a wide range. If values of different ranges share it, as boxes in pixels "
-        "and scores do, give each an output of its own, or scale them all to 0..1."
-    )
-    return fails(f"{', '.join(coarse[:6])}, limit {limit:g}", ops, remedy)
 
 
 @rule("no-per-channel-dense", "no FULLY_CONNECTED has a scale for each channel")

@@ -1,6 +1,7 @@
 """What can still stop a model whose operators are all registered."""
 
 import re
+from collections.abc import Iterator
 
 from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.units import plural
@@ -14,13 +15,13 @@ from mlia_gate.rules.subject import Subject
 _DEFINES = "Give the `defines` of your build with this rule, or `defines = []` for none."
 
 
-def wrong_kernel(subject: Subject, path: str, resolver: Resolver) -> Finding | None:
-    """Fail an operator whose call picks CMSIS-NN's kernel for other types.
+def wrong_kernels(subject: Subject, path: str, resolver: Resolver) -> Iterator[Finding]:
+    """Fail each operator whose call picks CMSIS-NN's kernel for other types.
 
     In a build with the reference kernels, each such function gives the one for all types.
     """
     if subject.target and subject.target.builds == ("reference",):
-        return None
+        return
     for op in subject.cpu_operators():
         calls = [call for call in resolver.calls if call.registers == kernels.method(op)]
         unfit = [call for call in calls if not _takes(call.kernel, subject.graph, op)]
@@ -31,13 +32,12 @@ def wrong_kernel(subject: Subject, path: str, resolver: Resolver) -> Finding | N
         fault = f"`{path}` gives {given}, which runs no {types} {op.type}"
         if len(unfit) < len(calls):
             raise GateError(f"{fault}, and another kernel elsewhere. Keep one call. {_DEFINES}")
-        return fails(
+        yield fails(
             fault,
             [pointed_at(op, "Its kernel is for other types")],
             "Register the kernel for all types:",
             code=(f"{resolver.access}{unfit[0].registers}();",),
         )
-    return None
 
 
 def _takes(kernel: str, graph: Graph, op: Operator) -> bool:

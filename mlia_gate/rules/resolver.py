@@ -10,15 +10,16 @@ from mlia_gate.data.kernel_table import BUILTIN, CUSTOM
 from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.data.units import plural
 from mlia_gate.engines.micro import kernels
+from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.c.calls import UNREAD
 from mlia_gate.formats.c.interpreter import Interpreter
 from mlia_gate.formats.c.resolver import Resolver
 from mlia_gate.formats.limits import undecided
 from mlia_gate.formats.limits.undecided import Definers
-from mlia_gate.rules.registered import no_room_for_state, wrong_kernel
-from mlia_gate.rules.rule import MICRO, Finding, fails, passes, pointed_at, rule
+from mlia_gate.rules.registered import no_room_for_state, wrong_kernels
+from mlia_gate.rules.rule import MICRO, Finding, Shortfall, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject
-from mlia_gate.rules.values import RESOLVER
+from mlia_gate.rules.values import COUNT, RESOLVER
 
 # AllOpsResolver was removed in May 2023. It never had these, nor any `Signal...` operator.
 _TOO_NEW = (
@@ -46,7 +47,8 @@ class Registrations(Struct, frozen=True):
 
 
 @rule(_RULE, "a resolver in this file registers each operator that the deployed model needs",
-      RESOLVER, '"src/main.cc"', MICRO, "placement", only="tflite")  # fmt: skip
+      RESOLVER, '"src/main.cc"', MICRO, "placement", only="tflite",
+      lists_operators=True, excess=COUNT)  # fmt: skip
 def op_resolver(subject: Subject, file: Registrations) -> Finding:
     # Each operator that the deployed model needs, and the method that registers it.
     needed = {ETHOS_U: _ADD_NPU} if subject.build.segments else {}
@@ -57,21 +59,51 @@ def op_resolver(subject: Subject, file: Registrations) -> Finding:
     needed = {kind: method for kind, method in needed.items() if kind.lower() not in also}
     resolver = file.resolver
     missing = {kind: needed[kind] for kind in _missing(resolver, needed)}
-    try:
-        if missing or _overfull(file):
-            _refuse_if_they_may_be_there(file, resolver, missing)
-            return _lacking(subject, file, resolver, missing)
-        _require_room_in_every_build(file)
-    except Refusal as refusal:
-        raise refusal.for_rule(_RULE) from None
+    if failure := _first_failure(subject, file, missing):
+        return replace(failure, shortfall=_shortfall(subject, file, missing))
     unsized = (
         "" if resolver.has_everything or resolver.sizes else "; the file does not show its size"
     )
-    return (
-        wrong_kernel(subject, file.path, resolver)
-        or no_room_for_state(subject, file.path, resolver, file.interpreters)
-        or passes(f"`{file.path}` registers {count}{unsized}")
-    )
+    return passes(f"`{file.path}` registers {count}{unsized}")
+
+
+def _first_failure(
+    subject: Subject, file: Registrations, missing: dict[str, str]
+) -> Finding | None:
+    try:
+        if missing or _overfull(file):
+            _refuse_if_they_may_be_there(file, file.resolver, missing)
+            return _lacking(subject, file, file.resolver, missing)
+        _require_room_in_every_build(file)
+    except Refusal as refusal:
+        raise refusal.for_rule(_RULE) from None
+    return next(_failures_once_registered(subject, file), None)
+
+
+def _failures_once_registered(subject: Subject, file: Registrations) -> Iterator[Finding]:
+    yield from wrong_kernels(subject, file.path, file.resolver)
+    if failure := no_room_for_state(subject, file.path, file.resolver, file.interpreters):
+        yield failure
+
+
+def _shortfall(
+    subject: Subject, file: Registrations, missing: dict[str, str]
+) -> Shortfall | Unknown:
+    """Return every fault of a resolver, also those that lie behind the one that is reported."""
+    try:
+        excess = _kernels_without_room(file)
+        unfit = {op.type for one in _failures_once_registered(subject, file) for op in one.ops}
+    except GateError as error:
+        return Unknown.of(error)
+    return Shortfall(tuple(sorted({*missing, *unfit})), excess)
+
+
+def _kernels_without_room(file: Registrations) -> int:
+    """Count the kernels that do not fit, in the worst build. It raises if all may or may not."""
+    if not _overfull(file):
+        _require_room_in_every_build(file)
+        return 0
+    return _slots(file, at_most=True) - min(size.number or 0 for size in file.resolver.sizes)
 
 
 def _registered(resolver: Resolver) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mlia_gate.data.figures import Figure
 from mlia_gate.data.graph import Dialect, Operator
@@ -27,12 +28,26 @@ class Advice(Struct, frozen=True):
     about: str = ""  # the operators that it is for, as the start of a sentence
 
 
+class Shortfall(Struct, frozen=True):
+    """All that keeps a rule from holding: some types of operator, an excess, or both."""
+
+    operators: tuple[str, ...] = ()
+    excess: float = 0
+
+    def includes(self, other: "Shortfall") -> bool:
+        names = {name.upper() for name in self.operators}
+        has_operators = all(name.upper() in names for name in other.operators)
+        return has_operators and other.excess <= self.excess
+
+
 class Finding(Struct, frozen=True):
     holds: bool
     message: str
     ops: tuple[Op, ...] = ()
     advice: tuple[Advice, ...] = ()
     code: tuple[str, ...] = ()  # lines to paste
+    # None for a fault of another kind. An Unknown says why the rule may have further faults.
+    shortfall: Shortfall | Unknown | None = None
 
 
 # It raises Unknown when it has no answer. A check with no key returns None where it has no say.
@@ -50,6 +65,8 @@ class Rule(Struct, frozen=True, eq=False):
     figure: Figure | None = None  # that the limit is on
     needs_base: bool = False  # it compares with the model's old version
     only: Dialect | None = None  # it says nothing of a model in another format
+    lists_operators: bool = False  # a failure has a Shortfall with every operator that is at fault
+    excess: values.Kind | None = None  # a failure has a Shortfall with an excess of this kind
 
     def applies_to(self, target: Target | None) -> bool:
         return target.kind in self.targets if target else not self.targets
@@ -97,10 +114,17 @@ def fails(message: str, ops: Iterable[Op], *remedies: str, code: Iterable[str] =
     return Finding(False, message, tuple(ops), advice, tuple(code))
 
 
+def for_its_operators(finding: Finding) -> Finding:
+    """Mark a failure as one that the operators which it points at are the only cause of."""
+    types = tuple(sorted({op.type for op in finding.ops}))
+    return replace(finding, shortfall=Shortfall(types)) if types else finding
+
+
 def none_of(ops: Iterable[Op], what: str, *remedies: str) -> Finding:
     """The finding of a rule that forbids some operators. `what` is their kind: `Flex operator`."""
     if ops := tuple(ops):
-        return fails(f"{plural(len(ops), what)}: {kinds_of(ops, 10)}", ops, *remedies)
+        message = f"{plural(len(ops), what)}: {kinds_of(ops, 10)}"
+        return for_its_operators(fails(message, ops, *remedies))
     return passes(f"no {what}")
 
 

@@ -57,6 +57,12 @@ class Network(Struct, frozen=True, dict=True):
         return other is not self and not (self.file and self.file == other.file)
 
     @property
+    def sha256(self) -> str | None:
+        """The digest of the model's own bytes: what an array holds, or the unconverted file."""
+        file = self.unconverted or self.file
+        return file.digest if file else None
+
+    @property
     def dialect(self) -> Dialect:
         return "tflite" if isinstance(self.graph, Unknown) else self.graph.dialect
 

@@ -14,6 +14,7 @@ from mlia_gate.rules import (
     quantization,
     resolver,
     running,
+    scales,
 )
 from mlia_gate.rules.rule import Rule
 
@@ -22,6 +23,7 @@ _MODULES = (
     operators,
     budgets,
     quantization,
+    scales,
     contract,
     firmware,
     resolver,

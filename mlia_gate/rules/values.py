@@ -1,6 +1,7 @@
 """The kinds of value that a rule takes: how each is read, shown and compared."""
 
 import operator
+import posixpath
 import re
 import warnings
 from collections.abc import Callable, Collection
@@ -62,6 +63,14 @@ def path(value: object) -> str:
     return text(value).replace("\\", "/")
 
 
+def model(value: object) -> str:
+    """The path of one model."""
+    name = posixpath.normpath(path(value))
+    if "*" in name:
+        raise GateError("this takes one model, not a pattern.")
+    return name
+
+
 def choice(value: object, options: Collection[str]) -> str:
     name = text(value)
     for option in options:
@@ -93,6 +102,15 @@ def _change(value: object) -> float:
     if ratio == 1 and "%" not in str(value):
         raise GateError('1 is ambiguous. Write "1%" or "100%".')
     return ratio
+
+
+def _share_of_growth(value: object) -> float:
+    """A share by which something may grow, which may be over 100%."""
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return units.parse_ratio(value, most=1e6)
+    if isinstance(value, int | float) and value >= 1:
+        raise GateError('this is ambiguous. Write a share, such as "700%" for 8 times as large.')
+    return _change(value)
 
 
 def _growth(parse_amount: Callable[[object], float], show: Callable[[float], str]) -> Kind:
@@ -242,6 +260,7 @@ TEXT = Kind(text, {"type": "string"})
 PATH = Kind(path, {"type": "string"})
 MIN_RATIO = Kind(units.parse_ratio, _RATIO, _percent, operator.lt)
 MAX_RATIO = Kind(_change, _RATIO, _percent, operator.gt)
+SHARE_GROWTH = Kind(_share_of_growth, _RATIO, _percent, operator.gt)
 COUNT = Kind(units.parse_count, _QUANTITY, units.show_count, operator.gt)
 NUMBER = Kind(units.parse_number, _QUANTITY, "{:g}".format, operator.gt)
 SIZE = Kind(units.parse_size, _QUANTITY, units.show_limit, operator.gt)
