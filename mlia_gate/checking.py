@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Report, Result, verdict_of, with_vela
 from mlia_gate.engines import installed
-from mlia_gate.judge import results, totals, waivers
+from mlia_gate.judge import acceptance, results, totals, waivers
 from mlia_gate.measure.batch import batches, measure
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.make import make
@@ -38,6 +38,8 @@ def carry_out(plan: Plan, options: Options) -> Report:
             modified += [model.name for model in models if batch[model.name].is_modified]
             digests |= waivers.digests(batch)
     found.sort(key=lambda result: result.order)
+    if plan.uses_base_policy:
+        found = list(map(acceptance.under_the_bases_policy, found))
     report = plan.report
     errors = (*dict.fromkeys(plan.absent.values()), *report.errors)
     return replace(
@@ -48,6 +50,7 @@ def carry_out(plan: Plan, options: Options) -> Report:
         warnings=(*report.warnings, *waivers.warnings(plan, found, digests)),
         changes=report.changes and replace(report.changes, modified=tuple(sorted(modified))),
         engines=with_vela(engines(plan, tosa="tosa" in plan.needs), found),
+        acceptances=acceptance.against_the_base(plan, found),
     )
 
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "check": "judge models by the policy",
     "hook": "the pre-commit entry point",
     "init": "write a first policy from the repository's models",
+    "waive": "add the narrowest waiver for each failure to the policy",
     "install": "install the releases of Vela that the policy pins",
     "explain": "show a model operator by operator",
     "extract": "write the model in a C array to a file",
@@ -66,8 +67,8 @@ def _parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
     command.add_arguments(parser)
     if name == "hook":  # pre-commit passes file names as they are, also `-notes.txt`
         words = [f"./{w}" if w.startswith("-") and os.path.lexists(w) else w for w in words]
-    # Models may stand between the options of `check`.
-    parse = parser.parse_intermixed_args if name == "check" else parser.parse_args
+    # Models may stand between the options of `check` and `waive`.
+    parse = parser.parse_intermixed_args if name in ("check", "waive") else parser.parse_args
     return command, parse(words)
 
 

@@ -19,6 +19,14 @@ from mlia_gate.policy.keys import Policy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser)
+    add = parser.add_argument
+    add("--base-policy", action="store_true", help="judge by the base's policy, if it has one")
+    add("--shard", metavar="I/N", help="do part I of N; `report` merges the parts")
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `waive` takes too."""
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help="these replace the policy's list")
     add("--policy", metavar="FILE", help="by default the nearest mlia-gate.toml or pyproject.toml")
@@ -31,8 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--base", metavar="REF", help="compare with the models in this git commit")
     add("--base-dir", metavar="DIR", help="a copy of the base, for models that git does not track")
-    add("--base-policy", action="store_true", help="judge by the base's policy, if it has one")
-    add("--shard", metavar="I/N", help="do part I of N; `report` merges the parts")
     add(
         "--what-if",
         action="store_true",
@@ -44,19 +50,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     outputs = Outputs.of(args)
+    options = replace(shared_options(args, outputs), base_policy=args.base_policy)
+    return outputs.emit(report_for(args.policy, options, outputs, args.shard))
+
+
+def shared_options(args: argparse.Namespace, outputs: Outputs) -> Options:
+    """Return what the options of `add_shared_arguments` ask of a run."""
     shows_figures = bool(outputs.paths.keys() - {"junit"})
-    options = Options(
+    return Options(
         models=args.models,
         targets=args.target,
         base=args.base,
         base_dir=args.base_dir,
-        base_policy=args.base_policy,
         what_if=args.what_if,
         figures=args.what_if or shows_figures,
         cache=not args.no_cache,
         jobs=args.jobs,
     )
-    return outputs.emit(report_for(args.policy, options, outputs, args.shard))
 
 
 def report_for(

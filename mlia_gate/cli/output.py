@@ -65,6 +65,11 @@ class Outputs(Struct, frozen=True):
         paths = {name: path for name in FORMATS if (path := getattr(args, name, None))}
         return Outputs(paths, getattr(args, "template", None))
 
+    @property
+    def stream(self) -> TextIO:
+        """The stream for what people read, which makes way for a report on standard output."""
+        return sys.stderr if "-" in self.paths.values() else sys.stdout
+
     def clear(self, inputs: Iterable[str | None]) -> None:
         """Remove earlier reports, so that none passes for this run's. Never remove an input."""
         paths = list(self.paths.values())
@@ -92,8 +97,7 @@ class Outputs(Struct, frozen=True):
             except Exception as error:  # the other reports are still written
                 cause = error.strerror if isinstance(error, OSError) else describe(error)
                 problems.append(f"cannot write `{path}`: {cause}")
-        stream = sys.stderr if "-" in self.paths.values() else sys.stdout
-        show(stream, text(report, _takes_colour(stream)))
+        show(self.stream, text(report, _takes_colour(self.stream)))
         if problems:
             raise GateError("; ".join(problems))
         return report.exit_code

@@ -200,6 +200,14 @@ class Shard(Struct, frozen=True):
     plan: str  # a digest of the whole work, which is equal in shards that belong together
 
 
+class Acceptance(Struct, frozen=True):
+    """The arguments with which `mlia-gate waive` accepts a run's failures against the base."""
+
+    options: tuple[str, ...]  # that name the run's policy, its targets and its base
+    rules: tuple[str, ...]
+    models: tuple[str, ...]  # from the run's working directory
+
+
 class Report(Struct, frozen=True):
     version: int
     verdict: Verdict
@@ -211,6 +219,7 @@ class Report(Struct, frozen=True):
     shard: Shard | None = None
     folder: str = ""  # from the repository's root to where `model` paths start
     engines: dict[str, str] = {}
+    acceptances: tuple[Acceptance, ...] = ()  # several only if different runs were merged
 
     @property
     def exit_code(self) -> int:

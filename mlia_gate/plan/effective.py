@@ -59,6 +59,8 @@ def effective_settings(
         places = _joined(asking.places(leading), _added_by_a_move(base_policy, model, asking))
         places = [asking.with_head_values(place) for place in places]
         waivers = _waivers_at(base_policy, known_path)
+        if known_path != model.path:  # a waiver at the new path counts if it is for these bytes
+            waivers += tuple(one for one in _waivers_at(base_policy, model.path) if one.sha256)
 
     general, *on_targets = map(asking.pinned, places)
     return Effective(

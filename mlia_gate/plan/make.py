@@ -20,6 +20,7 @@ from mlia_gate.plan.effective import Effective, effective_settings
 from mlia_gate.plan.firmware import Firmware
 from mlia_gate.plan.first_report import first_report
 from mlia_gate.plan.inspector import Inspector
+from mlia_gate.plan.invocation import invocation_of
 from mlia_gate.plan.limits import LimitReader
 from mlia_gate.plan.models import model_of
 from mlia_gate.plan.plan import Plan
@@ -70,6 +71,8 @@ def make(policy: Policy, options: Options, tree: WorkingTree | None = None) -> P
         tosa_engine=judging_policy.tosa_engine,
         waivers=tuple(waiver for waiver in judging_policy.waivers if waiver in in_use),
         has_own_targets=not targets,
+        uses_base_policy=scope.uses_base_policy,
+        invocation=invocation_of(policy, options),
         files=_files_of_every_verdict(scope),
         model_files=frozenset(model.holder for model in scope.models.values()).union(scope.models),
         absent=scope.to_judge.absent,

@@ -1,6 +1,7 @@
 """The Plan: all that a run has to measure and judge. Later steps see nothing else of the policy."""
 
 import functools
+import posixpath
 from collections.abc import Iterator
 from typing import Literal
 
@@ -17,6 +18,7 @@ from mlia_gate.formats.table import Format
 from mlia_gate.rules.rule import RUNS, Limit, Need
 from mlia_gate.rules.waivers import Waiver
 from mlia_gate.system.contents import File
+from mlia_gate.system.files import encodable
 
 
 class Version(Struct, frozen=True):
@@ -80,6 +82,18 @@ class Total(Struct, frozen=True, kw_only=True):
     files: frozenset[str] = frozenset()  # that its limits are read from
 
 
+class Invocation(Struct, frozen=True):
+    """How another command, run in the same folder, names the inputs of this run."""
+
+    options: tuple[str, ...] = ()  # for its policy, its targets and its base
+    folder: str = "."  # from the working directory to the policy's folder
+
+    def argument(self, model: str) -> str:
+        """Return a model's path in a form that is neither an option nor an exclusion."""
+        path = posixpath.normpath(posixpath.join(self.folder, model))
+        return encodable(f"./{path}" if path.startswith(("-", "!")) else path)
+
+
 class Plan(Struct, frozen=True, dict=True, kw_only=True):
     models: tuple[Model, ...]  # each one's source is among them, and so is each member of a total
     totals: tuple[Total, ...] = ()
@@ -87,6 +101,8 @@ class Plan(Struct, frozen=True, dict=True, kw_only=True):
     tosa_engine: str = "converter"
     waivers: tuple[Waiver, ...] = ()  # of any model, also one that this run leaves out
     has_own_targets: bool = True  # those of the policy, so a waiver that is not needed is unused
+    uses_base_policy: bool = False  # so a waiver that the change itself adds does not count
+    invocation: Invocation = Invocation()
     files: frozenset[str] = frozenset()  # every verdict depends on these
     model_files: frozenset[str] = frozenset()  # also of the models that this run leaves out
     absent: dict[str, str] = {}  # each path that the checkout lacks, with the error for it

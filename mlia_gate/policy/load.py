@@ -135,12 +135,22 @@ def _workspace(folder: str) -> str | None:
     return workspace if workspace and not relative(folder, workspace).startswith("..") else None
 
 
+def waivers_table(name: str, data: bytes) -> str:
+    """Return the full name of the waivers' tables in the policy file with this name and content."""
+    is_under_tool = _is_under_tool(tables.parse(data), name == "pyproject.toml")
+    return "tool.mlia-gate.waivers" if is_under_tool else "waivers"
+
+
+def _is_under_tool(top: dict[str, Any], shared: bool) -> bool:
+    return shared or list(top) == ["tool"]
+
+
 def _our_table(data: bytes | None, shared: bool) -> Any:
     """A file that is shared with other tools holds a policy only under [tool.mlia-gate]."""
     if data is None or (shared and not re.search(_LIKE_OUR_NAME.encode(), data)):
         return None
     top = tables.parse(data)
-    if not shared and list(top) != ["tool"]:
+    if not _is_under_tool(top, shared):
         return top
     found: dict[tuple[str, ...], Any] = {(name,): table for name, table in top.items()}
     for outer, table in top.items():

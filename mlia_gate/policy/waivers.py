@@ -45,7 +45,7 @@ def _waiver(up_to: object = None, over_by: object = None, **fields: Any) -> Waiv
     if up_to is None and over_by is None and not (waiver.sha256 or waiver.expires):
         raise BadKey(
             "expires",
-            "this key is missing. Add it, as in `expires = 2030-03-31`, or narrow the waiver with "
+            "this key is missing. Add a date such as 2030-03-31, or narrow the waiver with "
             "`sha256`, `up-to` or `over-by`, as `mlia-gate waive` does.",
         )
     shortfall = Shortfall()

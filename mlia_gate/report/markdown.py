@@ -112,6 +112,8 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
         "problems": text.told_once(problems[: detail.problems]),
         "problems_left_out": len(problems[detail.problems :]),
         "passes_left_out": len(quiet[detail.quiet_rows :]),
+        "if_intended": text.IF_INTENDED,
+        "waive_commands": list(map(text.waive_command, report.acceptances)),
         "releases": text.releases(report.results),
         "model_notes": _model_notes(report.results),
         "moved": numbers.moved,

@@ -8,6 +8,7 @@ import msgspec
 
 from mlia_gate.data.results import (
     FORMAT_VERSION,
+    Acceptance,
     Changes,
     Report,
     Result,
@@ -78,7 +79,17 @@ def merge(parts: Sequence[Report]) -> Report:
         None,
         common or "",
         with_vela({name: n for part in parts for name, n in part.engines.items()}, results),
+        tuple(_merged_acceptances(_union(part.acceptances for part in parts))),
     )
+
+
+def _merged_acceptances(acceptances: Sequence[Acceptance]) -> Iterator[Acceptance]:
+    """Join those of runs that had the same options, as shards do."""
+    for options in dict.fromkeys(each.options for each in acceptances):
+        alike = [each for each in acceptances if each.options == options]
+        rules = sorted(_union(each.rules for each in alike))
+        models = sorted(_union(each.models for each in alike))
+        yield Acceptance(options, tuple(rules), tuple(models))
 
 
 def _merged_changes(changes: list[Changes]) -> Changes:

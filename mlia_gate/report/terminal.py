@@ -42,6 +42,9 @@ def _lines(report: Report) -> Iterator[_Line]:
             "`mlia-gate check --what-if` measures settings that could meet the budgets.",
             "skipped",
         )
+    if report.acceptances:
+        yield text.IF_INTENDED, None
+        yield from ((f"  {text.waive_command(each)}", None) for each in report.acceptances)
     yield text.headline(report), report.verdict
 
 

@@ -1,6 +1,7 @@
 """Wording that all the formats share."""
 
 import posixpath
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,6 +11,7 @@ from mlia_gate.data import figures
 from mlia_gate.data.results import (
     NOTABLE,
     URGENCY,
+    Acceptance,
     Changes,
     Check,
     Op,
@@ -18,10 +20,13 @@ from mlia_gate.data.results import (
     Status,
 )
 from mlia_gate.data.units import plural, short_name, some
+from mlia_gate.report.plain import for_log
 
 MARKS: dict[Status, str] = {
     "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",
 }  # fmt: skip
+IF_INTENDED = "If the change from the base is intended, accept it with this, and commit the policy:"
+_LONGEST_LIST = 300  # of the models in a command, in characters
 
 
 def title(result: Result) -> str:
@@ -183,6 +188,17 @@ def change_lines(changes: Changes) -> list[str]:
     lists = {"Added": changes.added, "Removed": changes.removed, "Not in git": changes.not_in_git}
     lines += (f"{label}: {some(models)}" for label, models in lists.items() if models)
     return [*changes.vela, *lines]
+
+
+def waive_command(acceptance: Acceptance) -> str:
+    """Return the command for a POSIX shell. It names its models, if a report can show them."""
+    words = ["mlia-gate", "waive", *acceptance.options]
+    for rule in acceptance.rules:
+        words += ("--rule", rule)
+    command = shlex.join([*words, "--reason", "The change is intended"])
+    models = shlex.join(acceptance.models)
+    can_be_shown = len(models) <= _LONGEST_LIST and for_log(models) == models
+    return f"{command} {models}" if can_be_shown else command
 
 
 def could_be_tuned(result: Result) -> bool:
