@@ -1,7 +1,7 @@
 """A place in the firmware that the policy names in place of a value."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -70,10 +70,15 @@ class WayOut(Struct, frozen=True):
 class Refusal(GateError):
     """The firmware does not show a value for certain. The message names the cause."""
 
-    def __init__(self, reason: str, *ways_out: WayOut, is_gone: bool = False) -> None:
-        """`is_gone` says that the file, or the name, is not in the firmware at all."""
+    def __init__(
+        self, reason: str, *ways_out: WayOut, is_gone: bool = False, macros: Iterable[str] = ()
+    ) -> None:
+        """`is_gone` says that the file, or the name, is not in the firmware at all.
+
+        `macros` are those that the value waits for, and that the build may define.
+        """
         super().__init__(reason)
-        self.ways_out, self.is_gone = ways_out, is_gone
+        self.ways_out, self.is_gone, self.macros = ways_out, is_gone, tuple(macros)
 
     def for_rule(self, rule: str) -> Unknown:
         """Return this as a rule's error, with each way out as a line of the policy."""

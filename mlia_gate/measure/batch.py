@@ -13,7 +13,7 @@ from mlia_gate.measure.measured import Batch, Case, Measured
 from mlia_gate.measure.questions import Answers, Questions
 from mlia_gate.measure.session import Session
 from mlia_gate.plan import narrowing
-from mlia_gate.plan.places import places_for
+from mlia_gate.plan.places import lost_targets, places_for
 from mlia_gate.plan.plan import Model, Place, Plan, Source, Version
 from mlia_gate.rules.generated import is_array_for_the_cpu
 from mlia_gate.rules.resolver import op_resolver
@@ -96,6 +96,8 @@ def _load(
     usable_old = _usable(old, plan.base_name)
     if graph := known(head.graph):
         general, places = model.general, places_for(model, graph)
+        if isinstance(usable_old, Network) and (old_graph := known(usable_old.graph)):
+            subject = replace(subject, lost_targets=lost_targets(model, graph, old_graph))
     elif known(head.conversion):  # some rules can judge what the converter refused
         general, places = model.general, model.places
     else:

@@ -20,7 +20,7 @@ from mlia_gate.system.contents import File
 from mlia_gate.system.files import ancestors, is_inside, text_of
 from mlia_gate.system.tree import Tree, include_tail
 
-_PROJECT_FILE = re.compile(
+PROJECT_FILE = re.compile(
     r"(?i)(cmakelists\.txt|(gnu)?makefile.*|kconfig.*|build(\.bazel|\.gn)?|meson\.build|scons.*"
     r"|cmake\w*presets\.json|platformio\.ini|mbed_\w+\.json|sdkconfig.*|\.cproject|.*defconfig"
     r"|.*\.(cmake|mk|mak|conf|uvprojx?|cprj|ewp|emproject|slcp|sh|bat|cmd|ps1|bzl|inc)"
@@ -31,7 +31,7 @@ _PROJECT_FILE = re.compile(
 _COMPILERS = {".uvprojx": ("__ARMCC_VERSION", "__CC_ARM"), ".ewp": ("__ICCARM__",)}
 _BY_THE_BOARD = ("__ARM_ARCH", "__ARM_FEATURE_", "__ARM_FP", "CONFIG_BOARD_", "CONFIG_SOC_")
 _FORCED_INCLUDE = r"""(?:-include|-imacros|--preinclude)[ ="]+(?:\S{0,200}/)?([\w.-]+\.h\w*)"""
-_SOURCE_FOLDERS = ("src", "source", "sources", "inc", "include", "main")
+SOURCE_FOLDERS = ("src", "source", "sources", "inc", "include", "main")
 _COMMENT = r"(?m)<!--(?s:.*?)(?:-->|\Z)|(?:^|(?<=\s))#.*"
 _DEFINITION = (
     rb"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)|\b(?:const|constexpr)\b[\w: \t]{1,80}?(\w++)\s*[={]"
@@ -124,7 +124,7 @@ class DefinerSearch:
         top = self._policy.root or os.path.commonpath([self._policy.folder, source])
         folders = [folder for folder in ancestors(source) if is_inside(folder, top)]
         outer = itertools.dropwhile(
-            lambda folder: os.path.basename(folder).lower() in _SOURCE_FOLDERS, folders
+            lambda folder: os.path.basename(folder).lower() in SOURCE_FOLDERS, folders
         )
         application = next((folder for folder in outer if any(self._under(folder, 1))), None)
         above = [path for folder in folders for path in self._under(folder, 0)]
@@ -132,7 +132,7 @@ class DefinerSearch:
 
     def _under(self, folder: str, depth: int) -> Iterator[str]:
         if listing := self._listing(folder):
-            names = sorted(filter(_PROJECT_FILE.fullmatch, listing.files))
+            names = sorted(filter(PROJECT_FILE.fullmatch, listing.files))
             yield from (os.path.join(folder, name) for name in names)
             for name in sorted(listing.folders) if depth else ():
                 yield from self._under(os.path.join(folder, name), depth - 1)

@@ -159,5 +159,5 @@ def _selection(files: FirmwareFiles, where: Reference) -> selection.Selection:
 def _reworded(error: GateError, message: str) -> GateError:
     """Return an error of the same kind with another message."""
     if isinstance(error, Refusal):
-        return Refusal(message, *error.ways_out, is_gone=error.is_gone)
+        return Refusal(message, *error.ways_out, is_gone=error.is_gone, macros=error.macros)
     return Unknown(error.cause, message) if isinstance(error, Unknown) else type(error)(message)

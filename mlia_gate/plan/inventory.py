@@ -106,7 +106,7 @@ def _search(tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern) ->
         path = policy.locate(table.model_name(pattern.text))
         return _Search([path] if patterns.matches(pattern.text) else [], is_outright=True)
 
-    found = walk.candidates(tree, pattern, policy.folder)
+    found = walk.candidates(tree, pattern, patterns, policy.folder)
     alone = Patterns((pattern,))
     paths = [
         policy.locate(table.model_name(name))

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mlia_gate.data.graph import Graph
+from mlia_gate.data.targets import Target
 from mlia_gate.plan.plan import Model, Place
 from mlia_gate.rules.generated import other_modes, runs_on
 
@@ -15,6 +16,17 @@ def places_for(model: Model, graph: Graph) -> tuple[Place, ...]:
     in_its_mode = tuple(p for p in on_its_npu if p.target and not other_modes(graph, p.target))
     spare = tuple(_with_its_mode(place, graph) for place in _on_its_npu(model.spare_places, graph))
     return in_its_mode or spare or on_its_npu or model.places
+
+
+def lost_targets(model: Model, graph: Graph, old: Graph) -> tuple[Target, ...]:
+    """Return the targets that a model's old version could run on, and its new one cannot."""
+    was_for_the_cpu = model.is_linked and not old.is_final
+    return tuple(
+        target
+        for target in (place.target for place in model.places)
+        if target and runs_on(old, target) and not runs_on(graph, target)
+        if not (target.board and (was_for_the_cpu or (old.program and not old.compiled)))
+    )
 
 
 def _on_its_npu(places: tuple[Place, ...], graph: Graph) -> tuple[Place, ...]:

@@ -3,13 +3,16 @@
 import os
 import re
 
-from mlia_gate.data.references import Reference
+from msgspec.structs import replace
+
+from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.errors import GateError
 from mlia_gate.formats.limits import elf
 from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.by_pattern import by_pattern
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.in_json import in_json
+from mlia_gate.formats.limits.number import size_of
 from mlia_gate.formats.limits.text import in_text
 from mlia_gate.plan import zephyr
 from mlia_gate.plan.firmware_files import FirmwareFiles
@@ -29,6 +32,8 @@ def outside_c(files: FirmwareFiles, where: Reference) -> Found:
         text = files.text(where.path)
         _refuse_possible_secret(files, where)
         return by_pattern(BuildFile.of(text, where.path), where)
+    if scaled := re.fullmatch(r"([\w.-]+) *\* *(\d[\d *]{0,30})", where.name):
+        return _scaled(files, replace(where, name=scaled[1]), scaled[2])
     if where.path.lower().endswith(".json"):
         return in_json(files.text(where.path), where)
     if zephyr.is_option(where):
@@ -37,6 +42,17 @@ def outside_c(files: FirmwareFiles, where: Reference) -> Found:
     text = files.text(where.path)
     zephyr.refuse_alias(text, where)
     return in_text(BuildFile.of(text, where.path), where)
+
+
+def _scaled(files: FirmwareFiles, where: Reference, factor: str) -> Found:
+    """Read a value that is in other units, as for `ARENA_KB * 1024`."""
+    try:
+        found = outside_c(files, where)
+    except Refusal as refusal:  # its ways out would lose the factor
+        raise Refusal(str(refusal), is_gone=refusal.is_gone) from None
+    if (size := size_of(f"{found.size} * {factor}")) is None:
+        raise GateError(f"`{factor}` is no factor, such as 1024.")
+    return replace(found, size=size)
 
 
 def _refuse_possible_secret(files: FirmwareFiles, where: Reference) -> None:

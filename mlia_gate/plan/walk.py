@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator
 
 from mlia_gate.formats import table
-from mlia_gate.policy.patterns import Pattern
+from mlia_gate.policy.patterns import Pattern, Patterns
 from mlia_gate.system import git
 from mlia_gate.system.files import relative
 from mlia_gate.system.tree import Tree
@@ -15,15 +15,17 @@ DVC_SUFFIX = ".dvc"  # DVC commits `NAME.dvc` in place of the file or folder `NA
 _MANY_FOLDERS = 100  # with more than these to list, it pays to ask git which it ignores
 
 
-def candidates(tree: Tree, pattern: Pattern, folder: str) -> list[str]:
+def candidates(tree: Tree, pattern: Pattern, patterns: Patterns, folder: str) -> list[str]:
     """Return each file under the pattern's prefix that could be a model, and each `.dvc` file.
 
-    Names are relative to `folder`, as the pattern is.
+    Names are relative to `folder`, as the pattern is. It is one of `patterns`, and a folder that
+    those leave out is not searched.
     """
-    return sorted({name for layer in tree.layers() for name in _walk(layer, pattern, folder)})
+    layers = tree.layers()
+    return sorted({name for layer in layers for name in _walk(layer, pattern, patterns, folder)})
 
 
-def _walk(tree: Tree, pattern: Pattern, folder: str) -> Iterator[str]:
+def _walk(tree: Tree, pattern: Pattern, patterns: Patterns, folder: str) -> Iterator[str]:
     start = "" if pattern.prefix == "." else pattern.prefix
     steps = pattern.text[len(start) :].lower().strip("/").split("/")
     recursive = pattern.literal or "**" in pattern.text
@@ -41,6 +43,8 @@ def _walk(tree: Tree, pattern: Pattern, folder: str) -> Iterator[str]:
             ignored.keep_dvc_folders(likely)
             found += likely
             below += [prefix + name for name in folders]
+        if any(item.excludes for item in patterns.items):
+            below = [name for name in below if not patterns.leave_out_all_in(name)]
         level = ignored.without(below) if len(below) > _MANY_FOLDERS else below
         depth += 1
     # The folders of the smaller levels have not been asked about yet.

@@ -57,6 +57,9 @@ class Pattern(Struct, frozen=True):
             return True
         return self.matches(folder) if self.literal else any(self._left_after(folder))
 
+    def takes_all_in(self, folder: str) -> bool:
+        return self.matches(folder) if self.literal else ("**",) in self._left_after(folder)
+
     def _left_after(self, name: str) -> set[tuple[str, ...]]:
         """The steps that are left to match, for each way in which the pattern can take a name."""
         start = self.prefix and self.prefix + "/"
@@ -97,6 +100,15 @@ class Patterns(Struct, frozen=True):
         """Several names are those of one thing."""
         deciding = (item for item in reversed(self.items) if any(map(item.matches, names)))
         return not next((item.excludes for item in deciding), True)
+
+    def leave_out_all_in(self, folder: str) -> bool:
+        """Tell whether nothing in a folder can match, as a `!` pattern has the last word there."""
+        for item in reversed(self.items):
+            if item.excludes and item.takes_all_in(folder):
+                return True
+            if not item.excludes and item.enters(folder):
+                return False
+        return False
 
     def selects(self, name: str) -> bool:
         """Whether they take a file, or the SavedModel that it stands for."""

@@ -103,6 +103,14 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
             f"Export it with `memory_mode` set to the board's. If {modes[0]} is that, give the "
             f'target a profile with `memory-mode = "{modes[0]}"`.',
         )
+    if subject.lost_targets:
+        names = some([lost.name for lost in subject.lost_targets])
+        return fails(
+            f"it was compiled for {made_for}, so it no longer runs on {names}, as it did on {subject.base_name}",
+            (),
+            "Commit the file that those targets need. If it no longer ships there, take them out "
+            "of this model's `targets`.",
+        )
     if graph.compiled:
         return passes(", ".join((f"it was compiled for {made_for}", *graph.memory_modes)))
     if graph.is_final and target.board:

@@ -103,6 +103,7 @@ class Subject(Struct, frozen=True, dict=True):
     declaration: Declaration | Unknown | None = None  # of a C array
     is_linked: bool = False  # it is an array with nothing for an NPU, and is deployed as it is
     unused_npus: tuple[Target, ...] = ()  # the targets that it is therefore not judged on
+    lost_targets: tuple[Target, ...] = ()  # that its old version ran on, and it is not compiled for
     lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
 
     @property

@@ -190,22 +190,26 @@ def after_init(project, files, *options):
 
 @pytest.mark.parametrize(
     ("given", "usual", "used"),
-    [([], ["cortex-m"], "cortex-m"), ([U55], [U55], "cortex-m"), ([U55, M55], [U55, M55], M55)],
-    ids=["no target", "an NPU", "both"],
+    [([], ["cortex-m"], "cortex-m"), ([U55, M55], [M55, U55], M55)],
+    ids=["no target", "both"],
 )
 def test_init_puts_an_uncompiled_array_on_a_cortex_m(project, given, usual, used):
     files = {"m.tflite": zoo.GOOD, "m.cc": array(zoo.GOOD)}
     policy, report = after_init(project, files, *(f"--target={name}" for name in given))
     assert (policy["targets"], targets_of(report, "m.cc")) == (usual, [used])
-    assert report.check("max-arena", "m.cc")["status"] == "pass"
+    assert report["verdict"] == "pass"
 
 
-@pytest.mark.parametrize(
-    ("model", "target"), [(zoo.GOOD, U55), (RETRAINED, "cortex-m")], ids=["its input", "another"]
-)
-def test_init_with_an_array_beside_a_compiled_one(project, compiled, model, target):
-    _, report = after_init(project, {"k.cc": array(model), "k_vela.cc": array(compiled)})
-    assert (targets_of(report, "k.cc"), targets_of(report, "k_vela.cc")) == ([target], [U55])
+def test_init_with_an_array_beside_a_compiled_one(project, compiled):
+    _, report = after_init(project, {"k.cc": array(zoo.GOOD), "k_vela.cc": array(compiled)})
+    assert (targets_of(report, "k.cc"), targets_of(report, "k_vela.cc")) == ([M55], [U55])
+
+
+def test_init_does_not_overrule_the_target_for_an_uncompiled_array(project):
+    project.write("m.cc", array(zoo.GOOD))
+    done = project.run("init", f"--target={U55}")
+    assert "`m.cc` fails `compiled-for-target`, which is waived" in done.stdout
+    assert targets_of(project.check(), "m.cc") == [U55]
 
 
 SOURCES = {

@@ -228,7 +228,7 @@ def test_an_array_of_a_program_a_total_init_and_explain(project):
     project.write("m_pte.h", zoo.as_c_array(exported(npu=U85, mode="Sram_Only")))
     assert project.run("init").returncode == 0
     policy = (project.path / "mlia-gate.toml").read_text()
-    assert "allowed-cpu-ops" in policy and 'memory-mode = "Sram_Only"' in policy
+    assert "no-new-cpu-ops" in policy and 'memory-mode = "Sram_Only"' in policy
     assert QUANTIZE in project.run("explain", "m.pte").stdout
     total = '[[totals]]\nname = "all"\nmodels = "m*"\nmax-flash = 9999'
     project.write("mlia-gate.toml", f"{policy}\n{total}")

@@ -8,16 +8,12 @@ import tomllib
 import pytest
 import yaml
 import zoo
+from firmware import main
 from snippets import INI
 
-MAIN = """#include "config.h"
-constexpr int kArenaSize = ARENA_KB * 1024;
-void setup() {
-  auto* model = tflite::GetModel(g_kws);
-  static tflite::MicroMutableOpResolver<1> resolver;
-  resolver.AddEthosU();
-}
-"""
+from mlia_gate.advise.first_policy.repository import Repository
+from mlia_gate.advise.first_policy.toolchain import Toolchain
+from mlia_gate.policy import load
 
 
 @pytest.mark.parametrize(
@@ -32,6 +28,8 @@ def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
         "odd [1]/flex.tflite": zoo.loop("FlexErf"),
         "src/model.cc": zoo.as_c_array(zoo.float_io()),
         "src/main.cc": "tflite::MicroMutableOpResolver<1> ops;",
+        "!bang{1}/good.tflite": zoo.GOOD,
+        "top.tflite": zoo.GOOD,
         "third_party/demo/m.tflite": zoo.GOOD,
         "scratch.tflite": zoo.GOOD,
         ".gitignore": "/scratch.tflite",
@@ -42,28 +40,53 @@ def test_init_writes_a_policy_that_passes_today(project, tmp_path, targets):
     project.commit()
     done = project.run("init", *(f"--target={target}" for target in targets))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Passed: 6 models" in done.stdout
+    given_npus = [name for name in targets if name.startswith("ethos-u")]
+    count = 7 if given_npus else 8  # a file for another NPU cannot pass
+    assert f"Passed: {count} models" in done.stdout
     assert all(
-        f"Left out `{name}`" in done.stdout
-        for name in ("models/torn.tflite", "third_party", "scratch.tflite")
+        f"Left out `{name}`" in done.stdout for name in ("models/torn.tflite", "scratch.tflite")
     )
-    workflow, config = (yaml.safe_load(done.stdout.split("\n\n")[place]) for place in (3, 5))
-    assert "merge_group" in workflow[True]  # YAML reads `on` as true
+    workflow, config = (yaml.safe_load(done.stdout.split("\n\n")[place]) for place in (1, 3))
+    assert workflow[True]["push"] == {"branches": ["main"]}  # YAML reads `on` as true
     assert config["repos"][0]["hooks"][0]["language_version"].startswith("python3.1")
     text = (project.path / "mlia-gate.toml").read_text(encoding="utf-8")
     assert "!models/torn.tflite" in tomllib.loads(text)["models"]
     project.commit()
-    assert project.check("--base", "main")["verdict"] == "pass"
-    assert '# rules.op-resolver = { from = "src/main.cc" }' in text
-    assert "`odd [1]/flex.tflite` fails `tflm-kernels`, which is waived" in done.stdout
-    assert targets or tomllib.loads(text)["targets"] == ["ethos-u55-32"]
+    report = project.check("--base", "main")
+    assert report["verdict"] == "pass" and not report["warnings"]
+    assert len({result["model"] for result in report["results"]}) == count
+    if targets:
+        assert {result["target"] for result in report["results"]} == {None, *targets}
+    assert "`odd [1]/flex.tflite` fails `no-flex-ops`, which is waived" in done.stdout
     project.write("models/good.tflite", zoo.classifier(filters=24))
     project.write("models/next/flex.tflite", zoo.loop("FlexErf"))
     report = project.check("--base", "main")
-    assert "fail" in {each["status"] for each in report.checks("max-flash", "models/good.tflite")}
+    assert report.checks("max-flash-growth", "models/good.tflite")[0]["status"] == "fail"
     assert report.checks("no-flex-ops", "models/next/flex.tflite")[0]["status"] == "fail"
     assert project.run("init").returncode == 2
     assert (project.path / "mlia-gate.toml").read_text(encoding="utf-8") == text
+
+
+def test_the_workflow_names_the_repositorys_own_branch(project):
+    project.write("m.tflite", zoo.GOOD), project.commit(), project.git("branch", "-m", "a'#b")
+    workflow = yaml.safe_load(project.run("init").stdout.split("\n\n")[1])
+    assert workflow[True]["push"] == {"branches": ["a'#b"]}
+
+
+PINS = {
+    "requirements-dev.txt": "numpy\nethos_u_vela == 4.2.0 ; python_version > '3'\n",
+    "pyproject.toml": '[project]\ndependencies = ["ethos-u-vela==4.2.0"]\n',
+    "poetry.lock": '[[package]]\nname = "ethos-u-vela"\nversion = "4.2.0"\n',
+    "Pipfile": '[packages]\nethos-u-vela = "==4.2.0"\n',
+    "Pipfile.lock": '{"ethos-u-vela": {"hashes": ["sha256:1"], "version": "==4.2.0"}}',
+    "setup_resources.py": 'VELA_VERSION = "4.2.0"\n# VELA_VERSION = "3.9.0"\n',
+}
+
+
+@pytest.mark.parametrize("name", PINS)
+def test_a_pin_is_found_in_each_kind_of_file(project, name):
+    project.write(name, PINS[name])
+    assert Toolchain(Repository(load.built_in(str(project.path)))).pins == {"4.2.0": name}
 
 
 def test_init_with_no_model_writes_nothing(project):
@@ -82,8 +105,7 @@ def vendor(project, tmp_path, pinned):
     project.write("app/data.cc", zoo.as_c_array(made, "g_kws"))
     project.write("tools/build.sh", "vela $1 --system-config Doorbell --memory-mode Shared")
     project.write("requirements.txt", "numpy\nethos-u-vela==4.2.0\n")
-    project.write("app/main.cc", MAIN)
-    project.write("app/config.h", "#define ARENA_KB 64\n")
+    project.write("app/main.cc", main("g_kws", ops=["EthosU"]))
     project.write("models/wake.tflite", zoo.wide())
     project.write("models/wake.json", '{"micro": {"tensor_arena_size": 400000}}')
     project.commit()
@@ -103,19 +125,11 @@ def test_init_finds_the_toolchain_and_the_firmware(vendor):
         "system-config": "Doorbell",
         "memory-mode": "Shared",
     }
-    rules = {"app/data.cc": {}, "models/wake.tflite": {}}
-    for override in policy["overrides"]:
-        for model in rules.keys() & override["models"]:
-            rules[model] |= override.get("rules", {})
-    kws, wake = rules.values()
-    assert kws["max-arena"] == {"from": "app/main.cc", "name": "kArenaSize"}
-    assert kws["op-resolver"] == {"from": "app/main.cc"}
-    assert kws["compiled"] and kws["inputs"] and kws["outputs"]
-    assert wake["max-arena"] == {"from": "models/wake.json", "name": "micro.tensor_arena_size"}
-    assert kws["max-flash"] != wake["max-flash"]
-    assert 'source = "models/kws_vela.tflite"' in text
-    assert "max-sram" not in text and "waivers" not in policy
-    assert text.count("op-resolver") == 1  # the only firmware is known to run another model
+    assert 'source = "models/kws_vela.tflite"' in text and "waivers" not in policy
+    report = vendor.check()
+    assert report.check("max-arena", "app/data.cc")["origin"]["name"] == "kArenaSize"
+    assert report.check("max-arena", "models/wake.tflite")["origin"]["file"] == "models/wake.json"
+    assert report.check("compiled", "models/kws_vela.tflite")["status"] == "pass"
 
 
 def test_a_retrained_model_turns_red_and_the_report_leads_back(vendor, pinned):
@@ -179,11 +193,3 @@ def test_a_board_that_vela_refuses_turns_no_rule_off(project):
     assert "settings were left out" in project.run("init", "--target=ethos-u55-128").stdout
     project.write("m.tflite", zoo.REGRESSED)
     assert project.check().check("min-npu-ratio")["status"] == "fail"
-
-
-def test_a_compiled_file_is_not_given_its_larger_sources_budget(project, tmp_path):
-    small = zoo.vela(zoo.wide(), tmp_path / "a", "ethos-u55-128", "--optimise", "Size")[0]
-    project.write("m.tflite", zoo.wide()), project.write("m_vela.tflite", small)
-    assert project.run("init").returncode == 0
-    project.write("m_vela.tflite", zoo.vela(zoo.wide(), tmp_path / "b", "ethos-u55-128")[0])
-    assert project.check().check("max-arena", "m_vela.tflite")["status"] == "fail"

@@ -4,7 +4,6 @@ import pytest
 import zoo
 from msgspec.structs import replace
 
-from mlia_gate.advise.draft import PolicyDraft
 from mlia_gate.data.facts import Build, Disagreement, Placed
 from mlia_gate.data.targets import BOARDS, BUILT_IN
 from mlia_gate.engines.micro import kernels
@@ -92,11 +91,3 @@ def test_a_schedule_carries_the_setting_that_makes_it():
     size, strategy = changes.schedules(BOARD, [4096])
     assert size.setting == changes.Setting("arena-cache-size", 4096)
     assert (size.label, strategy.label) == ("arena-cache-size = 4096", 'optimise = "Size"')
-
-
-def test_what_is_turned_off_comes_last_in_a_first_policy():
-    draft = PolicyDraft(".", None)
-    draft.turn_off("a.tflite", "rules.compiled", "today: it is not")
-    draft.share("b.tflite", "rules.compiled", "true")
-    lines = [line for line in draft.text().splitlines() if line.startswith("rules.")]
-    assert lines == ["rules.compiled = true", "rules.compiled = false  # today: it is not"]

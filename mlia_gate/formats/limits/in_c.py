@@ -74,13 +74,13 @@ def _not_found(question: Question, name: str) -> Refusal:
             ways.append(WayOut(f"If you mean {like}:", corrected))
     if name in constants.layout.uses and not ways:
         reason = f"`{name}` is not declared in a form that the gate reads."
-        return Refusal(reason, *_exact_ways(question), is_gone=False)
+        return Refusal(reason, *_exact_ways(question), macros=[name])
     if where.defines is not None and not definers:
         without = replace(where, defines=None)
         ways.append(WayOut("If it is under an `#if`, this shows which macros it needs:", without))
     reason = f"no constant, macro or array `{name}` is compiled in it or its includes."
     cause = undecided.causes([name], definers) or "Correct the name."
-    return Refusal(f"{reason} {cause}", *ways, is_gone=True)
+    return Refusal(f"{reason} {cause}", *ways, is_gone=True, macros=[name])
 
 
 def _refusal(question: Question, values: list[Value], definitions: list[Definition]) -> Refusal:
@@ -117,7 +117,7 @@ def _refusal(question: Question, values: list[Value], definitions: list[Definiti
         ways.append(
             WayOut(f"If your build sets {needed[0]}, with its value in place of 1:", defined)
         )
-    return Refusal(f"{reason} {undecided.causes(needed, definers)}".strip(), *ways)
+    return Refusal(f"{reason} {undecided.causes(needed, definers)}".strip(), *ways, macros=needed)
 
 
 def _bare(words: list[str]) -> str:

@@ -48,7 +48,7 @@ def refusal(
         ways.append(WayOut(f"If your build sets {first}, with its value in place of 1:", is_set))
     ways.append(WayOut(f"If your build does not set {' or '.join(macros[:8])}:", is_not_set))
     reason = f"{what} That depends on {some(macros, 8)}. {causes(known, definers)}"
-    return Refusal(reason.strip(), *ways)
+    return Refusal(reason.strip(), *ways, macros=macros)
 
 
 def causes(macros: Iterable[str], definers: Definers) -> str:

@@ -1,0 +1,145 @@
+"""Lay a policy out: what most models share, then each home, then the models that differ from it."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from mlia_gate.advise.first_policy import covering, lines, overrides
+from mlia_gate.advise.first_policy.boards import Board
+from mlia_gate.advise.first_policy.lines import (
+    ARENA_GROWTH,
+    OFF,
+    TARGETS,
+    Key,
+    Line,
+    Lines,
+    Wanted,
+    listed,
+)
+from mlia_gate.advise.first_policy.overrides import NEWCOMER, Override
+from mlia_gate.advise.first_policy.repository import TOP, Repository, holds
+from mlia_gate.advise.first_policy.wiring import Home
+from mlia_gate.data.units import quoted
+
+_HEADING = "# What each model must meet. `mlia-gate rules` lists all the rules."
+_OF_ONE_APPLICATION = ("max-arena", "op-resolver", "max-temp-pool", "inputs", "outputs")
+
+
+def text(
+    repository: Repository, homes: Sequence[Home], pin: str, left_out: Mapping[str, str]
+) -> str:
+    members = [one for home in homes for one in home.members]
+    with_arrays = any(one.model.is_array for one in members)
+    wanted = {one.model.name: lines.of_model(one, pin, with_arrays) for one in members}
+    newcomers = {
+        home: lines.of_newcomer(home, [wanted[one.model.name] for one in home.members])
+        for home in homes
+    }
+    folders = _searched(homes)
+    is_wider = any(all(folder not in home.folders for home in homes) for folder in folders)
+    top = _shared(list(newcomers.values()), is_wider)
+    settings = {key: line for key, line in top.items() if not key.rule}
+    rules = {Key(key.rule): line for key, line in top.items() if key.rule}
+    boards = dict.fromkeys(board for one in wanted.values() for board in one.boards if board.keys)
+    parts = [
+        [_HEADING, *_models(repository, homes, folders, left_out), *_written(settings)],
+        ["[rules]", *_written(rules)],
+        *map(_profile, boards),
+        *map(_override, overrides.for_all(top, wanted, newcomers)),
+    ]
+    return "\n\n".join("\n".join(part) for part in parts) + "\n"
+
+
+def _profile(board: Board) -> list[str]:
+    return [f"[profiles.{board.name}]", *(f"{key} = {quoted(value)}" for key, value in board.keys)]
+
+
+def _override(override: Override) -> list[str]:
+    on = [f"on = {listed(override.on, 'on')}"] if override.on else []
+    in_order = dict(sorted(override.lines.items(), key=lambda item: _rank(item[0])))
+    return ["[[overrides]]", f"models = {listed(override.patterns)}", *on, *_written(in_order)]
+
+
+def _rank(key: Key) -> int:
+    """Put the settings first, then the firmware's limits, and then the other rules."""
+    if key.rule in _OF_ONE_APPLICATION:
+        return _OF_ONE_APPLICATION.index(key.rule)
+    return len(_OF_ONE_APPLICATION) if key.rule else -1
+
+
+def as_comment(message: str) -> str:
+    """Return a message's first sentence, on one line."""
+    return "".join(c if c.isprintable() else " " for c in message.partition(". ")[0].rstrip("."))[
+        :200
+    ]
+
+
+def _written(own: Lines) -> list[str]:
+    """Write some lines. A comment that repeats stands only on the first."""
+    written, last = [], ""
+    for key, line in own.items():
+        comment = f"  # {as_comment(line.comment)}" if line.comment not in ("", last) else ""
+        written.append(f"{key.name} = {line.value}{comment}")
+        last = line.comment
+    return written
+
+
+def _searched(homes: Sequence[Home]) -> list[str]:
+    """Return the folders that are searched for models of any format."""
+    with_models, without = list[str](), list[str]()
+    for home in (home for home in homes if not home.is_at_the_top):
+        in_git = [one.model.name for one in home.members if not one.model.is_built]
+        for folder in home.folders if in_git else ():
+            has_one = any(holds(folder, name) for name in in_git)
+            (with_models if has_one else without).append(folder)
+    return covering.outermost([*covering.widened(with_models), *without])
+
+
+def _models(
+    repository: Repository,
+    homes: Sequence[Home],
+    folders: Sequence[str],
+    left_out: Mapping[str, str],
+) -> list[str]:
+    models = [one.model for home in homes for one in home.members]
+    names = [model.name for model in models]
+    patterns = [
+        covering.everything_in(folder)
+        for folder in folders
+        if any(holds(folder, name) for name in names)
+    ]
+    if outside := [folder for folder in folders if not any(holds(folder, name) for name in names)]:
+        inside = [folder for folder in folders if folder not in outside][:1]
+        patterns[: len(inside)] = covering.any_of([*inside, *outside])
+    patterns += ["*"] if any(home.is_at_the_top for home in homes) and TOP not in folders else []
+    for suffix in sorted({posixpath.splitext(model.name)[1] for model in models if model.is_built}):
+        built = [model.folder for model in models if model.is_built and model.name.endswith(suffix)]
+        patterns += (covering.ending_in(folder, suffix) for folder in covering.widened(built))
+    patterns += (f"!{pattern}" for pattern in covering.without(repository, folders, names))
+    taken = covering.parsed(patterns)
+    excluded = {
+        name: why
+        for name, why in left_out.items()
+        if taken.matches(name) or taken.matches(f"{name}/{NEWCOMER}")
+    }
+    if not excluded:
+        return [f"models = {listed(patterns)}"]
+    rows = [f"    {quoted(pattern)}," for pattern in patterns]
+    rows += (f"    {quoted(f'!{name}')},  # {as_comment(why)}" for name, why in excluded.items())
+    return ["models = [", *rows, "]"]
+
+
+def _shared(newcomers: Sequence[Wanted], is_wider: bool) -> Lines:
+    """Return the settings that most homes have. A model outside them all gets these."""
+    top = {TARGETS: Counter(one.lines[TARGETS] for one in newcomers).most_common(1)[0][0]}
+    for key in dict.fromkeys(key for one in newcomers for key in one.lines):
+        if key.on or key in top or key.rule in _OF_ONE_APPLICATION:
+            continue
+        found = [one.lines.get(key, Line(OFF)) for one in newcomers if one.cares_about(key)]
+        line, count = Counter(found).most_common(1)[0]
+        if line.value != OFF and 2 * count > len(found):
+            top[key] = line
+    has_an_arena = any(one.cares_about(ARENA_GROWTH) for one in newcomers)
+    if is_wider and has_an_arena:
+        top[ARENA_GROWTH] = Line('"10%"')
+    return top

@@ -1,0 +1,179 @@
+"""Say what the policy asks of one model, and of the next one in its home, as keys and values."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from mlia_gate.advise.first_policy.boards import Board
+from mlia_gate.advise.first_policy.wiring import ARENA, Home, Use, Wiring
+from mlia_gate.data.targets import TargetKind
+from mlia_gate.data.units import quoted
+from mlia_gate.rules import contract
+from mlia_gate.rules.table import RULES
+
+COMMENTED = "# "
+OFF = "false"
+_EVERYWHERE = {
+    "no-flex-ops": "true",
+    "tflm-kernels": "true",
+    "cortex-a-compatible": "true",
+    "same-io-shapes": "true",
+    "max-output-scale-growth": '"700%"',
+    "no-new-cpu-ops": "true",
+    "max-flash-growth": '"10%"',
+    "max-arena-growth": '"10%"',
+}
+_ARRAYS = "aligned-const-array"
+_FOR_ANY_NEWCOMER = {"vela-version", *(f"rules.{rule}" for rule in (*_EVERYWHERE, _ARRAYS))}
+_NOT_IN_GIT = "not in git, so a rule against the base needs `base-dir`"
+
+
+class Key(Struct, frozen=True):
+    name: str  # as an override writes it. It starts with COMMENTED if it is only offered
+    on: str = ""  # its target, if it is for only one
+
+    @property
+    def rule(self) -> str:
+        """The rule that it sets, if it sets one."""
+        return self.name.partition("rules.")[2]
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    value: str
+    comment: str = dataclasses.field(default="", compare=False)
+    size: int = dataclasses.field(default=0, compare=False)
+
+
+Lines = dict[Key, Line]
+
+
+class Wanted(Struct, frozen=True):
+    """The settings of a model. A rule that is not among them is off."""
+
+    boards: tuple[Board, ...]
+    lines: Lines
+
+    def cares_about(self, key: Key) -> bool:
+        """Tell whether a key has any effect on these boards."""
+        boards = [board for board in self.boards if not key.on or board.name == key.on]
+        kinds: tuple[TargetKind, ...] = RULES[key.rule].targets if key.rule else ()
+        if key.name == "vela-version":
+            kinds = ("ethos-u",)
+        return any(board.kind in kinds or not kinds for board in boards)
+
+
+TARGETS, ARENA_GROWTH, _ARENA = Key("targets"), Key("rules.max-arena-growth"), Key(f"rules.{ARENA}")
+
+
+def listed(names: Iterable[str], key: str = "models") -> str:
+    """Write a list on one line if it fits there after its key."""
+    items = list(map(quoted, names))
+    line = f"[{', '.join(items)}]"
+    if len(items) == 1 or len(f"{key} = {line}") <= 100:
+        return line
+    return "[\n" + "".join(f"    {item},\n" for item in items) + "]"
+
+
+def boards_by_use(wiring: Wiring) -> list[tuple[Use, list[Board]]]:
+    """Give each use targets of its own, if their limits differ. Then every limit holds."""
+    uses, first = wiring.uses, wiring.uses[0]
+    agree = len({item for use in uses for item in _references(use).items()}) == len(
+        {rule for use in uses for rule in use.bounds}
+    )
+    if agree and all(
+        use.boards == first.boards or use.bounds.keys() == first.bounds.keys() for use in uses
+    ):
+        return [(use, wiring.boards) for use in uses]
+    if sum(len(use.boards) for use in uses) == len(wiring.boards):
+        return [(use, use.boards) for use in uses]
+    found = []
+    for number, use in enumerate(uses):
+        name = use.application.name if use.application else "build"
+        if namesakes := sum(other.application is use.application for other in uses[:number]):
+            name += f"-{namesakes + 1}"
+        found.append((use, [board.for_application(name) or board for board in use.boards]))
+    return found
+
+
+def _references(use: Use) -> dict[str, object]:
+    return {rule: bound.wire.reference for rule, bound in use.bounds.items()}
+
+
+def of_model(wiring: Wiring, pin: str, with_arrays: bool) -> Wanted:
+    model, uses = wiring.model, boards_by_use(wiring)
+    boards = tuple(dict.fromkeys(board for _, own in uses for board in own))
+    lines = {TARGETS: _targets(boards)}
+    if pin:
+        lines[Key("vela-version")] = (
+            Line(OFF, "another release made it") if wiring.is_unpinned else Line(quoted(pin))
+        )
+    if wiring.origin.is_written:
+        source = wiring.origin.source
+        lines[Key("source")] = (
+            Line(quoted(source.name))
+            if source
+            else Line(OFF, "not made from another application's")
+        )
+    for rule, value in (*_rules(wiring, boards), *[(_ARRAYS, "true")] * with_arrays):
+        is_off = rule in wiring.off or (model.is_built and RULES[rule].needs_base)
+        line = Line(OFF, wiring.off.get(rule, _NOT_IN_GIT)) if is_off else Line(value)
+        lines[Key(f"rules.{rule}")] = line
+    for side, ports in zip(("inputs", "outputs"), model.graph.ports(), strict=True):
+        if model.is_built:
+            lines[Key(f"rules.{side}")] = Line(
+                contract.in_toml(map(contract.described, ports)), _NOT_IN_GIT
+            )
+    for use, own in uses:
+        targets = [""] if set(own) == set(boards) else [board.name for board in own]
+        for on, (rule, bound) in itertools.product(targets, use.bounds.items()):
+            key = Key(f"{COMMENTED if bound.doubt else ''}rules.{rule}", on)
+            line = Line(bound.wire.reference.as_toml(), bound.doubt, bound.wire.size)
+            lines[key] = min(line, lines.get(key, line), key=lambda one: one.size)
+    if all(_ARENA in lines or Key(_ARENA.name, board.name) in lines for board in boards):
+        del lines[ARENA_GROWTH]
+    wanted = Wanted(boards, lines)
+    return Wanted(boards, {key: line for key, line in lines.items() if wanted.cares_about(key)})
+
+
+def _targets(boards: Iterable[Board]) -> Line:
+    return Line(listed(sorted(board.name for board in boards), "targets"))
+
+
+def _rules(wiring: Wiring, boards: Sequence[Board]) -> Iterator[tuple[str, str]]:
+    """Yield the rules that need nothing from the firmware, with their values."""
+    model = wiring.model
+    yield from _EVERYWHERE.items()
+    if model.graph.compiled:
+        yield "compiled", "true"
+    elif not (model.is_compiled or model.is_array) and any(board.npu for board in boards):
+        yield "min-npu-ratio", f'"{wiring.npu_percent}%"'
+        yield "tosa-compatible", "true"
+        yield "max-npu-latency-growth", '"10%"'
+
+
+def of_newcomer(home: Home, members: Sequence[Wanted]) -> Wanted:
+    """Return what the next model in a home gets. A copy of any model that ships there meets it."""
+    boards = tuple(dict.fromkeys(board for member in members for board in member.boards))
+    lines = {TARGETS: _targets(boards)}
+    for key in dict.fromkeys(key for member in members for key in member.lines):
+        caring = [member.lines for member in members if member.cares_about(key)]
+        # A model whose tie is in doubt has no say.
+        found = [own.get(key) for own in caring if Key(COMMENTED + key.name, key.on) not in own]
+        present = [line for line in found if line]
+        if key.name in ("targets", "source") or not present:
+            continue
+        if key.name in _FOR_ANY_NEWCOMER and (
+            on := [line for line in present if line.value != OFF]
+        ):
+            lines[key] = on[0]
+        elif len(present) == len(found) and len(set(present)) == 1:
+            lines[key] = present[0]
+        elif len(present) == len(found) and home.application and all(line.size for line in present):
+            largest = max(present, key=lambda line: line.size)
+            lines[key] = dataclasses.replace(largest, comment=largest.comment or "the largest")
+    if _ARENA in lines:
+        lines.pop(ARENA_GROWTH, None)
+    return Wanted(boards, lines)

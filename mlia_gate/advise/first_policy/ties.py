@@ -1,0 +1,175 @@
+"""Tie each model to the applications that run it, and there to its run."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from mlia_gate.advise.first_policy.applications import Application, owner
+from mlia_gate.advise.first_policy.models import Candidate
+from mlia_gate.advise.first_policy.repository import Repository, folders_above, nearest
+from mlia_gate.advise.first_policy.runs import Run, words_of
+from mlia_gate.advise.first_policy.signs import likeness
+from mlia_gate.formats import table
+
+
+class Tie(Struct, frozen=True, eq=False):
+    application: Application
+    run: Run | None  # None if the application has none, or several that are as likely
+    is_sure: bool  # the code that is built gives this very model to that run
+
+
+def members(
+    applications: Sequence[Application], models: Sequence[Candidate]
+) -> dict[Application, list[Candidate]]:
+    """Return each application's models: those in its folder, and those that it takes from outside."""
+    by_folder = {application.folder: application for application in applications}
+    found: dict[Application, list[Candidate]] = {application: [] for application in applications}
+    loose: list[Candidate] = []
+    for model in models:
+        folder = owner(by_folder, model.name)
+        (loose if folder is None else found[by_folder[folder]]).append(model)
+    # An application that holds others, as the whole repository may, has no first claim.
+    outer = {owner(by_folder, folder) for folder in by_folder if folder}
+    held = [
+        model
+        for application in applications
+        if application.folder in outer
+        for model in found[application]
+    ]
+    claimed = {one: list(_claims(one, found[one], models, [*loose, *held])) for one in applications}
+    taken = {model for claims in claimed.values() for model in claims}
+    for application in applications:
+        kept = [
+            m
+            for m in found[application]
+            if m not in held or m not in taken or _is_named(application, m)
+        ]
+        found[application] = list(dict.fromkeys((*kept, *claimed[application])))
+    unclaimed = [model for model in loose if model not in taken]
+    for model in unclaimed:
+        for application in _of_the_same_name(applications, model) or _the_only_one(applications):
+            found[application].append(model)
+    return found
+
+
+def _claims(
+    application: Application,
+    own: Sequence[Candidate],
+    models: Sequence[Candidate],
+    free: Sequence[Candidate],
+) -> Iterator[Candidate]:
+    """Yield the models outside an application that it names, where it has none of that name.
+
+    Another application's model takes a path with a folder in it. A name alone is not enough.
+    """
+    for path in dict.fromkeys(path for file in application.signs for path in file.paths):
+        scores = {model: likeness(path, model.name) for model in models}
+        best = max(scores.values())
+        if best and not any(scores[model] == best for model in own):
+            fitting = [m for m in models if scores[m] == best and (best > 1 or m in free)]
+            yield from fitting if "*" in path else _nearest(fitting, application)
+    for run in application.runs:
+        if not any(model.symbols & run.mentions for model in own):
+            yield from _nearest(
+                [model for model in free if model.symbols & run.mentions], application
+            )
+
+
+def _nearest(models: Sequence[Candidate], application: Application) -> list[Candidate]:
+    names = nearest((model.name for model in models), application.folder or ".")
+    return [model for model in models if model.name in names]
+
+
+def _is_named(application: Application, model: Candidate) -> bool:
+    paths = (path for file in application.signs for path in file.paths)
+    return any(likeness(path, model.name) for path in paths) or any(
+        model.symbols & run.mentions for run in application.runs
+    )
+
+
+def _of_the_same_name(applications: Sequence[Application], model: Candidate) -> list[Application]:
+    """Return the one application that is named like a folder of the model."""
+    for folder in folders_above(model.name):
+        name = posixpath.basename(folder).lower()
+        named = [one for one in applications if posixpath.basename(one.name).lower() == name]
+        named = [one for one in named if one.runs] or named
+        if name and len(named) == 1:
+            return named
+    return []
+
+
+def _the_only_one(applications: Sequence[Application]) -> list[Application]:
+    running = [application for application in applications if application.runs] or list(
+        applications
+    )
+    return running if len(running) == 1 else []
+
+
+def ties(
+    repository: Repository,
+    application: Application,
+    runs: Sequence[Run],
+    models: Sequence[Candidate],
+) -> dict[Candidate, list[Tie]]:
+    """Choose the runs of each of an application's models."""
+    naming = {model: [run for run in runs if _names(run, model)] for model in models}
+    free = [run for run in runs if not any(run in named for named in naming.values())]
+    free = [run for run in free if run.is_compiled] or free
+    left_out = _left_out_of_the_project(repository, application, models)
+    found = {}
+    for model in models:
+        if named := naming[model]:
+            chosen = [run for run in named if run.is_compiled] or named
+            is_sure = chosen[0].is_compiled
+        else:
+            chosen = _likeliest(free or runs, model)
+            is_sure = _are_one(free) and _names_its_file(application, model)
+        found[model] = [
+            Tie(application, run, is_sure and model not in left_out) for run in _distinct(chosen)
+        ]
+    return {model: own or [Tie(application, None, False)] for model, own in found.items()}
+
+
+def _names(run: Run, model: Candidate) -> bool:
+    return model.file_name.lower() in run.mentions or not model.symbols.isdisjoint(run.mentions)
+
+
+def _names_its_file(application: Application, model: Candidate) -> bool:
+    paths = (path for file in application.signs for path in file.paths)
+    return any(likeness(path, model.name) for path in paths if "*" not in posixpath.basename(path))
+
+
+def _distinct(runs: Sequence[Run]) -> list[Run]:
+    """Keep one of the runs that have the same arena and the same resolver."""
+    return list({(run.file, run.sizes, run.resolver, run.owner): run for run in runs}.values())
+
+
+def _are_one(runs: Sequence[Run]) -> bool:
+    return len(_distinct(runs)) == 1
+
+
+def _likeliest(runs: Sequence[Run], model: Candidate) -> list[Run]:
+    """Return the run whose names share the most words with a model's, if one stands out."""
+    if len(_distinct(runs)) <= 1:
+        return list(runs)
+    own = set(words_of(table.stems(model.name)[0]))
+    scores = {
+        run: len(own & run.words) + sum(len(word) > 4 and word in run.owner.lower() for word in own)
+        for run in runs
+    }
+    best = [run for run in runs if scores[run] == max(scores.values())]
+    return best if _are_one(best) else []
+
+
+def _left_out_of_the_project(
+    repository: Repository, application: Application, models: Sequence[Candidate]
+) -> list[Candidate]:
+    """Return the arrays that a project does not list, where it lists others."""
+    arrays = [model for model in models if model.is_array]
+    code = "\n".join(map(repository.code, application.project.own))
+    listed = [
+        model for model in arrays if re.search(rf"(?<![\w-]){re.escape(model.file_name)}", code)
+    ]
+    return [model for model in arrays if model not in listed] if listed else []

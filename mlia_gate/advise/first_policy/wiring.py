@@ -1,0 +1,217 @@
+"""Wire each model to the boards and the limits of the applications that run it."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from mlia_gate.advise.first_policy import origins, ties
+from mlia_gate.advise.first_policy.applications import Application, owner
+from mlia_gate.advise.first_policy.boards import Board, Boards
+from mlia_gate.advise.first_policy.limits import Limits, Search
+from mlia_gate.advise.first_policy.models import Candidate
+from mlia_gate.advise.first_policy.origins import Origin
+from mlia_gate.advise.first_policy.references import Wire
+from mlia_gate.advise.first_policy.repository import TOP, Repository, holds
+from mlia_gate.advise.first_policy.ties import Tie
+
+ARENA, RESOLVER, TEMP_POOL = "max-arena", "op-resolver", "max-temp-pool"
+
+
+class Bound(Struct):
+    """One rule's limit in the firmware. With a doubt, it is only written as a comment."""
+
+    wire: Wire
+    is_sure: bool  # so a failure today is the firmware's fault, and not a wrong tie
+    doubt: str = ""
+
+
+class Use(Struct):
+    """One way in which a model ships."""
+
+    application: Application | None
+    boards: list[Board] = []
+    bounds: dict[str, Bound] = {}  # by rule
+    gaps: dict[str, str] = {}  # by rule, why a limit that the firmware seems to state was not read
+
+
+class Wiring(Struct, eq=False):
+    """All that the policy will say of one model. The trials correct it."""
+
+    model: Candidate
+    uses: list[Use]
+    origin: Origin
+    is_unpinned: bool = False  # another release of Vela than the team's has made it
+    npu_percent: int = 95
+    off: dict[str, str] = {}  # the rules that it cannot have, each with the reason to show
+
+    @property
+    def applications(self) -> list[Application]:
+        return list(dict.fromkeys(use.application for use in self.uses if use.application))
+
+    @property
+    def boards(self) -> list[Board]:
+        return list(dict.fromkeys(board for use in self.uses for board in use.boards))
+
+
+class Home(Struct, eq=False):
+    """Folders whose next model is to get what their present ones have."""
+
+    folders: list[str]
+    application: Application | None
+    members: list[Wiring] = []
+
+    @property
+    def is_at_the_top(self) -> bool:
+        """Models that lie loose in the policy's folder do not make all below it their home."""
+        return self.folders == [TOP] and self.application is None
+
+
+def wire(
+    repository: Repository,
+    found: Sequence[Application],
+    models: Sequence[Candidate],
+    limits: Limits,
+    boards: Boards,
+) -> list[Wiring]:
+    own_ties: dict[Candidate, list[Tie]] = {model: [] for model in models}
+    for application, members in ties.members(_with_limits(found, limits), models).items():
+        for model, chosen in ties.ties(
+            repository, application, limits.runs(application) if members else [], members
+        ).items():
+            own_ties[model] += chosen
+    by_model = {model: [tie.application for tie in own_ties[model]] for model in models}
+    sources = origins.origins(models, by_model)
+    wirings = []
+    for model in models:
+        uses = [use for tie in own_ties[model] for use in _uses(model, tie, limits)]
+        uses = uses or list(_split(None, {ARENA: (limits.own_arena(model, None), True)}))
+        wirings.append(Wiring(model, uses, sources[model]))
+    _add_the_only_resolver(wirings, limits)
+    _add_boards(wirings, boards)
+    return wirings
+
+
+def _with_limits(found: Sequence[Application], limits: Limits) -> list[Application]:
+    """Drop a folder that only holds other applications, and code that they share."""
+    outer = {owner({one.folder for one in found}, inner.folder) for inner in found}
+    return [
+        one
+        for one in found
+        if one.folder not in outer or any(limits.arena(one, run).is_plain for run in one.runs)
+    ]
+
+
+def _uses(model: Candidate, tie: Tie, limits: Limits) -> Iterator[Use]:
+    application, run = tie.application, tie.run
+    if model.graph.program:
+        pools = {ARENA: "method pool", TEMP_POOL: "temp pool"}
+        searches = {rule: limits.pool(application, pool) for rule, pool in pools.items()}
+    else:
+        searches = {
+            ARENA: limits.arena(application, run),
+            RESOLVER: limits.resolver(application, run),
+        }
+    if run is None and len(limits.runs(application)) > 1 and not model.graph.program:
+        searches[ARENA] = limits.largest_arena(application)
+    found = {rule: (search, tie.is_sure and search.is_plain) for rule, search in searches.items()}
+    if (own := limits.own_arena(model, run)).wires:
+        found[ARENA] = own, True
+    return _split(application, found)
+
+
+def _split(
+    application: Application | None, found: Mapping[str, tuple[Search, bool]]
+) -> Iterator[Use]:
+    """Yield a use for each project that states a limit. Each search comes with whether it is sure."""
+    wired = {rule: search.wires for rule, (search, _) in found.items() if search.wires}
+    gaps = {rule: search.why_not for rule, (search, _) in found.items() if search.why_not}
+    for wires in itertools.product(*wired.values()):
+        bounds = {
+            rule: Bound(one, found[rule][1] and len(wired[rule]) == 1, one.doubt)
+            for rule, one in zip(wired, wires, strict=True)
+        }
+        yield Use(application, [], bounds, gaps)
+
+
+def _add_the_only_resolver(wirings: Sequence[Wiring], limits: Limits) -> None:
+    """A repository's only resolver serves all its models, but for those of another application."""
+    if len(limits.resolvers) != 1:
+        return
+    ((file, holder),) = limits.resolvers.items()
+    has_its_own = any(holder in wiring.applications for wiring in wirings)
+    search = limits.resolver_in(holder, file)
+    for use in (use for wiring in wirings if not wiring.model.graph.program for use in wiring.uses):
+        if RESOLVER in use.bounds:
+            use.bounds[RESOLVER].is_sure = True
+        elif search.wires and (use.application is None or not has_its_own):
+            use.bounds[RESOLVER] = Bound(search.wires[0], True, search.wires[0].doubt)
+
+
+def _add_boards(wirings: Sequence[Wiring], boards: Boards) -> None:
+    """Give each use its boards. A file that others are made from ships where those do."""
+    made_from = defaultdict(list)
+    for wiring in wirings:
+        made_from[wiring.origin.source].append(wiring)
+
+    def boards_of(wiring: Wiring, use: Use) -> list[Board]:
+        model, own = wiring.model, [use.application] if use.application else []
+        if boards.given:
+            return boards.given
+        if model.is_compiled:
+            return boards.of_compiled(model, own, has_source=wiring.origin.source is not None)
+        if model.is_array:
+            return boards.cores(model, own)
+        made = [
+            board
+            for other in made_from[model]
+            for other_use in other.uses
+            if use.application in (None, other_use.application) or other_use.application is None
+            for board in boards_of(other, other_use)
+        ]
+        beside = [
+            other.model
+            for other in wirings
+            if (
+                use.application in other.applications if own else other.model.folder == model.folder
+            )
+        ]
+        return list(dict.fromkeys(made)) or boards.of_uncompiled(
+            model, own, beside, _registers_an_npu(use)
+        )
+
+    for wiring in wirings:
+        for use in wiring.uses:
+            use.boards = boards_of(wiring, use)
+
+
+def _registers_an_npu(use: Use) -> bool:
+    return RESOLVER in use.bounds and use.bounds[RESOLVER].wire.has_an_npu
+
+
+def homes(wirings: Sequence[Wiring]) -> list[Home]:
+    """Group the models by their application or, where they lie outside one, by their folder."""
+    by_folder = defaultdict(list)
+    for wiring in wirings:
+        by_folder[wiring.model.folder].append(wiring)
+    found: dict[Application | str, Home] = {}
+    for folder, members in sorted(by_folder.items()):
+        application = _application_of(folder, members)
+        start = [application.folder] if application else []
+        home = found.setdefault(application or folder, Home(start, application))
+        home.folders += [] if any(holds(known, folder) for known in home.folders) else [folder]
+        home.members += members
+    return list(found.values())
+
+
+def _application_of(folder: str, members: Sequence[Wiring]) -> Application | None:
+    """Return the one application whose limits a folder's models have."""
+    if all(wiring.model.is_built for wiring in members):
+        return None
+    shared = set.intersection(*(set(wiring.applications) for wiring in members))
+    around = [application for application in shared if holds(application.folder, folder)]
+    is_only_one = folder != TOP and all(len(wiring.applications) == 1 for wiring in members)
+    application = next(iter(around or (shared if is_only_one else ())), None)
+    has_limits = any(use.bounds for wiring in members for use in wiring.uses)
+    return application if has_limits else None
