@@ -106,7 +106,8 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
     if subject.lost_targets:
         names = some([lost.name for lost in subject.lost_targets])
         return fails(
-            f"it was compiled for {made_for}, so it no longer runs on {names}, as it did on {subject.base_name}",
+            f"it was compiled for {made_for}, so it no longer runs on {names}, "
+            f"as it did on {subject.base_name}",
             (),
             "Commit the file that those targets need. If it no longer ships there, take them out "
             "of this model's `targets`.",

@@ -74,6 +74,7 @@ def test_sketches_with_one_name_for_their_arrays(project):
     assert blocking(project, {"examples/wand/model.cpp": array(compiled())}) >= TARGET
 
 
+FALLBACK = "#ifndef ACTIVATION_BUF_SZ\n#define ACTIVATION_BUF_SZ 0x200000\n#endif\n"
 KEIL_MAIN = """#include "buffers.hpp"
 #define DETECTOR_SZ (64 * 1024)
 #define MARKS_FILE "0:\\\\marks.tflite"
@@ -97,7 +98,7 @@ def test_a_keil_project_with_a_class_and_an_arena_for_each_model(project):
     falls_off = compiled(zoo.REGRESSED)
     files = {
         "Face/main.cpp": KEIL_MAIN,
-        "Face/buffers.hpp": "#ifndef ACTIVATION_BUF_SZ\n#define ACTIVATION_BUF_SZ 0x200000\n#endif\n",
+        "Face/buffers.hpp": FALLBACK,
         "Face/KEIL/Face.uvprojx": keil(
             "ARM_NPU, ACTIVATION_BUF_SZ=0x10000", "Model\\face_vela.cpp"
         ),

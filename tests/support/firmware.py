@@ -33,7 +33,7 @@ void setup() {{
   memset(tensor_arena, 0, kMaxArenaSize);
   const tflite::Model* model = tflite::GetModel({model});
   static tflite::MicroMutableOpResolver<12> resolver;
-{calls(ops)}  static tflite::MicroInterpreter interpreter(model, resolver, tensor_arena, kArenaSize);
+{calls(ops)}  static tflite::MicroInterpreter engine(model, resolver, tensor_arena, kArenaSize);
 }}
 """
 

@@ -71,21 +71,16 @@ def _parts(folder: str, running: Sequence[str], models: Sequence[str]) -> list[s
 
 def _names(folders: Collection[str], top_name: str) -> dict[str, str]:
     """Name each application by as few of its last folders as tell it from the others."""
-    steps = {
-        folder: [
-            step
-            for step in folder.split("/")
-            if step.lower() not in ("", *SOURCE_FOLDERS, "firmware")
-        ]
-        or [folder or top_name]
-        for folder in folders
-    }
-    names = {}
+    steps = {folder: _telling_steps(folder) or [folder or top_name] for folder in folders}
+    names = {folder: folder or "." for folder in folders}
     for folder, own in steps.items():
         others = [other for key, other in steps.items() if key != folder]
-        counts = (
-            n for n in range(1, len(own) + 1) if all(own[-n:] != other[-n:] for other in others)
-        )
-        count = next(counts, 0)
-        names[folder] = "/".join(own[-count:]) if count else folder or "."
+        for count in range(len(own), 0, -1):
+            if all(own[-count:] != other[-count:] for other in others):
+                names[folder] = "/".join(own[-count:])
     return names
+
+
+def _telling_steps(folder: str) -> list[str]:
+    plain = ("", "firmware", *SOURCE_FOLDERS)
+    return [step for step in folder.split("/") if step.lower() not in plain]

@@ -34,7 +34,7 @@ def in_full(name: str) -> str:
 
 
 def everything_in(folder: str) -> str:
-    """A folder with a wildcard in its name can only be named in full, which also takes all in it."""
+    """Return a folder's pattern. One with a wildcard in its name can only be named in full."""
     return in_full(folder if _SPECIAL.search(folder) else posixpath.join(folder, "**"))
 
 

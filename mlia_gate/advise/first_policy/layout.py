@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from mlia_gate.advise.first_policy import covering, lines, overrides
-from mlia_gate.advise.first_policy.boards import Board
+from mlia_gate.advise.first_policy.hardware import Board
 from mlia_gate.advise.first_policy.lines import (
     ARENA_GROWTH,
     OFF,

@@ -141,7 +141,7 @@ class Limits:
     def _likely_resolvers(
         self, application: Application, run: Run | None
     ) -> Iterator[tuple[list[str], bool]]:
-        """Yield the files that may fill a run's resolver, by each sign, and whether that is sure."""
+        """Yield the files that may fill a run's resolver, by each sign, and if that is sure."""
         own = [file.file for file in application.signs if file.has_resolver]
         paths = (path for file in application.signs if file.is_firmware for path in file.paths)
         headers = {table.stems(path)[0] for path in paths}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from mlia_gate.advise.first_policy.boards import Board
+from mlia_gate.advise.first_policy.hardware import Board
 from mlia_gate.advise.first_policy.wiring import ARENA, Home, Use, Wiring
 from mlia_gate.data.targets import TargetKind
 from mlia_gate.data.units import quoted
@@ -25,7 +25,7 @@ _EVERYWHERE = {
     "max-flash-growth": '"10%"',
     "max-arena-growth": '"10%"',
 }
-_ARRAYS = "aligned-const-array"
+_ARRAYS, _PORTS = "aligned-const-array", ("inputs", "outputs")
 _FOR_ANY_NEWCOMER = {"vela-version", *(f"rules.{rule}" for rule in (*_EVERYWHERE, _ARRAYS))}
 _NOT_IN_GIT = "not in git, so a rule against the base needs `base-dir`"
 
@@ -79,13 +79,8 @@ def listed(names: Iterable[str], key: str = "models") -> str:
 
 def boards_by_use(wiring: Wiring) -> list[tuple[Use, list[Board]]]:
     """Give each use targets of its own, if their limits differ. Then every limit holds."""
-    uses, first = wiring.uses, wiring.uses[0]
-    agree = len({item for use in uses for item in _references(use).items()}) == len(
-        {rule for use in uses for rule in use.bounds}
-    )
-    if agree and all(
-        use.boards == first.boards or use.bounds.keys() == first.bounds.keys() for use in uses
-    ):
+    uses = wiring.uses
+    if _can_share_targets(uses):
         return [(use, wiring.boards) for use in uses]
     if sum(len(use.boards) for use in uses) == len(wiring.boards):
         return [(use, use.boards) for use in uses]
@@ -98,34 +93,23 @@ def boards_by_use(wiring: Wiring) -> list[tuple[Use, list[Board]]]:
     return found
 
 
-def _references(use: Use) -> dict[str, object]:
-    return {rule: bound.wire.reference for rule, bound in use.bounds.items()}
+def _can_share_targets(uses: Sequence[Use]) -> bool:
+    """Tell whether each rule has one limit, and no use would put its limit on another's board."""
+    rules = {rule for use in uses for rule in use.bounds}
+    limits = {(rule, bound.wire.reference) for use in uses for rule, bound in use.bounds.items()}
+    have_all_rules = all(use.bounds.keys() == rules for use in uses)
+    have_one_board = all(use.boards == uses[0].boards for use in uses)
+    return len(limits) == len(rules) and (have_all_rules or have_one_board)
 
 
 def of_model(wiring: Wiring, pin: str, with_arrays: bool) -> Wanted:
-    model, uses = wiring.model, boards_by_use(wiring)
+    """Return a model's settings. `with_arrays` says that some of the policy's models are arrays."""
+    uses = boards_by_use(wiring)
     boards = tuple(dict.fromkeys(board for _, own in uses for board in own))
-    lines = {TARGETS: _targets(boards)}
-    if pin:
-        lines[Key("vela-version")] = (
-            Line(OFF, "another release made it") if wiring.is_unpinned else Line(quoted(pin))
-        )
-    if wiring.origin.is_written:
-        source = wiring.origin.source
-        lines[Key("source")] = (
-            Line(quoted(source.name))
-            if source
-            else Line(OFF, "not made from another application's")
-        )
-    for rule, value in (*_rules(wiring, boards), *[(_ARRAYS, "true")] * with_arrays):
-        is_off = rule in wiring.off or (model.is_built and RULES[rule].needs_base)
-        line = Line(OFF, wiring.off.get(rule, _NOT_IN_GIT)) if is_off else Line(value)
-        lines[Key(f"rules.{rule}")] = line
-    for side, ports in zip(("inputs", "outputs"), model.graph.ports(), strict=True):
-        if model.is_built:
-            lines[Key(f"rules.{side}")] = Line(
-                contract.in_toml(map(contract.described, ports)), _NOT_IN_GIT
-            )
+    lines = {TARGETS: _targets(boards)} | dict(_origin(wiring, pin))
+    rules = dict(_rules(wiring, boards)) | ({_ARRAYS: "true"} if with_arrays else {})
+    for rule, value in rules.items():
+        lines[Key(f"rules.{rule}")] = _rule_line(wiring, rule, value)
     for use, own in uses:
         targets = [""] if set(own) == set(boards) else [board.name for board in own]
         for on, (rule, bound) in itertools.product(targets, use.bounds.items()):
@@ -136,6 +120,26 @@ def of_model(wiring: Wiring, pin: str, with_arrays: bool) -> Wanted:
         del lines[ARENA_GROWTH]
     wanted = Wanted(boards, lines)
     return Wanted(boards, {key: line for key, line in lines.items() if wanted.cares_about(key)})
+
+
+def _origin(wiring: Wiring, pin: str) -> Iterator[tuple[Key, Line]]:
+    """Yield the lines that say what a model is made from, and by which Vela."""
+    if pin and wiring.is_unpinned:
+        yield Key("vela-version"), Line(OFF, "another release or other options made it")
+    elif pin:
+        yield Key("vela-version"), Line(quoted(pin))
+    if wiring.origin.is_written and wiring.origin.source:
+        yield Key("source"), Line(quoted(wiring.origin.source.name))
+    elif wiring.origin.is_written:
+        yield Key("source"), Line(OFF, "not made from another application's model")
+
+
+def _rule_line(wiring: Wiring, rule: str, value: str) -> Line:
+    if rule in wiring.off:
+        return Line(OFF, wiring.off[rule])
+    if wiring.model.is_built and RULES[rule].needs_base:
+        return Line(OFF, _NOT_IN_GIT)
+    return Line(value, _NOT_IN_GIT if rule in _PORTS else "")
 
 
 def _targets(boards: Iterable[Board]) -> Line:
@@ -152,6 +156,9 @@ def _rules(wiring: Wiring, boards: Sequence[Board]) -> Iterator[tuple[str, str]]
         yield "min-npu-ratio", f'"{wiring.npu_percent}%"'
         yield "tosa-compatible", "true"
         yield "max-npu-latency-growth", '"10%"'
+    if model.is_built:
+        for side, ports in zip(_PORTS, model.graph.ports(), strict=True):
+            yield side, contract.in_toml(map(contract.described, ports))
 
 
 def of_newcomer(home: Home, members: Sequence[Wanted]) -> Wanted:
@@ -159,21 +166,27 @@ def of_newcomer(home: Home, members: Sequence[Wanted]) -> Wanted:
     boards = tuple(dict.fromkeys(board for member in members for board in member.boards))
     lines = {TARGETS: _targets(boards)}
     for key in dict.fromkeys(key for member in members for key in member.lines):
-        caring = [member.lines for member in members if member.cares_about(key)]
         # A model whose tie is in doubt has no say.
-        found = [own.get(key) for own in caring if Key(COMMENTED + key.name, key.on) not in own]
-        present = [line for line in found if line]
-        if key.name in ("targets", "source") or not present:
-            continue
-        if key.name in _FOR_ANY_NEWCOMER and (
-            on := [line for line in present if line.value != OFF]
-        ):
-            lines[key] = on[0]
-        elif len(present) == len(found) and len(set(present)) == 1:
-            lines[key] = present[0]
-        elif len(present) == len(found) and home.application and all(line.size for line in present):
-            largest = max(present, key=lambda line: line.size)
-            lines[key] = dataclasses.replace(largest, comment=largest.comment or "the largest")
+        offered = Key(COMMENTED + key.name, key.on)
+        voters = [one for one in members if one.cares_about(key) and offered not in one.lines]
+        line = _agreed(key, [one.lines.get(key) for one in voters], home)
+        if line and key.name not in ("targets", "source"):
+            lines[key] = line
     if _ARENA in lines:
         lines.pop(ARENA_GROWTH, None)
     return Wanted(boards, lines)
+
+
+def _agreed(key: Key, found: Sequence[Line | None], home: Home) -> Line | None:
+    """Return the line that a home's models have for a key. Of sizes, it is the largest."""
+    present = [line for line in found if line]
+    if key.name in _FOR_ANY_NEWCOMER:
+        return min(present, key=lambda line: line.value == OFF, default=None)
+    if not present or len(present) < len(found):
+        return None
+    if len(set(present)) == 1:
+        return present[0]
+    if home.application and all(line.size for line in present):
+        largest = max(present, key=lambda line: line.size)
+        return dataclasses.replace(largest, comment=largest.comment or "the largest")
+    return None

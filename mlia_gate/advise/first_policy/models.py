@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.advise.first_policy import covering
-from mlia_gate.advise.first_policy.repository import TOP, Repository, holds, is_others
+from mlia_gate.advise.first_policy.repository import TOP, Repository, holds, is_others, nearest
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.options import Options
 from mlia_gate.errors import READ_ERRORS, Unknown
@@ -57,6 +57,11 @@ class Candidate(Struct, frozen=True, eq=False):
     @property
     def folder(self) -> str:
         return posixpath.dirname(self.name)
+
+
+def nearest_models(models: Collection[Candidate], to: str) -> list[Candidate]:
+    names = nearest((model.name for model in models), to)
+    return [model for model in models if model.name in names]
 
 
 def find(repository: Repository, options: Options) -> tuple[list[Candidate], dict[str, str]]:
@@ -121,7 +126,7 @@ def _why_left_out(repository: Repository, name: str, file: ModelFile, is_ignored
 
 
 def _build_products(repository: Repository, ignored: list[str]) -> Iterator[str]:
-    """Yield the `.tflite` and `.pte` files that git ignores, where the project names their place."""
+    """Yield the `.tflite` and `.pte` files that git ignores, where a project names their place."""
     found = {name: list(_binaries(repository.policy, name)) for name in ignored}
     found = {name: models for name, models in found.items() if models}
     scripts = repository.matching(PROJECT_FILE) if found else []

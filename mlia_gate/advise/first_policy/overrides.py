@@ -74,7 +74,7 @@ class _Writer:
         return patterns + [f"!{pattern}" for pattern in self._matching(doubted)]
 
     def add_models(self, by_target: bool) -> None:
-        """Give each line to the models that lack it. Lines that the same models lack go together."""
+        """Give each line to the models that lack it. Lines for the same models go together."""
         lacking: dict[tuple[Key, Line], list[str]] = defaultdict(list)
         for name, wanted in self._wanted.items():
             for item in self._lacking(name, wanted, by_target).items():

@@ -44,6 +44,10 @@ class Project:
             name for outer in folders_above(folder) for name in self._under(outer, 0, others)
         ]
 
+    @property
+    def files(self) -> list[str]:
+        return [*self.own, *self.above]
+
     def _under(self, folder: str, depth: int, others: Collection[str]) -> Iterator[str]:
         names = self._repository.files_in.get(folder, ())
         yield from (name for name in names if PROJECT_FILE.fullmatch(posixpath.basename(name)))
@@ -59,8 +63,7 @@ class Project:
     @property
     def prj_conf(self) -> str | None:
         """The configuration of a Zephyr application."""
-        names = (*self.own, *self.above)
-        return next((name for name in names if posixpath.basename(name) == "prj.conf"), None)
+        return next((name for name in self.files if posixpath.basename(name) == "prj.conf"), None)
 
     def definition(self, macro: str) -> Definition:
         """Tell how the build sets a macro that chooses a branch."""

@@ -1,4 +1,4 @@
-"""Write the shortest reference by which the gate reads a size or a resolver as the project builds it."""
+"""Write the shortest reference that reads a size or a resolver as the project builds it."""
 
 import contextlib
 import re
@@ -99,7 +99,7 @@ class Reader:
         return where, ""
 
     def _factor(self, where: Reference, define: str) -> int:
-        """Return the bytes for each unit of a macro's value, or 0 if the size does not follow it."""
+        """Return the bytes for each unit of a macro's value, or 0 if the size ignores it."""
         macro = _macro(define)
         if define.startswith("!"):
             return 0

@@ -45,10 +45,8 @@ def holds(folder: str, name: str) -> bool:
 
 def nearest(names: Iterable[str], to: str) -> list[str]:
     """Return those of these names that share the most folders with another."""
-    shared = {name: len(posixpath.commonpath([name, to]).split("/")) for name in names}
-    shared = {
-        name: count * bool(posixpath.commonpath([name, to])) for name, count in shared.items()
-    }
+    above = {to, *folders_above(to)}
+    shared = {name: len(above.intersection(folders_above(name))) for name in names}
     return [name for name, count in shared.items() if count == max(shared.values())]
 
 

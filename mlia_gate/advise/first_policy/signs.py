@@ -11,7 +11,6 @@ from mlia_gate.advise.first_policy.repository import Repository
 from mlia_gate.advise.first_policy.runs import ARENA, NO_ARENA, Run, runs_in
 from mlia_gate.formats import table
 from mlia_gate.plan.definers import PROJECT_FILE
-from mlia_gate.system.files import text_of
 
 # A file with none of these is passed over unread.
 _WORDS = (
@@ -20,10 +19,21 @@ _WORDS = (
 )  # fmt: skip
 _MODEL_SUFFIXES = (b".tflite", b".pte", b".bpte")
 _CONFIGURATION = re.compile(r"(?i).*\.(json|ya?ml)")
-_RESOLVER = r"(?i:resolver)\w*\s*(?:\.|->)\s*Add[A-Z]\w*\s*\(|(?:\.|->)\s*Add(?:EthosU|Conv2D|FullyConnected)\s*\(|AllOpsResolver\s+\w+\s*[;({]"
-_ARRAY = rf"(?m)^(?![^\n]*\bextern\b)[^\n=]*\b(?:u?int\d+_t|char|byte)\b[^\n=;]*?\b(\w*{ARENA}\w*)\s*\[[^\]\n]+\]\s*[^\[\s]"
-# A constant, a macro, or an option of Zephyr.
-_CONSTANT = r"(?m)\bconst(?:expr)?\b[\w \t:]*[ \t]({0})\s*[={{]|^[ \t]*#[ \t]*define[ \t]+({0})[ \t]+\S|^(?=CONFIG_)({0})="
+_RESOLVER = (
+    r"(?i:resolver)\w*\s*(?:\.|->)\s*Add[A-Z]\w*\s*\("
+    r"|(?:\.|->)\s*Add(?:EthosU|Conv2D|FullyConnected)\s*\("
+    r"|AllOpsResolver\s+\w+\s*[;({]"
+)
+_ARRAY = (
+    r"(?m)^(?![^\n]*\bextern\b)[^\n=]{0,200}?\b(?:u?int\d+_t|char|byte)\b[^\n=;]{0,200}?"
+    rf"\b(\w*{ARENA}\w*)\s*\[[^\]\n]+\]\s*[^\[\s]"
+)
+# A constant, a macro and an option of Zephyr, each with a place for its name.
+_DEFINITIONS = (
+    r"\bconst(?:expr)?\b[\w \t:]{{0,80}}[ \t]({})\s*[={{]",
+    r"(?m)^[ \t]*#[ \t]*define[ \t]+({})[ \t]+\S",
+    r"(?m)^(?=CONFIG_)({})=",
+)
 _NAMES = {
     "arena": rf"\w*{ARENA}(?i:(?:_?buf)?(?:fer)?_?(?:size|sz|bytes|len))",
     "method pool": r"(?i:\w*method_?alloc[a-z]*_?pool_?size)",
@@ -54,38 +64,34 @@ def all_signs(repository: Repository, models: Collection[str]) -> list[Signs]:
     found = []
     for name in repository.names:
         last = posixpath.basename(name)
-        is_code = table.by_name(name) is table.C_ARRAY
-        if name in models or not (
-            is_code or PROJECT_FILE.fullmatch(last) or _CONFIGURATION.fullmatch(last)
-        ):
+        may_be_firmware = table.by_name(name) is table.C_ARRAY or last == "prj.conf"
+        is_of_a_build = PROJECT_FILE.fullmatch(last) or _CONFIGURATION.fullmatch(last)
+        if name in models or not (may_be_firmware or is_of_a_build):
             continue
         data = repository.read(name).lower()
-        has_words = (is_code or last == "prj.conf") and any(word in data for word in _WORDS)
-        if has_words or any(suffix in data for suffix in _MODEL_SUFFIXES):
-            found.append(_signs(repository, name, is_code, has_words))
+        if may_be_firmware and any(word in data for word in _WORDS):
+            found.append(_in_firmware(repository, name))
+        elif any(suffix in data for suffix in _MODEL_SUFFIXES):
+            found.append(Signs(name, paths=_paths(repository.code(name))))
     return found
 
 
-def _signs(repository: Repository, name: str, is_code: bool, has_words: bool) -> Signs:
-    code = repository.code(name)
-    paths = [*re.findall(_INCLUDE, code), *_model_paths(code)]
-    if not has_words:
-        return Signs(name, paths=paths)
-
+def _in_firmware(repository: Repository, name: str) -> Signs:
     def beside(header: str, including: str) -> tuple[str, str] | None:
         path = posixpath.normpath(posixpath.join(posixpath.dirname(including), header))
-        text = text_of(repository.read(path)) if including else ""
+        text = repository.code(path) if including else ""
         return (path, text) if text else None
 
+    code = repository.code(name)
+    has_an_arena = re.search(ARENA, code)
+    arrays = dict.fromkeys(re.findall(_ARRAY, code)) if has_an_arena else ()
     return Signs(
-        name,
-        runs_in(name, name, code, beside)
-        if is_code and re.search(f"{ARENA}|Interpreter", code)
-        else [],
-        bool(re.search(_RESOLVER, code)),
-        [name for name in dict.fromkeys(re.findall(_ARRAY, code)) if not NO_ARENA.match(name)],
-        constants_in(code),
-        paths,
+        file=name,
+        runs=runs_in(name, code, beside) if has_an_arena or "Interpreter" in code else [],
+        has_resolver=bool(re.search(_RESOLVER, code)),
+        arrays=[array for array in arrays if not NO_ARENA.match(array)],
+        constants=constants_in(code),
+        paths=_paths(code),
     )
 
 
@@ -93,30 +99,34 @@ def constants_in(code: str) -> dict[str, list[str]]:
     """Return the names that look like sizes. A constant comes before the macros that it may use."""
     found = {}
     for size, name in _NAMES.items():
-        matches = re.findall(_CONSTANT.format(name), code)
-        if names := [match[form] for form in range(3) for match in matches if match[form]]:
+        names = [one for form in _DEFINITIONS for one in re.findall(form.format(name), code)]
+        if names:
             found[size] = list(dict.fromkeys(names))
     return found
 
 
-def _model_paths(code: str) -> list[str]:
-    lines = (line for line in code.split("\n") if re.search(r"(?i)\.(tflite|b?pte)", line))
-    paths = (re.sub(_VARIABLE, "*", path) for line in lines for path in re.findall(_FILE, line))
-    named = (path for path in paths if table.by_name(path) in (*table.BINARIES, table.C_ARRAY))
-    return [
-        path for path in named if len(table.stems(path.replace("\\", "/"))[0].replace("*", "")) > 1
-    ]
+def _paths(code: str) -> list[str]:
+    """Return the headers that a file includes, and the models that it names in part or in full."""
+    paths = re.findall(_INCLUDE, code)
+    for line in code.split("\n"):
+        written = re.findall(_FILE, line) if re.search(r"(?i)\.(tflite|b?pte)", line) else []
+        for path in (re.sub(_VARIABLE, "*", one).replace("\\", "/") for one in written):
+            is_a_model = table.by_name(path) in (*table.BINARIES, table.C_ARRAY)
+            if is_a_model and len(table.stems(path)[0].replace("*", "")) > 1:
+                paths.append(path)
+    return paths
 
 
 def likeness(path: str, name: str) -> int:
-    """Count how many of a file's last names a written path has. With none, it is another file."""
-    pairs = zip(
-        re.split(r"[\\/]+", path.lower())[::-1], name.lower().split("/")[::-1], strict=False
-    )
+    """Count how many of a file's last names a written path has. With none, it is another file.
+
+    A model's path may start with a folder on the board. That of a C file has to match in full.
+    """
+    written = [step for step in re.split(r"[\\/]", path.lower()) if step.strip(".")]
     count = 0
-    for written, actual in pairs:
-        if written == "*" or not fnmatchcase(actual, written):
-            break
+    for step, actual in zip(reversed(written), reversed(name.lower().split("/")), strict=False):
+        if step == "*" or not fnmatchcase(actual, step):
+            is_another = step != "*" and table.by_name(name) is table.C_ARRAY
+            return 0 if is_another else count
         count += 1
-    is_header = table.by_name(name) is table.C_ARRAY  # an `#include` has no folder of the board's
-    return 0 if is_header and count < len(re.findall(r"[^\\/]*[^\\/.*][^\\/]*", path)) else count
+    return count

@@ -1,5 +1,6 @@
 """Tie each model to the applications that run it, and there to its run."""
 
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from mlia_gate.advise.first_policy.applications import Application, owner
-from mlia_gate.advise.first_policy.models import Candidate
-from mlia_gate.advise.first_policy.repository import Repository, folders_above, nearest
+from mlia_gate.advise.first_policy.models import Candidate, nearest_models
+from mlia_gate.advise.first_policy.repository import Repository, folders_above
 from mlia_gate.advise.first_policy.runs import Run, words_of
 from mlia_gate.advise.first_policy.signs import likeness
 from mlia_gate.formats import table
@@ -23,34 +24,23 @@ class Tie(Struct, frozen=True, eq=False):
 def members(
     applications: Sequence[Application], models: Sequence[Candidate]
 ) -> dict[Application, list[Candidate]]:
-    """Return each application's models: those in its folder, and those that it takes from outside."""
-    by_folder = {application.folder: application for application in applications}
-    found: dict[Application, list[Candidate]] = {application: [] for application in applications}
-    loose: list[Candidate] = []
-    for model in models:
-        folder = owner(by_folder, model.name)
-        (loose if folder is None else found[by_folder[folder]]).append(model)
+    """Return each application's models: those in its folder, and those that it takes elsewhere."""
+    folders = {application.folder for application in applications}
+    holders = {model: owner(folders, model.name) for model in models}
     # An application that holds others, as the whole repository may, has no first claim.
-    outer = {owner(by_folder, folder) for folder in by_folder if folder}
-    held = [
-        model
-        for application in applications
-        if application.folder in outer
-        for model in found[application]
-    ]
-    claimed = {one: list(_claims(one, found[one], models, [*loose, *held])) for one in applications}
-    taken = {model for claims in claimed.values() for model in claims}
-    for application in applications:
-        kept = [
-            m
-            for m in found[application]
-            if m not in held or m not in taken or _is_named(application, m)
-        ]
-        found[application] = list(dict.fromkeys((*kept, *claimed[application])))
-    unclaimed = [model for model in loose if model not in taken]
-    for model in unclaimed:
-        for application in _of_the_same_name(applications, model) or _the_only_one(applications):
-            found[application].append(model)
+    outer = {owner(folders, folder) for folder in folders}
+    free = [model for model in models if holders[model] in (None, *outer)]
+    own = {one: [m for m in models if holders[m] == one.folder] for one in applications}
+    claimed = {one: list(_claims(one, own[one], models, free)) for one in applications}
+    taken = set(free).intersection(itertools.chain(*claimed.values()))
+    found = {}
+    for one in applications:
+        kept = (model for model in own[one] if model not in taken or _is_named(one, model))
+        found[one] = list(dict.fromkeys((*kept, *claimed[one])))
+    for model in models:
+        if holders[model] is None and model not in taken:
+            for one in _of_the_same_name(applications, model) or _the_only_one(applications):
+                found[one].append(model)
     return found
 
 
@@ -69,24 +59,16 @@ def _claims(
         best = max(scores.values())
         if best and not any(scores[model] == best for model in own):
             fitting = [m for m in models if scores[m] == best and (best > 1 or m in free)]
-            yield from fitting if "*" in path else _nearest(fitting, application)
+            yield from fitting if "*" in path else nearest_models(fitting, application.folder)
     for run in application.runs:
         if not any(model.symbols & run.mentions for model in own):
-            yield from _nearest(
-                [model for model in free if model.symbols & run.mentions], application
-            )
-
-
-def _nearest(models: Sequence[Candidate], application: Application) -> list[Candidate]:
-    names = nearest((model.name for model in models), application.folder or ".")
-    return [model for model in models if model.name in names]
+            named = [model for model in free if model.symbols & run.mentions]
+            yield from nearest_models(named, application.folder)
 
 
 def _is_named(application: Application, model: Candidate) -> bool:
-    paths = (path for file in application.signs for path in file.paths)
-    return any(likeness(path, model.name) for path in paths) or any(
-        model.symbols & run.mentions for run in application.runs
-    )
+    is_given_to_a_run = any(_names(run, model) for run in application.runs)
+    return is_given_to_a_run or _names_its_file(application, model)
 
 
 def _of_the_same_name(applications: Sequence[Application], model: Candidate) -> list[Application]:
@@ -101,9 +83,7 @@ def _of_the_same_name(applications: Sequence[Application], model: Candidate) -> 
 
 
 def _the_only_one(applications: Sequence[Application]) -> list[Application]:
-    running = [application for application in applications if application.runs] or list(
-        applications
-    )
+    running = [one for one in applications if one.runs] or list(applications)
     return running if len(running) == 1 else []
 
 
@@ -154,11 +134,14 @@ def _likeliest(runs: Sequence[Run], model: Candidate) -> list[Run]:
     """Return the run whose names share the most words with a model's, if one stands out."""
     if len(_distinct(runs)) <= 1:
         return list(runs)
-    own = set(words_of(table.stems(model.name)[0]))
-    scores = {
-        run: len(own & run.words) + sum(len(word) > 4 and word in run.owner.lower() for word in own)
-        for run in runs
-    }
+    words = set(words_of(table.stems(model.name)[0]))
+
+    def score(run: Run) -> int:
+        """A long word also counts inside a class's name, as `micronet` does in `MicroNetModel`."""
+        inside = (word for word in words if len(word) > 4 and word in run.owner.lower())
+        return len((words & run.words).union(inside))
+
+    scores = {run: score(run) for run in runs}
     best = [run for run in runs if scores[run] == max(scores.values())]
     return best if _are_one(best) else []
 

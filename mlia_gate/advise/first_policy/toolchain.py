@@ -11,6 +11,7 @@ from mlia_gate.advise.first_policy.repository import Repository, nearest
 from mlia_gate.data.targets import BOARDS, CORES
 from mlia_gate.errors import GateError
 from mlia_gate.policy import profiles
+from mlia_gate.system.files import text_of
 
 _SCRIPTS = re.compile(
     r"(?i).*(requirements|constraints).*\.(txt|in)|(gnu)?makefile.*|dockerfile.*|cmakelists\.txt"
@@ -33,6 +34,7 @@ _KEYS = (
     "arena-cache-size",
 )
 _OPTION = rf"""--({"|".join(_KEYS)})\b["',]*[=\s]+f?["']?([^\s"',\\]+)"""
+SECTIONS = ("system-config", "memory-mode")  # the options that name a section of an `.ini`
 _REACH = 300  # characters between two options of one command
 _FAMILIES = {"H": "55", "Y": "65", "Z": "85"}  # as in `kws_vela_H128.tflite`
 _NPU = r"(?i)ethos[-_]?u(55|65|85)[-_](\d+)\b(?!\s*=\s*n)"
@@ -67,7 +69,8 @@ class Toolchain:
                 self._add_pins(name, code)
                 self.calls += _mlops(name, code) or _commands(name, code)
         inis = repository.matching(re.compile(r"(?i).*\.ini"))
-        self.inis = [name for name in inis if "[System_Config." in repository.code(name)]
+        texts = {name: text_of(repository.read(name)) for name in inis}
+        self.inis = {name: text for name, text in texts.items() if "[System_Config." in text}
 
     def _add_pins(self, name: str, code: str) -> None:
         for release in re.findall(rf"(?i)(?:{'|'.join(_PINS)})(\d+\.\d+\.\d+)", code):
@@ -77,12 +80,12 @@ class Toolchain:
     def sections(self, ini: str, option: str) -> list[str]:
         """Return what a configuration offers for `system-config` or `memory-mode`."""
         kind = option.title().replace("-", "_")
-        return re.findall(rf"(?m)^\s*\[{kind}\.([\w.-]+)\]", self._repository.code(ini))
+        return re.findall(rf"(?m)^\s*\[{kind}\.([\w.-]+)\]", self.inis[ini])
 
     def ini_of(self, call: VelaCall) -> str:
         """Return the configuration that has a call's sections, or nothing for Vela's own."""
         options = dict(call.options)
-        wanted = {key: options[key] for key in ("system-config", "memory-mode") if key in options}
+        wanted = {key: options[key] for key in SECTIONS if key in options}
         fitting = [
             ini
             for ini in self.inis
@@ -132,7 +135,8 @@ def _commands(file: str, code: str) -> list[VelaCall]:
 def _value(written: str, code: str) -> str:
     """Put the value in place of a variable that the script sets once."""
     if variable := re.fullmatch(r"\$?[({]?(\w+)[)}]?", written):
-        setting = rf"""(?m)^[ \t]*(?:export |set\()?{variable[1]}[ \t]*(?:[:?]?=|[ \t])[ \t]*["']?([\w./-]+)"""
+        start = rf"(?m)^[ \t]*(?:export |set\()?{variable[1]}"
+        setting = rf"""{start}[ \t]*(?:[:?]?=|[ \t])[ \t]*["']?([\w./-]+)"""
         found = set(re.findall(setting, code))
         if len(found) == 1:
             return str(found.pop())

@@ -1,38 +1,27 @@
-"""Try a policy on today's models, and correct it until only faults that a waiver covers are left."""
+"""Try a policy on today's models, and correct it until a waiver covers each fault that is left."""
 
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from mlia_gate import checking
-from mlia_gate.advise import waive
-from mlia_gate.advise.first_policy import covering, layout, lines, wiring
-from mlia_gate.advise.first_policy.boards import ANY_CORE, SOME_CORES, Board
+from mlia_gate.advise.first_policy import corrections, covering, layout, lines, wiring
+from mlia_gate.advise.first_policy.corrections import faults
+from mlia_gate.advise.first_policy.hardware import ANY_CORE, SOME_CORES, Board, distinct
 from mlia_gate.advise.first_policy.origins import Origin
 from mlia_gate.advise.first_policy.repository import Repository, holds
-from mlia_gate.advise.first_policy.wiring import Home, Use, Wiring
+from mlia_gate.advise.first_policy.wiring import Use, Wiring
 from mlia_gate.data.options import Options
-from mlia_gate.data.results import Check, Report, Result, verdict_of
+from mlia_gate.data.results import Report, Result, verdict_of
 from mlia_gate.data.units import some
 from mlia_gate.errors import GateError
 from mlia_gate.plan.make import make
 from mlia_gate.policy import load
-from mlia_gate.rules.table import RULES
 from mlia_gate.system.files import read_named
 
 _MOST_ROUNDS = 8
-# These fail on the board, so they stay in every report.
-_FAULTS = (
-    "tflm-kernels",
-    "no-flex-ops",
-    "cortex-a-compatible",
-    "up-to-date",
-    "compiled-for-target",
-)
-_Fault = tuple[Result, Check]
 
 
 class Trials:
@@ -103,80 +92,55 @@ class Trials:
 
     def _choose_cores(self, report: Report) -> bool:
         """Where the core is not known and the worst build fails, take one that the models fit."""
-        failing = {result.model for result, _ in _faults(report) if result.target}
+        failing = {result.model for result, _ in faults(report) if result.target}
         groups = [group for group in self._with_unknown_cores() if failing & _shipping(group)]
-        if not groups or self._is_core_given:
+        if self._is_core_given or not groups:
             return False
-        unknown = [
-            [use for one in group for use in one.uses if use.boards == [ANY_CORE]]
-            for group in groups
-        ]
+        unknown = [_uses_on_any_core(group) for group in groups]
         for use in itertools.chain(*unknown):
             use.boards = list(SOME_CORES)
-        faults = list(_faults(self.run(self.text())))
+        failed = [result for result, _ in faults(self.run(self.text()))]
         for group, uses in zip(groups, unknown, strict=True):
-            targets = [
-                result.target or "" for result, _ in faults if result.model in _shipping(group)
-            ]
-            counts = {
-                core: sum(name.endswith(core.name) for name in targets) for core in SOME_CORES
-            }
-            core = ANY_CORE
-            if len(set(counts.values())) > 1:
-                core = min(SOME_CORES, key=counts.__getitem__)
-                self.notes.append(
-                    f"No project names the core for {some(sorted(_shipping(group)), 2)}. Only some builds "
-                    f"of TFLite Micro suit them, and {core.name} is a guess that does."
-                )
+            names = _shipping(group)
+            core = _best_core([result for result in failed if result.model in names])
             for use in uses:
                 use.boards = [core]
+            if core != ANY_CORE:
+                self.notes.append(
+                    f"No project names the core for {some(sorted(names), 2)}. Only some builds of "
+                    f"TFLite Micro suit them, and {core.name} is a guess that does."
+                )
         return True
 
     def _with_unknown_cores(self) -> list[list[Wiring]]:
         """Group the models whose core is not known, by application or by their outermost folder."""
-        folders = covering.outermost(
-            [home.folders[0] for home in self.homes if not home.application]
-        )
+        loose = [home.folders[0] for home in self.homes if not home.application]
         groups: dict[object, list[Wiring]] = defaultdict(list)
         for home in self.homes:
-            key = home.application or next(
-                folder for folder in folders if holds(folder, home.folders[0])
-            )
-            groups[key] += [one for one in home.members if ANY_CORE in one.boards]
+            around = [folder for folder in loose if holds(folder, home.folders[0])]
+            members = (one for one in home.members if ANY_CORE in one.boards)
+            groups[home.application or min(around, key=len)] += members
         return list(groups.values())
 
     def _drop_refused_boards(self, report: Report) -> bool:
         """Fall back on Vela's own settings, where it refuses the team's for every model."""
+        uncompiled = {one.model.name for one in self.wirings if not one.model.is_compiled}
+        boards = dict.fromkeys(board for one in self.wirings for board in one.boards)
         refused = {}
-        for board in {
-            board for one in self.wirings for board in one.boards if board.keys and board.npu
-        }:
-            names = {one.model.name for one in self.wirings if not one.model.is_compiled}
-            results = [r for r in report.results if r.target == board.name and r.model in names]
-            if results and all(result.metrics.cpu_operators is None for result in results):
+        for board in (board for board in boards if board.keys and board.npu):
+            results = [
+                r for r in report.results if r.target == board.name and r.model in uncompiled
+            ]
+            reasons = [check.message for result, check in faults(report) if result in results]
+            if reasons and all(result.metrics.cpu_operators is None for result in results):
                 refused[board] = Board.built_in(board.npu)
-                why = next(
-                    (check.message for result, check in _faults(report) if result in results), ""
-                )
-                self.notes.append(f"Your settings were left out, since Vela refuses them: {why}")
+                self.notes.append(f"Your settings were left out, as Vela refuses: {reasons[0]}")
         for use in (use for one in self.wirings for use in one.uses):
-            use.boards = list(dict.fromkeys(refused.get(board, board) for board in use.boards))
+            use.boards = distinct(refused.get(board, board) for board in use.boards)
         return bool(refused)
 
     def _correct(self, report: Report) -> None:
-        places = {one.model.name: (one, home) for home in self.homes for one in home.members}
-        uses = {one: lines.boards_by_use(one) for one in self.wirings}
-        for result, check in _faults(report):
-            if result.model not in places:
-                self.left_out[result.model] = check.message
-                continue
-            one, home = places[result.model]
-            own = [
-                use
-                for use, boards in uses[one]
-                if any(board.name == result.target for board in boards)
-            ]
-            self._answer(one, home, own, result, check)
+        self.left_out |= corrections.correct(self.homes, report, bool(self._pin))
         self.wirings = [one for one in self.wirings if one.model.name not in self.left_out]
         if not self.wirings:
             name, why = list(self.left_out.items())[-1]
@@ -186,54 +150,18 @@ class Trials:
                 one.origin = Origin(None, is_written=False)
         self.homes = wiring.homes(self.wirings)
 
-    def _answer(
-        self, one: Wiring, home: Home, uses: Sequence[Use], result: Result, check: Check
-    ) -> None:
-        """Change what is asked of a model that does not pass, unless a waiver is the answer."""
-        rule, today = check.rule, f"today: {check.message}"
-        can_be_waived = waive.can_be_waived(result, check)
-        if bounds := [use.bounds[rule] for use in uses if rule in use.bounds]:
-            if not (can_be_waived and any(bound.is_sure for bound in bounds)):
-                for bound in bounds:
-                    bound.doubt = _shortfall(check) or today
-        elif rule == "min-npu-ratio" and (ratio := result.metrics.npu_ratio or 0) >= 0.05:
-            for member in home.members:
-                member.npu_percent = min(member.npu_percent, 5 * math.floor(20 * ratio))
-        elif rule in ("min-npu-ratio", "tosa-compatible"):
-            for member in home.members:
-                member.off[rule] = f"`{one.model.file_name}` does not meet it"
-        elif rule == "aligned-const-array":
-            for member in self.wirings:
-                member.off[rule] = ""
-        elif rule not in RULES and self._pin and one.model.graph.from_vela and not one.is_unpinned:
-            one.is_unpinned = True
-        elif rule in _FAULTS and can_be_waived:
-            return
-        elif rule in RULES:
-            one.off[rule] = today
-        elif rule == "up-to-date" and one.origin != Origin(None, is_written=True):
-            one.origin = Origin(None, is_written=True)
-        else:
-            self.left_out[result.model] = check.message
+
+def _uses_on_any_core(group: Sequence[Wiring]) -> list[Use]:
+    return [use for one in group for use in one.uses if use.boards == [ANY_CORE]]
 
 
-def _shortfall(check: Check) -> str:
-    """Say briefly by how much a size is too small, if the check is of one."""
-    if check.origin and check.value and check.limit:
-        return f"the model needs {check.value:,} B, and this is {check.limit:,} B"
-    return ""
+def _best_core(failed: Sequence[Result]) -> Board:
+    """Return the core with the fewest of these faults, unless all cores have as many."""
+    targets = [result.target or "" for result in failed]
+    counts = {core: sum(name.endswith(core.name) for name in targets) for core in SOME_CORES}
+    return min(SOME_CORES, key=counts.__getitem__) if len(set(counts.values())) > 1 else ANY_CORE
 
 
 def _shipping(group: Sequence[Wiring]) -> set[str]:
     """Return the models that the firmware surely runs or, if none is known, all."""
-    sure = [
-        one
-        for one in group
-        if any(bound.is_sure for use in one.uses for bound in use.bounds.values())
-    ]
-    return {one.model.name for one in sure or group}
-
-
-def _faults(report: Report) -> Iterator[_Fault]:
-    for result in report.results:
-        yield from ((result, check) for check in result.checks if check.status in ("fail", "error"))
+    return {one.model.name for one in [one for one in group if one.is_sure] or group}

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from mlia_gate.advise.first_policy import origins, ties
 from mlia_gate.advise.first_policy.applications import Application, owner
-from mlia_gate.advise.first_policy.boards import Board, Boards
+from mlia_gate.advise.first_policy.boards import Boards
+from mlia_gate.advise.first_policy.hardware import Board, distinct
 from mlia_gate.advise.first_policy.limits import Limits, Search
 from mlia_gate.advise.first_policy.models import Candidate
 from mlia_gate.advise.first_policy.origins import Origin
@@ -49,6 +50,11 @@ class Wiring(Struct, eq=False):
     @property
     def applications(self) -> list[Application]:
         return list(dict.fromkeys(use.application for use in self.uses if use.application))
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the code shows some limit to be this model's."""
+        return any(bound.is_sure for use in self.uses for bound in use.bounds.values())
 
     @property
     def boards(self) -> list[Board]:
@@ -124,7 +130,7 @@ def _uses(model: Candidate, tie: Tie, limits: Limits) -> Iterator[Use]:
 def _split(
     application: Application | None, found: Mapping[str, tuple[Search, bool]]
 ) -> Iterator[Use]:
-    """Yield a use for each project that states a limit. Each search comes with whether it is sure."""
+    """Yield a use for each project that states a limit. A search comes with whether it is sure."""
     wired = {rule: search.wires for rule, (search, _) in found.items() if search.wires}
     gaps = {rule: search.why_not for rule, (search, _) in found.items() if search.why_not}
     for wires in itertools.product(*wired.values()):
@@ -151,39 +157,32 @@ def _add_the_only_resolver(wirings: Sequence[Wiring], limits: Limits) -> None:
 
 def _add_boards(wirings: Sequence[Wiring], boards: Boards) -> None:
     """Give each use its boards. A file that others are made from ships where those do."""
-    made_from = defaultdict(list)
+    made_from: dict[Candidate | None, list[Wiring]] = defaultdict(list)
+    neighbours: dict[Application | str, list[Candidate]] = defaultdict(list)
     for wiring in wirings:
         made_from[wiring.origin.source].append(wiring)
+        for place in {use.application or wiring.model.folder for use in wiring.uses}:
+            neighbours[place].append(wiring.model)
 
     def boards_of(wiring: Wiring, use: Use) -> list[Board]:
-        model, own = wiring.model, [use.application] if use.application else []
-        if boards.given:
-            return boards.given
+        model, application = wiring.model, use.application
         if model.is_compiled:
-            return boards.of_compiled(model, own, has_source=wiring.origin.source is not None)
+            return boards.of_compiled(model, application, wiring.origin.source is not None)
         if model.is_array:
-            return boards.cores(model, own)
-        made = [
-            board
-            for other in made_from[model]
-            for other_use in other.uses
-            if use.application in (None, other_use.application) or other_use.application is None
-            for board in boards_of(other, other_use)
-        ]
-        beside = [
-            other.model
-            for other in wirings
-            if (
-                use.application in other.applications if own else other.model.folder == model.folder
-            )
-        ]
-        return list(dict.fromkeys(made)) or boards.of_uncompiled(
-            model, own, beside, _registers_an_npu(use)
+            return boards.cores(model, application)
+        found = []
+        for made in made_from[model]:
+            for its_use in made.uses:
+                if application is None or its_use.application in (application, None):
+                    found += boards_of(made, its_use)
+        beside = neighbours[application or model.folder]
+        return distinct(found) or boards.of_uncompiled(
+            model, application, beside, _registers_an_npu(use)
         )
 
     for wiring in wirings:
         for use in wiring.uses:
-            use.boards = boards_of(wiring, use)
+            use.boards = boards.given or boards_of(wiring, use)
 
 
 def _registers_an_npu(use: Use) -> bool:

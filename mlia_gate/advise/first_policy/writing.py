@@ -55,7 +55,7 @@ def write(folder: str, options: Options) -> FirstPolicy:
             + "\n".join(waiver.lines(f"As `init` found it: {as_comment(waiver.message)}"))
             + "\n"
         )
-    notes += [*boards.notes, *trials.notes, *overview.gaps(trials.wirings, known)]
+    notes += [*dict.fromkeys(boards.notes), *trials.notes, *overview.gaps(trials.wirings, known)]
     notes += (
         f"`{w.model}` fails `{w.rule}`, which is waived: {as_comment(w.message)}." for w in waivers
     )
