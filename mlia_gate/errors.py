@@ -11,6 +11,7 @@ Cause = Literal[
     "refused",  # an engine read the model, and cleanly declined it
     "faulty",  # the model is damaged, or is built so that it has no such figure
     "crashed",  # an engine crashed on the model
+    "unsuited",  # the samples are not made for the model's inputs or outputs
     "hidden",  # compiling removed the answer, which the model's source has
     "outside-git",  # git ignores the model, so the base commit has no old version of it
     "unbuilt",  # in the hook: it needs a build product that is not there

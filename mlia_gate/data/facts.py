@@ -9,6 +9,7 @@ from mlia_gate.data.graph import Port
 from mlia_gate.data.targets import Kernels
 
 Quantization = Literal["int8", "int16x8", "none"]
+OutputChoice = str | int | None  # a name or an index of the output that is scored
 # Why an operator is on the CPU.
 CpuCause = Literal[
     "constraint",  # it breaks a constraint, which Vela names
@@ -127,6 +128,8 @@ class Conversion(Struct, frozen=True):
     outputs: tuple[Port, ...]
     quantization: Quantization
     calibrated: bool  # on the user's data, not on random numbers
+    # By its name in the signature, what Keras calls each output. They are in the model's order.
+    keras_outputs: dict[str, tuple[str, ...]] = {}
 
 
 class Labelled(Struct, frozen=True):
@@ -134,12 +137,35 @@ class Labelled(Struct, frozen=True):
 
     @property
     def accuracy(self) -> float:
-        right, seen = map(sum, zip(*self.classes.values(), strict=True))
-        return float(right / seen)
+        return sum(right for right, _ in self.classes.values()) / self.seen
+
+    @property
+    def seen(self) -> int:
+        return sum(seen for _, seen in self.classes.values())
+
+    @property
+    def commonest(self) -> int:
+        return max(self.classes, key=lambda label: self.classes[label][1])
+
+    @property
+    def weakest(self) -> int:
+        return min(self.classes, key=self.of)
+
+    @property
+    def recall(self) -> float:
+        """That of the weakest class."""
+        return self.of(self.weakest)
 
     def of(self, label: int) -> float:
         right, seen = self.classes.get(label, (0, 1))
         return right / seen
+
+
+class Deviation(Struct, frozen=True):
+    """How far the answers lie from `y`, by one measure."""
+
+    of_model: float
+    of_constant: float  # of one answer for all the samples. It is 0 if `y` is constant
 
 
 class Score(Struct, frozen=True):
@@ -148,7 +174,8 @@ class Score(Struct, frozen=True):
     samples: int
     runtime: str
     labelled: Labelled | str
-    error: float | str
+    relative_error: Deviation | str
+    absolute_error: Deviation | str
     clipped: float | None  # the share of the first input's values that lie outside its range
     steps: int | None  # of that range's 256, how many the values span
 

@@ -55,9 +55,12 @@ CYCLES = Figure("npu_cycles", "NPU cycles", show_count, npu_only=True)
 TIME = Figure("npu_latency_ms", "NPU time", show_time, "max-npu-latency", npu_only=True)
 ACCURACY = Figure("accuracy", "Accuracy", show_ratio, more_is_better=True)
 OUTPUT_ERROR = Figure("output_error", "Output error", "{:.2%}".format)
+RECALL = Figure("recall", "Worst recall", show_ratio, more_is_better=True)
+ABSOLUTE_ERROR = Figure("absolute_error", "Absolute error", "{:.4g}".format)
 XNNPACK_RATIO = Figure("xnnpack_ratio", "XNNPACK", show_ratio, more_is_better=True)
 
-ON_HOST = (XNNPACK_RATIO, ACCURACY, OUTPUT_ERROR)
+SCORES = (ACCURACY, RECALL, OUTPUT_ERROR, ABSOLUTE_ERROR)
+ON_HOST = (XNNPACK_RATIO, *SCORES)
 SHOWN = (
     NPU_RATIO,
     NPU_MAC_RATIO,
@@ -73,4 +76,4 @@ SHOWN = (
     *ON_HOST,
 )
 BUDGETS = {figure.budget: figure for figure in SHOWN if figure.budget}
-TRIED = (NPU_RATIO, SRAM, ARENA, FLASH, WEIGHTS, CYCLES, TIME, ACCURACY, OUTPUT_ERROR)
+TRIED = (NPU_RATIO, SRAM, ARENA, FLASH, WEIGHTS, CYCLES, TIME, *SCORES)

@@ -141,6 +141,8 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     vela_release: str = ""  # that compiled it, if the file says so
     program: Program | None = None
     hides: tuple[Hidden, ...] = ()
+    # Each name that a signature gives an output of the first subgraph, with that tensor.
+    signature_outputs: tuple[tuple[str, int], ...] = ()
 
     @property
     def dialect(self) -> Dialect:

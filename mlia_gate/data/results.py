@@ -50,6 +50,8 @@ class Metrics(Struct, frozen=True):
     temp_pool_bytes: int | None = None
     accuracy: float | None = None
     output_error: float | None = None
+    recall: float | None = None  # of the weakest class
+    absolute_error: float | None = None
     xnnpack_ratio: float | None = None
 
 

@@ -9,6 +9,7 @@ _STATUSES: dict[Cause, tuple[Status, Status]] = {
     "refused": ("fail", "skipped"),
     "faulty": ("error", "skipped"),
     "crashed": ("error", "skipped"),
+    "unsuited": ("error", "skipped"),
     "hidden": ("error", "skipped"),
     "outside-git": ("error", "error"),
     "unbuilt": ("skipped", "skipped"),

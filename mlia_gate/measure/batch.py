@@ -15,10 +15,12 @@ from mlia_gate.measure.session import Session
 from mlia_gate.plan import narrowing
 from mlia_gate.plan.places import places_for
 from mlia_gate.plan.plan import Model, Place, Plan, Source, Version
+from mlia_gate.rules import scored_output
 from mlia_gate.rules.generated import is_array_for_the_cpu
 from mlia_gate.rules.resolver import op_resolver
 from mlia_gate.rules.rule import Need
-from mlia_gate.rules.subject import NO_SAMPLES, Network, Subject, known
+from mlia_gate.rules.scores import min_recall
+from mlia_gate.rules.subject import NO_SAMPLES, Network, Subject, known, need
 from mlia_gate.system.contents import File, Snapshot
 
 _BATCH_SIZE = 48
@@ -83,11 +85,14 @@ def _load(
 
     scored = [limit.rule.figure for limit in model.general.limits if limit.rule.needs == "score"]
     is_run = bool(scored) or session.options.what_if
+    recalls = [limit.value for limit in model.general.limits if limit.rule is min_recall]
     subject = Subject(
         model.name,
         head,
         samples=read_samples(model.samples) if is_run and model.samples else NO_SAMPLES,
         scored_by=tuple(figure.field for figure in scored if figure),
+        output=model.output,
+        min_recall=max(recalls, default=None),
         base_name=plan.base_name,
         derivation=model.source if isinstance(model.source, Unknown) else None,
         declaration=model.declaration,
@@ -128,6 +133,9 @@ def _case(model: Subject, old: Network | Unknown, place: Place) -> Case:
     if isinstance(old, Unknown):
         return Case(replace(subject, old=old), limits)
     old_subject = replace(subject, network=old, target=place.old_target or place.target)
+    if known(subject.samples):
+        output = scored_output.counterpart(old, subject.network, need(subject.output))
+        old_subject = replace(old_subject, output=output)
     return Case(replace(subject, old=old_subject), limits)
 
 

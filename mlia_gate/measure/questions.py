@@ -24,6 +24,7 @@ from mlia_gate.measure.requests import (
     RunSamples,
 )
 from mlia_gate.measure.session import Session
+from mlia_gate.rules import scored_output
 from mlia_gate.rules.generated import WRONG_NPU, runs_on
 from mlia_gate.rules.rule import Need
 from mlia_gate.rules.subject import UNMEASURED, Network, Subject
@@ -183,11 +184,15 @@ def score(subject: Subject, most_bytes: int, edit: Edit | None = None) -> Reques
     conversion = subject.conversion
     if conversion and conversion.quantization != "none" and not conversion.calibrated:
         reason = "it was quantized on random data. Name `calibration` data under [convert]."
-        return Unknown("unchecked", reason)
+        return Unknown("unsuited", reason)
+    choice = subject.output
+    output = choice if isinstance(choice, Unknown) else scored_output.chosen(network, choice)
+    if isinstance(output, Unknown):
+        return output
     assert network.file
     needs_micro = any(map(network.graph.is_integer_lstm, network.graph.operators()))
     missing = _missing_runtime(installed.MICRO if needs_micro else installed.LITERT)
-    return missing or RunSamples(network.file, samples, most_bytes, bool(conversion), edit)
+    return missing or RunSamples(network.file, samples, most_bytes, output.position, edit)
 
 
 def agreement(subject: Subject) -> Request | Unknown:

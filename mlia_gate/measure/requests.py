@@ -116,7 +116,7 @@ class Run(Request, frozen=True):
 class RunSamples(Run, frozen=True):
     samples: Snapshot
     most_bytes: int  # that an array may unpack to
-    converted: bool
+    output: int
     edit: Edit | None
     function, answer = "run.score.measure", Score
 

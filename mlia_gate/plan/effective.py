@@ -13,7 +13,7 @@ from mlia_gate.data.targets import BUILT_IN, Target
 from mlia_gate.plan import coverage
 from mlia_gate.plan.pairing import Identity
 from mlia_gate.plan.plan import Place
-from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.keys import Policy, Samples
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.waivers import Waiver
@@ -35,7 +35,7 @@ class Effective(Struct, frozen=True, kw_only=True):
     waivers: tuple[Waiver, ...]
     quantization: Quantization
     calibration: str  # an absolute path, or empty
-    samples: str  # the same
+    samples: Samples
     source: str | None  # an absolute path; empty for `source = false`; None if nothing is said
 
 
@@ -71,7 +71,7 @@ def effective_settings(
         quantization=leading.quantization,
         # Data is no rule, and a change can replace it anyway, so it is the head's.
         calibration=head.calibration or leading.calibration,
-        samples=head.samples or leading.samples,
+        samples=head.samples if head.samples.file else leading.samples,
         source=leading.source,
     )
 

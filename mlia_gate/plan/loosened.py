@@ -79,8 +79,10 @@ def _weakened_settings(old: Settings, new: Settings) -> Iterator[str]:
         elif target != new_targets[target.name]:
             yield f"the definition of the target `{target.name}` changed"
     yield from _weakened_rules(old, new, [t for t in old.targets if t.name in new_targets])
-    if old.samples and old.samples != new.samples:
+    if old.samples.file and old.samples.file != new.samples.file:
         yield "`samples` names another file"
+    if old.samples.file and (old.samples.output or 0) != (new.samples.output or 0):
+        yield "`samples` names another output"
     if _conversion(old) != _conversion(new):
         yield "the settings under [convert] changed"
     if new.source == "" and old.source != "":
@@ -89,7 +91,7 @@ def _weakened_settings(old: Settings, new: Settings) -> Iterator[str]:
 
 def _conversion(settings: Settings) -> tuple[str, str]:
     """Return what [convert] itself says. Without it, the samples are the calibration data."""
-    own_data = "" if settings.calibration == settings.samples else settings.calibration
+    own_data = "" if settings.calibration == settings.samples.file else settings.calibration
     return settings.quantization, own_data
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mlia_gate.data.facts import Quantization
+from mlia_gate.data.facts import OutputChoice, Quantization
 from mlia_gate.data.options import Resources
 from mlia_gate.data.results import Report
 from mlia_gate.data.targets import Target
@@ -61,6 +61,7 @@ class Model(Struct, frozen=True, kw_only=True):
     declaration: Declaration | Unknown | None = None  # of a C array
     is_linked: bool = False  # it is an array, and the policy takes it to be deployed as it is
     samples: File | Unknown | None = None
+    output: OutputChoice = None
     lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
     files: frozenset[str] = frozenset()  # its verdict depends on these, and on those of its source
     is_judged: bool = True  # in the hook, a build product only serves the models that need it

@@ -2,12 +2,12 @@
 
 import functools
 import os
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar, cast, get_args
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from mlia_gate.data.facts import Quantization
+from mlia_gate.data.facts import OutputChoice, Quantization
 from mlia_gate.data.graph import Dialect
 from mlia_gate.data.options import Resources
 from mlia_gate.data.targets import Target
@@ -67,6 +67,38 @@ _PATTERNS = Key(_patterns, values.TEXTS)
 _PATH_OR_FALSE: Schema = {"anyOf": [values.PATH.schema, {"const": False}]}
 
 
+class Samples(Struct, frozen=True):
+    file: str = ""  # absolute, or empty if there are none
+    output: OutputChoice = None
+
+
+def _output(value: object, _: Context) -> OutputChoice:
+    is_index = isinstance(value, int) and not isinstance(value, bool) and value >= 0
+    if not (is_index or (isinstance(value, str) and value)):
+        raise GateError("this takes an output's name in quotes, or its index, counting from 0.")
+    return cast(OutputChoice, value)
+
+
+def _samples(value: object, context: Context) -> Samples:
+    if isinstance(value, dict):
+        return cast(Samples, _SAMPLES_TABLE.read(value, context))
+    return Samples(_data(value, context))
+
+
+_SAMPLES_TABLE = table_of(
+    Samples,
+    {
+        "file": Key(
+            lambda value, context: context.note(values.path(value)),
+            values.PATH.schema,
+            '"data/test.npz"',
+        ),
+        "output": Key(_output, {"type": ["string", "integer"], "minimum": 0, "minLength": 1}),
+    },
+)
+_SAMPLES = Key(_samples, {"anyOf": [*_PATH_OR_FALSE["anyOf"], _SAMPLES_TABLE.schema]})
+
+
 def _resources(**fields: Any) -> Resources:
     for field, value in fields.items():
         if not 0 < value < 2**60:
@@ -101,7 +133,7 @@ class Override(Struct, frozen=True):
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
     convert: Annotated[ConvertTable, table(ConvertTable)] = ConvertTable()
-    samples: Annotated[str | None, Key(_data, _PATH_OR_FALSE)] = None  # absolute
+    samples: Annotated[Samples | None, _SAMPLES] = None
     source: Annotated[str | None, Key(_source, _PATH_OR_FALSE)] = None  # absolute
     vela_version: Annotated[str | None, RELEASE] = None  # empty to unpin
 
@@ -161,7 +193,7 @@ class Policy(Struct, frozen=True, dict=True):
     warnings: Annotated[Rules, _RULES] = {}
     overrides: Annotated[tuple[Override, ...], tables(table(Override), "overrides")] = ()
     waivers: Annotated[tuple[Waiver, ...], tables(WAIVER, "waivers")] = ()
-    samples: Annotated[str, Key(_data, _PATH_OR_FALSE)] = ""  # absolute
+    samples: Annotated[Samples, _SAMPLES] = Samples()
     totals: Annotated[tuple[TotalTable, ...], tables(table(TotalTable), "totals")] = ()
     vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"

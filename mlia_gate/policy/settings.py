@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mlia_gate.data.facts import Quantization
 from mlia_gate.data.targets import Target
-from mlia_gate.policy.keys import Override, Policy, Rules
+from mlia_gate.policy.keys import Override, Policy, Rules, Samples
 from mlia_gate.rules.rule import Limit, Rule
 from mlia_gate.rules.table import RULES
 
@@ -18,7 +18,7 @@ class Settings(Struct, frozen=True):
     targets: tuple[Target, ...]
     quantization: Quantization
     calibration: str  # an absolute path, or empty
-    samples: str  # the same
+    samples: Samples
     in_a_total: bool
     source: str | None  # an absolute path, or empty if the policy says that there is none
 
@@ -63,7 +63,7 @@ def settings_of(policy: Policy, model: str) -> Settings:
         if override.source is not None:
             source = override.source
     in_a_total = any(total.models.matches(model) for total in policy.totals)
-    calibration = samples if calibration is None else calibration
+    calibration = samples.file if calibration is None else calibration
     return Settings(
         policy, overrides, targets, quantization, calibration, samples, in_a_total, source
     )
@@ -97,7 +97,8 @@ def releases(policy: Policy) -> list[str]:
 
 def samples(policy: Policy) -> set[str]:
     """The absolute path of each file of samples."""
-    return set(filter(None, (policy.samples, *(each.samples for each in policy.overrides))))
+    named = (policy.samples, *(override.samples for override in policy.overrides))
+    return {samples.file for samples in named if samples and samples.file}
 
 
 def with_targets(policy: Policy, targets: Sequence[Target]) -> Policy:

@@ -7,7 +7,17 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from mlia_gate.data.facts import Build, Conversion, Disagreement, Labelled, Memory, Score, Tosa
+from mlia_gate.data.facts import (
+    Build,
+    Conversion,
+    Deviation,
+    Disagreement,
+    Labelled,
+    Memory,
+    OutputChoice,
+    Score,
+    Tosa,
+)
 from mlia_gate.data.graph import Dialect, Graph, Hidden, Operator, Port
 from mlia_gate.data.results import Metrics, Op
 from mlia_gate.data.targets import Target
@@ -94,6 +104,8 @@ class Subject(Struct, frozen=True, dict=True):
     tosa: Tosa | Unknown = UNMEASURED
     samples: Snapshot | Unknown = NO_SAMPLES
     scored_by: tuple[str, ...] = ()  # the figures that the model's rules take from its samples
+    output: OutputChoice | Unknown = None
+    min_recall: float | None = None  # while this limit holds, no score has to beat a constant
     score: Score | Unknown = UNMEASURED
     disagreement: Disagreement | Unknown | None = UNMEASURED  # None where the runtimes agree
     delegated: list[int] | Unknown = UNMEASURED  # to XNNPACK, of the first subgraph's operators
@@ -189,11 +201,15 @@ class Subject(Struct, frozen=True, dict=True):
         return Metrics(**found, **self._scores())
 
     def _scores(self) -> dict[str, Any]:
-        score, found = known(self.score), {}
-        if score and isinstance(score.labelled, Labelled):
-            found["accuracy"] = score.labelled.accuracy
-        if score and isinstance(score.error, float) and math.isfinite(score.error):
-            found["output_error"] = score.error
+        score, found = known(self.score), dict[str, float]()
+        if score is None:
+            return {}
+        if isinstance(score.labelled, Labelled):
+            found |= {"accuracy": score.labelled.accuracy, "recall": score.labelled.recall}
+        errors = {"output_error": score.relative_error, "absolute_error": score.absolute_error}
+        for name, error in errors.items():
+            if isinstance(error, Deviation) and math.isfinite(error.of_model):
+                found[name] = error.of_model
         # A one-hot `y` gives both, so the rules say which is meant.
         return {name: found[name] for name in found if name in (self.scored_by or found)}
 

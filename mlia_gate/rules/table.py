@@ -15,6 +15,7 @@ from mlia_gate.rules import (
     resolver,
     running,
     scales,
+    scores,
 )
 from mlia_gate.rules.rule import Rule
 
@@ -28,6 +29,7 @@ _MODULES = (
     firmware,
     resolver,
     program,
+    scores,
     running,
     cortex_a,
     against_base,

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.data.figures import ACCURACY, CYCLES, NPU_RATIO, OUTPUT_ERROR
+from mlia_gate.data.figures import CYCLES, NPU_RATIO, SCORES
 from mlia_gate.data.results import Check, Metrics, Result, Trial
 from mlia_gate.errors import Unknown
 from mlia_gate.measure import questions
@@ -190,7 +190,7 @@ def _sentence(
             figures += f" against {before.npu_cycles:,}"
             if not CYCLES.caveat(after):
                 figures += f" ({after.npu_cycles / before.npu_cycles - 1:+.1%})"
-    for figure in (ACCURACY, OUTPUT_ERROR) if change.edit else ():
+    for figure in SCORES if change.edit else ():
         if (now := figure.of(after)) is not None:
             was = "" if (old := figure.of(before)) is None else f" against {figure.show(old)}"
             figures += f", {figure.label.lower()} {figure.show(now)}{was}"

@@ -109,12 +109,25 @@ def _ports(tensors: Sequence[Any]) -> tuple[Port, ...]:
     )
 
 
+def output_names(model: Any) -> dict[str, tuple[str, ...]]:
+    """Return each output's key in a dictionary and its layer, by the name that `export` gives."""
+    nested = keras.tree.flatten_with_path(_functional(model).output)
+    keys = ([key for key in path[-1:] if isinstance(key, str)] for path, _ in nested)
+    return {
+        f"output_{index}": (*key, port.name)
+        for index, (key, port) in enumerate(zip(keys, _ports(model.outputs), strict=True))
+    }
+
+
+def _functional(model: Any) -> Any:
+    return model._functional if isinstance(model, keras.Sequential) else model
+
+
 def export(model: Any, inputs: Sequence[Port], scratch: Scratch) -> str:
     """Write a SavedModel whose inputs have these shapes, and sort by name into this order."""
-    functional = model._functional if isinstance(model, keras.Sequential) else model
 
     def serve(*values: Any) -> Any:
-        nested = keras.tree.pack_sequence_as(functional.input, values)
+        nested = keras.tree.pack_sequence_as(_functional(model).input, values)
         return keras.tree.flatten(model(nested, training=False))
 
     specs = [

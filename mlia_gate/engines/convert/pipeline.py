@@ -32,4 +32,5 @@ def convert(path: str, quantization: Quantization, calibration: str | None) -> C
             feeds = saved_model.write(source, data, folder)
             tflite, errors = converter.run(folder, feeds, quantization)
     calibrated = calibration is not None and quantization != "none"
-    return Conversion(tflite, errors, inputs, outputs, quantization, calibrated)
+    names = {} if model is None else keras_file.output_names(model)
+    return Conversion(tflite, errors, inputs, outputs, quantization, calibrated, names)

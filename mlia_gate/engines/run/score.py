@@ -13,7 +13,7 @@ from mlia_gate.data.graph import Graph, Subgraph, Tensor
 from mlia_gate.data.units import some
 from mlia_gate.engines.run import npz, runtimes, tally
 from mlia_gate.engines.run.runtimes import Array
-from mlia_gate.errors import GateError, ModelError
+from mlia_gate.errors import GateError, ModelError, Unknown
 from mlia_gate.formats.tflite import edits
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.system import workers
@@ -23,29 +23,24 @@ _VALUES_A_BATCH, _ROWS_A_BATCH = 1 << 18, 64
 _MOST_THREADS = 8
 
 
-def measure(
-    model: Snapshot, samples: Snapshot, most: int, converted: bool, edit: Edit | None
-) -> Score:
+def measure(model: Snapshot, samples: Snapshot, most: int, output: int, edit: Edit | None) -> Score:
+    """`output` is the position of the one to score, among the first subgraph's."""
     data = model.read()
     graph = read(data)
     data = edits.apply(edit, data, graph) if edit else data
-    main = graph.subgraphs[0]
-    if not (main.inputs and main.outputs):
-        raise ModelError("the model has no input or no output, so samples cannot be run.")
-    # The converter shuffles outputs, but numbers their names in the source's order.
-    names = [main.tensors[index].name for index in main.outputs]
-    first = names.index(min(names)) if converted else 0
+    if not graph.subgraphs[0].inputs:
+        raise ModelError("the model has no input, so samples cannot be run.")
     try:
-        return _Run(data, graph, first).score(samples.path, most)
+        return _Run(data, graph, output).score(samples.path, most)
     except runtimes.RuntimeRefusal as error:
         raise ModelError(f"the runtime cannot run this model: {error}.") from None
     except GateError as error:
-        raise GateError(f"the samples cannot be used: {error}") from None
+        raise Unknown("unsuited", f"the samples cannot be used: {error}") from None
 
 
 class _Run:
-    def __init__(self, data: bytes, graph: Graph, first: int) -> None:
-        self._data, self._graph, self._first = data, graph, first
+    def __init__(self, data: bytes, graph: Graph, output: int) -> None:
+        self._data, self._graph, self._output = data, graph, output
         self._main = main = graph.subgraphs[0]
         self._ports = [main.tensors[index] for index in main.inputs]
         self._in_micro = any(map(graph.is_integer_lstm, graph.operators()))
@@ -60,7 +55,7 @@ class _Run:
             batch = _batch_size(self._ports, xs)
             values = max(sum(port.elements for port in self._ports), 1)
             rows = batch * min(max(_VALUES_A_BATCH // values, 1), _ROWS_A_BATCH)
-            labels, errors = tally.Labels(_is_sigmoid(self._main, self._first)), tally.Errors()
+            labels, errors = tally.Labels(_is_sigmoid(self._main, self._output)), tally.Errors()
             steps = _Steps(_quantized_input(self._main))
             batches = zip(*(x.batches(rows) for x in xs), strict=True)
             for (inputs, output), truth in zip(
@@ -69,8 +64,9 @@ class _Run:
                 steps.add(inputs[0])
                 labels.add(output, truth)
                 errors.add(output, truth)
+            deviations = errors.result(npz.Rows(archive, y.name, most).batches(rows))
         runtime = "TFLite Micro" if self._in_micro else "LiteRT's reference kernels"
-        return Score(len(y), runtime, labels.result(), errors.result(), *steps.result())
+        return Score(len(y), runtime, labels.result(), *deviations, *steps.result())
 
     def _all(
         self, batches: Iterator[Sequence[Array]], batch: int
@@ -87,7 +83,7 @@ class _Run:
             yield from ((inputs, output.result()) for inputs, output in waiting)
 
     def _outputs(self, inputs: Sequence[Array], batch: int) -> Array:
-        """The first output as real values, with a row for each sample."""
+        """The scored output as real values, with a row for each sample."""
         if not hasattr(self._own, "run"):
             runtime = runtimes.micro if self._in_micro else runtimes.litert
             self._own.run = runtime(self._data, self._graph)
@@ -97,11 +93,11 @@ class _Run:
             np.resize(_as_input(port, values), (calls, *port.shape))
             for port, values in zip(self._ports, inputs, strict=True)
         ]
-        raw = np.array([self._own.run([x[n] for x in fed])[self._first] for n in range(calls)])
+        raw = np.array([self._own.run([x[n] for x in fed])[self._output] for n in range(calls)])
         if batch > 1 and raw.shape[1:2] != (batch,):
             raise GateError(f"the output has no row for each of the batch's {batch} samples.")
         rows = raw.reshape(-1, *raw.shape[2:])[:count] if batch > 1 else raw
-        port = self._main.tensors[self._main.outputs[self._first]]
+        port = self._main.tensors[self._main.outputs[self._output]]
         real = rows.astype(np.float64)
         return (real - port.zero_point) * port.scale if _is_quantized(port) else real
 
@@ -161,8 +157,8 @@ def _quantized_input(main: Subgraph) -> Tensor:
     return main.tensors[users[0].outputs[0] if converts else main.inputs[0]]
 
 
-def _is_sigmoid(main: Subgraph, first: int) -> bool:
-    index = main.outputs[first]
+def _is_sigmoid(main: Subgraph, output: int) -> bool:
+    index = main.outputs[output]
     for op in reversed(main.operators):
         if index in op.outputs:
             if op.type not in ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE"):

@@ -1,16 +1,17 @@
-"""Set a model's first output against `y`, read both as labels and as expected values."""
+"""Set a model's output against `y`, read both as labels and as expected values."""
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
-from mlia_gate.data.facts import Labelled
+from mlia_gate.data.facts import Deviation, Labelled
 from mlia_gate.engines.run.runtimes import Array
 
 
 class Labels:
-    """Top-1 along the output's last axis. A lone sigmoid stands for two classes."""
+    """Top-1 along the output's last axis. A lone sigmoid, or each of a map, is two classes."""
 
     def __init__(self, is_sigmoid: bool) -> None:
         self._is_sigmoid = is_sigmoid
@@ -22,6 +23,8 @@ class Labels:
         if self._fault:
             return
         width = next((size for size in reversed(output.shape[1:]) if size > 1), 1)
+        if self._is_sigmoid and output.shape[-1] == 1 and len(squeezed(output.shape[1:])) > 1:
+            width = 1
         scores = output.reshape(-1, width)
         if width == 1 and self._is_sigmoid:
             scores = np.hstack([1 - scores, scores])
@@ -41,7 +44,7 @@ class Labels:
 
 def _labels(y: Array, count: int, classes: int) -> Array:
     if classes == 1:
-        raise ValueError("the output is one number, and no sigmoid. Use `max-output-error`.")
+        raise ValueError("the output is one number, and no sigmoid. Use `max-absolute-error`.")
     if y.size == count * classes:
         rows = y.reshape(count, classes)
         if not ((rows == rows.max(axis=1, keepdims=True)).sum(axis=1) == 1).all():
@@ -62,10 +65,13 @@ def _labels(y: Array, count: int, classes: int) -> Array:
 
 
 class Errors:
-    """The root mean square of the error, over that of the expected values."""
+    """How far the answers lie from the expected values, and how far a constant answer would."""
 
     def __init__(self) -> None:
-        self._error = self._expected = 0.0
+        self._model = _Distance()
+        self._rows = 0
+        self._sum_of_y: Array | float = 0.0
+        self._sum_of_answers: Array | float = 0.0
         self._fault = ""
 
     def add(self, output: Array, y: Array) -> None:
@@ -75,14 +81,58 @@ class Errors:
                 f"{list(output.shape[1:])}. Save the expected output for each sample."
             )
             return
-        expected = y.astype(np.float64).reshape(output.shape)
-        self._error += float(np.square(output - expected).sum())
-        self._expected += float(np.square(expected).sum())
+        answers, expected = _flat_rows(output), _flat_rows(y)
+        self._model.add(answers - expected)
+        self._rows += len(expected)
+        self._sum_of_y += expected.sum(axis=0)
+        self._sum_of_answers += answers.sum(axis=0)
 
-    def result(self) -> float | str:
-        if self._fault or not self._expected:
-            return self._fault or "`y` is all zeros, so no error can be a share of it."
-        return math.sqrt(self._error / self._expected)
+    def result(self, y_again: Iterable[Array]) -> tuple[Deviation | str, Deviation | str]:
+        """Return the RMS error as a share of the RMS of `y`, and the mean absolute error.
+
+        The constant is the mean of `y`. Where `y` is lopsided, others have less absolute error, so
+        the model's own mean answer is tried too.
+        """
+        if self._fault:
+            return self._fault, self._fault
+        zero, mean, own_mean = _Distance(), _Distance(), _Distance()
+        first_row, varies = None, False
+        for expected in map(_flat_rows, y_again):
+            first_row = expected[0] if first_row is None else first_row
+            varies = varies or bool((expected != first_row).any())
+            zero.add(expected)
+            mean.add(expected - self._sum_of_y / self._rows)
+            own_mean.add(expected - self._sum_of_answers / self._rows)
+        of_constant = min(mean.absolute, own_mean.absolute) if varies else 0.0
+        absolute = Deviation(self._model.absolute, of_constant)
+        if not zero.rms:
+            return "`y` is all zeros, so no error can be a share of it.", absolute
+        relative = Deviation(self._model.rms / zero.rms, mean.rms / zero.rms if varies else 0.0)
+        return relative, absolute
+
+
+class _Distance:
+    """The mean size and the root mean square of some differences."""
+
+    def __init__(self) -> None:
+        self._count, self._sizes, self._squares = 0, 0.0, 0.0
+
+    def add(self, differences: Array) -> None:
+        self._count += differences.size
+        self._sizes += float(np.abs(differences).sum())
+        self._squares += float(np.square(differences).sum())
+
+    @property
+    def absolute(self) -> float:
+        return self._sizes / self._count
+
+    @property
+    def rms(self) -> float:
+        return math.sqrt(self._squares / self._count)
+
+
+def _flat_rows(values: Array) -> Array:
+    return values.astype(np.float64).reshape(len(values), -1)
 
 
 def squeezed(shape: tuple[int, ...]) -> list[int]:

@@ -44,6 +44,12 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
         _accelerators(data, subgraphs),
         any(start + size > buffer.end for start, size in spans),
         release.decode(errors="replace")[:40].strip("\0") if release else "",
+        signature_outputs=tuple(
+            (port.text(0), port.number(1, "I"))
+            for signature in model.tables(7)
+            if signature.number(4, "I") == 0
+            for port in signature.tables(1)
+        ),
     )
     # Labels and other metadata files come as a zip archive after the model.
     tail = data[max([buffer.end, *(start + size for start, size in spans)]) :].lstrip(b"\0")
