@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from mlia_gate.version import VERSION
 
 if TYPE_CHECKING:
-    from mlia_gate.api import check
+    from mlia_gate.api import Explanation, Report, check, diff, explain
 
 __version__ = VERSION
-__all__ = ["__version__", "check"]
+__all__ = ["Explanation", "Report", "__version__", "check", "diff", "explain"]
 
 
 def __getattr__(name: str) -> object:

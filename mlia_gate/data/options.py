@@ -18,8 +18,18 @@ class Resources(Struct, frozen=True):
     what_if_time: float = 120_000  # for a whole run
 
 
+class Candidate(Struct, frozen=True):
+    """A model that is tried under a name of its own, in place of the file that has that name."""
+
+    name: str
+    file: str  # where it lies
+    fault: str = ""  # why it could not be written there
+
+
 class Options(Struct, frozen=True, kw_only=True):
     models: Sequence[str] = ()  # these replace the policy's list
+    candidates: Sequence[Candidate] = ()  # and so do these
+    old: Candidate | None = None  # the old version of the one model that is named
     targets: Sequence[str] = ()
     base: str | None = None  # a git commit
     base_dir: str | None = None

@@ -223,6 +223,9 @@ class Report(Struct, frozen=True):
     engines: dict[str, str] = {}
     acceptances: tuple[Acceptance, ...] = ()  # several only if different runs were merged
 
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.verdict]

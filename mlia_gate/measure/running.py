@@ -12,6 +12,7 @@ from mlia_gate.engines.vela import releases
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.measure.requests import Request
 from mlia_gate.system import workers
+from mlia_gate.system.hosts import Hosts
 
 
 class Runner:
@@ -19,6 +20,7 @@ class Runner:
         self._resources, self._options = resources, options
         self._done = self._total = 0
         self._install_errors: dict[str, Unknown | None] = {"": None}  # by the release of Vela
+        self.hosts = Hosts()
 
     def answers(
         self, requests: Sequence[Request], deadline: float, preload: str
@@ -55,7 +57,7 @@ class Runner:
         )
         if preload:
             return workers.run_preloaded(list(jobs), cores, _engine(preload), self._show_progress)
-        return workers.run(jobs, cores, deadline, self._show_progress)
+        return workers.run(jobs, cores, deadline, self._show_progress, self.hosts)
 
     def _why_not_installed(self, release: str) -> Unknown | None:
         """Install a release of Vela, the first time that it is needed. Return why that failed."""

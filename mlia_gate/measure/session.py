@@ -23,8 +23,10 @@ class Session(contextlib.AbstractContextManager["Session"]):
         self.resources, self.options = resources, options
         self.cache, self.scratch = Cache(options.cache), Scratch()
         self.what_if_seconds_left = resources.what_if_time / 1000
+        self._cleanup = contextlib.ExitStack()
 
     def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
         self.scratch.__exit__()
         self.cache.tidy()
 
@@ -64,7 +66,9 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def _runner(self) -> "Runner":
         from mlia_gate.measure.running import Runner  # noqa: PLC0415 - it starts the engines
 
-        return Runner(self.resources, self.options)
+        runner = Runner(self.resources, self.options)
+        self._cleanup.callback(runner.hosts.close)
+        return runner
 
     def _key(self, request: Request) -> str:
         return self.cache.key(request, request.environment())

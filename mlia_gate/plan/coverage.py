@@ -4,7 +4,7 @@ Wherever `targets` are passed, they are those of the command line, which replace
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -65,9 +65,9 @@ def gaps(
             f"There is no target for {some(untargeted)}. {_ADD_TARGET} or its override, "
             "or turn off the rules that need one."
         )
-    elif unruled := [name for name in names if lacks_rules(models[name], targets)]:
-        message = f"No rule applies to {some(unruled)}."
-        if dead and not all(_is_exempted(name, models[name]) for name in unruled):
+    elif without := [name for name in names if lacks_rules(models[name], targets)]:
+        message = f"No rule applies to {some(without)}."
+        if dead and not all(_is_exempted(name, models[name]) for name in without):
             errors.append(message)  # most likely a model was renamed, and its override was not
         else:
             warnings.append(message)
@@ -76,6 +76,16 @@ def gaps(
         models |= {name: settings_of(policy, name) for name in unseen}
         errors += _idle_overrides(policy, models, targets)
     return Gaps(tuple(errors), tuple(warnings))
+
+
+def unruled(policy: Policy, candidates: Iterable[str], targets: Sequence[Target]) -> Iterator[str]:
+    """Yield an error if the policy has rules only for other names than those of some candidates."""
+    names = sorted(name for name in candidates if lacks_rules(settings_of(policy, name), targets))
+    if names:
+        yield (
+            f"Nothing would be checked for {some(names)}. Name a candidate after the file whose "
+            "overrides it should get, or add a rule for all models."
+        )
 
 
 def _is_exempted(name: str, model: Settings) -> bool:

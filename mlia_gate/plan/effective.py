@@ -17,6 +17,7 @@ from mlia_gate.policy.keys import Policy, Samples
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.waivers import Waiver
+from mlia_gate.system.files import relative
 
 
 class TwoReadings(Struct, frozen=True):
@@ -114,7 +115,7 @@ class _Asking(Struct, frozen=True):
         """Fill in a reference's `{folder}` and `{stem}`, and start it at the head's policy."""
         if not isinstance(limit.value, Reference):
             return limit
-        folder, name = posixpath.split(policy.name(self.path))
+        folder, name = posixpath.split(relative(self.path, policy.folder))
         reference = limit.value.filled(folder or ".", posixpath.splitext(name)[0])
         return from_head_folder(replace(limit, value=reference), policy, self.head.policy)
 

@@ -30,6 +30,7 @@ def first_report(
     gaps = coverage.gaps(policy, names, scope.unseen, targets)
 
     errors = [*scope.errors, *_empty_patterns(scope), *gaps.errors]
+    errors += coverage.unruled(policy, map(policy.name, scope.candidates.unrelated), targets)
     if scope.unseen is not None:
         errors += totals.unmatched_parts(policy, [*names, *scope.unseen])
     if not targets:
@@ -89,7 +90,7 @@ def _waivers_of_nothing(scope: Scope, models: list[str]) -> Iterator[str]:
 def _policy_notes(scope: Scope, base: Base | None, targets: Sequence[Target]) -> Iterator[str]:
     if base and scope.uses_base_policy:
         yield f"Judged by the policy on {base.name}."
-    elif scope.policy.path is None:
+    elif not (scope.policy.path or scope.policy.is_from_python):
         yield load.built_in_note(targets or scope.policy.targets)
 
 

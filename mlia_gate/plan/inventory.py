@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,8 +16,8 @@ from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns, leave_out
 from mlia_gate.system.contents import File
-from mlia_gate.system.files import encodable
-from mlia_gate.system.tree import Tree
+from mlia_gate.system.files import anchored, encodable, relative
+from mlia_gate.system.tree import Tree, WorkingTree
 
 Models = dict[str, ModelFile]  # by absolute path
 
@@ -69,6 +69,21 @@ def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
         notes=notes,
     )
     return _excusing_unbuilt(tree, policy, found)
+
+
+def model_at(tree: WorkingTree, policy: Policy, file: str, inspector: Inspector) -> ModelFile:
+    """Describe the one model at a path that a person gives, from the working directory."""
+    path = anchored(file, policy.root or policy.folder)
+    found = inventory(tree.unconfined(), with_models(policy, [path]), inspector).models
+    if len(found) != 1:
+        raise GateError(f"`{encodable(file)}` is {len(found)} models. Name one.")
+    return next(iter(found.values()))
+
+
+def with_models(policy: Policy, paths: Iterable[str]) -> Policy:
+    """Return the policy with these very paths as its models."""
+    names = (relative(path, policy.folder) for path in paths)
+    return replace(policy, models=Patterns(tuple(Pattern(name, False, name) for name in names)))
 
 
 def _why_empty(tree: Tree, policy: Policy, pattern: Pattern, search: _Search) -> Unknown | None:

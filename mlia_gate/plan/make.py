@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import Shard
 from mlia_gate.errors import Unknown
-from mlia_gate.plan import coverage, narrowing, totals
+from mlia_gate.plan import candidates, coverage, narrowing, totals
 from mlia_gate.plan.effective import Effective, effective_settings
 from mlia_gate.plan.firmware import Firmware
 from mlia_gate.plan.first_report import first_report
@@ -46,7 +46,9 @@ def make(policy: Policy, options: Options, tree: WorkingTree | None = None) -> P
         for path in scope.models
     }
     links = _links(scope, settings, inspector)
+    links, leftovers = candidates.links_and_leftovers(links, scope.models, scope.candidates.models)
     sums = [totals.members_of(table, scope, settings) for table in judging_policy.totals]
+    sums = [totals.with_candidates(members, leftovers, settings) for members in sums]
     paths, shard = _part_to_run(scope, settings, links, sums, options)
 
     reader = _limit_reader(scope, inspector)
@@ -89,7 +91,10 @@ def _links(
         new_paths = {one.old_path: one.path for one in scope.comparison.identities.values()}
         given = {path: new_paths.get(source, source) for path, source in given.items()}
     old_models = scope.comparison.old_models
-    return link_sources(scope.tree, scope.policy, scope.models, old_models, given, inspector)
+    unrelated = scope.candidates.unrelated
+    models = {path: model for path, model in scope.models.items() if path not in unrelated}
+    given = {path: source for path, source in given.items() if path in models}
+    return link_sources(scope.tree, scope.policy, models, old_models, given, inspector)
 
 
 def _part_to_run(

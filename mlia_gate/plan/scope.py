@@ -11,13 +11,14 @@ from mlia_gate.data.options import Options
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats import table
 from mlia_gate.plan.base import UNREACHED, Base, InvalidPolicy, find_policy, open_base
+from mlia_gate.plan.candidates import ASTRAY, Placement, described, placed
 from mlia_gate.plan.comparison import Comparison, base_inventory, compare
 from mlia_gate.plan.inspector import Inspector
-from mlia_gate.plan.inventory import Inventory, Models, inventory
+from mlia_gate.plan.inventory import Inventory, Models, inventory, with_models
 from mlia_gate.plan.pairing import Identity
 from mlia_gate.plan.sources import may_have_source
 from mlia_gate.policy.keys import Policy
-from mlia_gate.policy.patterns import Pattern, Patterns
+from mlia_gate.policy.patterns import Patterns
 from mlia_gate.rules.subject import NO_BASE
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import encodable, is_inside, working_folder
@@ -33,6 +34,8 @@ class Scope(Struct, frozen=True, dict=True, kw_only=True):
     # The names and patterns that the checkout lacks, or that wait for a build. It is None if the
     # models were named, and the policy's own list was not searched.
     unseen: tuple[str, ...] | None
+
+    candidates: Placement = Placement()
 
     base: Base | Unknown = NO_BASE
     old_policy: Policy | None = None  # the base's
@@ -90,10 +93,10 @@ def scope_of(tree: WorkingTree, policy: Policy, options: Options, inspector: Ins
     if base is None:
         if options.base_policy:
             raise GateError("`--base-policy` needs `--base REF` or `--base-dir DIR`.")
-        return scope
+        return _against_files(scope, options, inspector)
 
     scope = _with_old_policy(replace(scope, base=base), base, options)
-    listers = [scope.lister, policy, scope.old_policy or policy]
+    listers = [scope.lister, scope.policy, scope.old_policy or scope.policy]
     old = base_inventory(base, listers, scope.models, inspector)
     dropped = {} if scope.models_were_named else _no_longer_found(scope, old, inspector)
     scope = replace(scope, dropped=frozenset(dropped))
@@ -101,7 +104,7 @@ def scope_of(tree: WorkingTree, policy: Policy, options: Options, inspector: Ins
         scope = scope.also_judging(dropped)
 
     head = replace(scope.to_judge, models=scope.models)
-    comparison = compare(tree, policy, head, base, old, scope.old_policy, inspector)
+    comparison = compare(tree, scope.policy, head, base, old, scope.old_policy, inspector)
     scope = replace(scope, comparison=comparison, errors=comparison.errors)
     return scope.also_judging(comparison.emptied)
 
@@ -109,7 +112,15 @@ def scope_of(tree: WorkingTree, policy: Policy, options: Options, inspector: Ins
 def _head_alone(tree: WorkingTree, policy: Policy, options: Options, inspector: Inspector) -> Scope:
     """Return the scope of a run that has no base."""
     whole: Inventory | None = None
-    if options.models:
+    candidates = Placement()
+    if options.candidates:
+        candidates = placed(tree, policy, options.candidates, inspector)
+        policy = replace(policy, aliases=candidates.aliases)
+        lister = with_models(policy, sorted(candidates.as_files))
+        to_judge = Inventory(candidates.models)
+        if policy.models and _needs_other_models(tree, policy, options, to_judge):
+            whole = _unjudged(inventory(tree, policy, inspector))
+    elif options.models:
         named = Patterns.parse(options.models, policy.folder, working_folder())
         lister = replace(policy, models=named)
         # A pull request writes the policy, but a person may name any file.
@@ -130,9 +141,33 @@ def _head_alone(tree: WorkingTree, policy: Policy, options: Options, inspector: 
         policy=policy,
         lister=lister,
         to_judge=to_judge,
+        candidates=candidates,
         models=dict(sorted(models.items())),
         unseen=(*map(policy.name, whole.absent), *whole.unbuilt) if whole else None,
     )
+
+
+def _unjudged(found: Inventory) -> Inventory:
+    """Keep these models only to serve others, as their sources or in their totals."""
+    models = {path: replace(model, is_judged=False) for path, model in found.models.items()}
+    return replace(found, models=models)
+
+
+def _against_files(scope: Scope, options: Options, inspector: Inspector) -> Scope:
+    """Compare with the disk: with the old file that is named, or those that candidates replace."""
+    tree, candidates = scope.tree, scope.candidates
+    if options.old:
+        name, old = options.old.name, described(tree, scope.policy, options.old, inspector)
+        olds = dict.fromkeys(scope.to_judge.models, old)
+    elif candidates.as_files or candidates.astray:
+        name, saved = "the saved file", inventory(tree, scope.lister, inspector).models
+        olds = {path: one for path, one in scope.models.items() if path not in candidates.models}
+        olds |= {path: one for path, one in saved.items() if one.presence != "missing"}
+    else:
+        return scope
+    identities = {path: Identity(path, path) for path in olds}
+    comparison = Comparison(identities, olds, dict.fromkeys(candidates.astray, ASTRAY))
+    return replace(scope, base=Base(encodable(name), tree), comparison=comparison)
 
 
 def _needs_other_models(
@@ -170,12 +205,9 @@ def _no_longer_found(scope: Scope, old: Inventory, inspector: Inspector) -> Mode
         found |= inventory(scope.tree, _well_spelt(old_policy, scope.tree), inspector).models
     # A pattern that still matches may no longer search a folder, which has become a symlink, say.
     seen = {*scope.models, *scope.to_judge.plain_code, *(m.holder for m in scope.models.values())}
-    unsearched = [
-        policy.name(path) for path in old.models if path not in seen and policy.selects(path)
-    ]
+    unsearched = [path for path in old.models if path not in seen and policy.selects(path)]
     if unsearched:
-        by_name = Patterns(tuple(Pattern(name, False, name) for name in unsearched))
-        found |= inventory(scope.tree, replace(policy, models=by_name), inspector).models
+        found |= inventory(scope.tree, with_models(policy, unsearched), inspector).models
     return {
         path: model
         for path, model in found.items()
@@ -192,6 +224,8 @@ def _well_spelt(policy: Policy, tree: WorkingTree) -> Policy:
 
 def working_tree(policy: Policy, options: Options) -> WorkingTree:
     """Return the tree that `check` reads."""
+    if policy.is_from_python:
+        return WorkingTree(policy.root, hidden_folder(policy, options), policy.folder).unconfined()
     top = policy.folder if policy.path else ""  # the built-in policy may be in any folder
     return WorkingTree(policy.root, hidden_folder(policy, options), top)
 

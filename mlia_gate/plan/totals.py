@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mlia_gate.data.targets import Target
 from mlia_gate.data.units import some
@@ -46,6 +47,14 @@ def members_of(table: TotalTable, scope: Scope, settings: Mapping[str, Effective
     return Members(table, members, named_in_full, waivers)
 
 
+def with_candidates(
+    members: Members, leftovers: Mapping[str, str], settings: Mapping[str, Effective]
+) -> Members:
+    """Count a candidate in place of each member that was made from the file that it replaces."""
+    paths = (leftovers.get(path, path) for path in members.settings)
+    return replace(members, settings={path: settings[path] for path in paths})
+
+
 def on_each_target(members: Members, scope: Scope, reader: LimitReader) -> Iterator[Total]:
     """Yield a total on each target of its members that it has a limit for."""
     table, head = members.table, scope.policy
@@ -62,7 +71,7 @@ def on_each_target(members: Members, scope: Scope, reader: LimitReader) -> Itera
                 name=table.name,
                 target=target,
                 members=names,
-                required=tuple(members.named_in_full) if table.on else names,
+                required=tuple(n for n in names if not table.on or n in members.named_in_full),
                 limits=read.limits,
                 waivers=members.waivers,
                 files=read.files,

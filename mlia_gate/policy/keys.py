@@ -179,7 +179,9 @@ class TotalTable(Struct, frozen=True, kw_only=True):
 class Policy(Struct, frozen=True, dict=True):
     folder: str  # absolute; the policy's paths start here
     root: str | None  # of the repository
-    path: str | None = None  # None for the built-in policy
+    path: str | None = None  # None for the built-in policy, and for one from Python
+    is_from_python: bool = False  # a person wrote it, so it may name any file
+    aliases: dict[str, str] = {}  # by its made-up path, each candidate whose name is no path
     files: frozenset[str] = frozenset()  # the absolute path of each file that it names
     follows_compiler: bool = False  # a compiled model may be judged on the NPU it was made for
     only: dict[str, Dialect] = {}  # the rules that it has for one format alone
@@ -237,7 +239,7 @@ class Policy(Struct, frozen=True, dict=True):
 
     def name(self, path: str) -> str:
         """Return an absolute path as the policy and reports give it."""
-        return relative(path, self.folder)
+        return self.aliases.get(path) or relative(path, self.folder)
 
     def selects(self, path: str) -> bool:
         """Tell whether the patterns under `models` match an absolute path."""

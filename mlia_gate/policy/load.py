@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -109,10 +109,25 @@ def at(
         table = _our_table(context.reader(path), os.path.basename(path) == "pyproject.toml")
         if table is None:
             return None
-        policy = tables.read(Policy, table, context, folder=folder, root=root, path=path)
-        _refuse_idle(policy)
+        return _refuse_idle(_read(table, context, root=root, path=path))
     except GateError as error:
         raise GateError(f"{relative(path, root or working_folder())}: {error}") from None
+
+
+def of_mapping(mapping: Mapping[str, object], needs_rules: bool) -> Policy:
+    """Read a policy that is given in Python. Its paths start at the working directory."""
+    folder = working_folder()
+    context = Context(folder, disk_reader(None))
+    try:
+        table = tables.from_python(mapping)
+        policy = _read(table, context, root=repository_root(folder), is_from_python=True)
+        return _refuse_idle(policy) if needs_rules else policy
+    except GateError as error:
+        raise GateError(f"the policy: {error}") from None
+
+
+def _read(table: object, context: Context, **given: object) -> Policy:
+    policy = tables.read(Policy, table, context, folder=context.folder, **given)
     files = frozenset(context.files)
     return replace(policy, files=files, profile_releases=context.releases, written=context.written)
 
@@ -165,7 +180,7 @@ def _our_table(data: bytes | None, shared: bool) -> Any:
     return ours
 
 
-def _refuse_idle(policy: Policy) -> None:
+def _refuse_idle(policy: Policy) -> Policy:
     if not (settings.rules_in_use(policy) or policy.totals):
         raise BadKey("rules", 'there is no rule. Add one, such as `min-npu-ratio = "90%"`.')
     # With no target at all, `--target` may still give one.
@@ -175,6 +190,7 @@ def _refuse_idle(policy: Policy) -> None:
             "this applies to none of the targets. Add a target of the kind "
             f"{' or '.join(idle[0].targets)}, look at `on` in the overrides, or remove the rule.",
         )
+    return policy
 
 
 def targets(policy: Policy, names: Sequence[str]) -> list[Target]:

@@ -5,7 +5,9 @@ for each kind of value, and leaves the names of a table's keys out of its errors
 """
 
 import contextlib
+import datetime
 import functools
+import numbers
 import os
 import re
 import tomllib
@@ -86,6 +88,27 @@ def parse(data: bytes) -> dict[str, Any]:
         elif "overwrite" in str(error) or "twice" in str(error):
             hint = "A key or a table may be given only once."
         raise GateError(f"this is not valid TOML: {error}. {hint}") from None
+
+
+def from_python(value: object) -> object:
+    """Return a value as TOML would give it. Tuples, paths and numpy's numbers are welcome."""
+    if isinstance(value, Mapping):
+        converted = {}
+        for key, item in value.items():
+            with under(str(key)):
+                converted[str(key)] = from_python(item)
+        return converted
+    if isinstance(value, list | tuple):
+        return list(map(from_python, value))
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, str | bool | datetime.date):
+        return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise GateError(
+        f"a policy holds text, numbers, flags, lists and mappings, and no `{type(value).__name__}`."
+    )
 
 
 def entries(

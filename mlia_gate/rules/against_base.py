@@ -70,6 +70,9 @@ def _scaled(port: Port) -> str:
 )
 def same_io(subject: Subject, _: bool) -> Finding:
     finding = _same_ports(subject, _scaled, "shapes, types and input range", "same-io")
+    if finding.holds and _is_unexported(subject):
+        reason = "the shapes are the same, but the types and scales depend on the export."
+        raise Unknown("unchecked", reason, "Convert it yourself, and check those bytes.")
     if finding.holds:
         subject.require("scales")
     return finding
@@ -80,10 +83,24 @@ def same_io_shapes(subject: Subject, _: bool) -> Finding:
     return _same_ports(subject, _shaped, "shapes and types", "same-io-shapes")
 
 
+def _is_unexported(subject: Subject) -> bool:
+    """Tell whether a Keras model stands in the place of an exported file."""
+    return bool(subject.conversion and not need(subject.old).conversion)
+
+
+def _bare(ports: tuple[Port, ...]) -> tuple[Port, ...]:
+    """Leave out what an export decides: the ports' names, types and order, and a dynamic batch."""
+    shapes = (contract.described(port).shape or () for port in ports)
+    sizes = sorted(tuple(-1 if size is None else size for size in shape) for shape in shapes)
+    return tuple(Port("", "of the shape", shape) for shape in sizes)
+
+
 def _same_ports(subject: Subject, show: Callable[[Port], str], what: str, name: str) -> Finding:
     sides = zip(("input", "output"), need(subject.old).ports(), subject.ports(), strict=True)
-    changes = []
+    changes, is_unexported = [], _is_unexported(subject)
     for side, before, after in sides:
+        if is_unexported:
+            before, after = _bare(before), _bare(after)
         if len(before) != len(after):
             changes.append(f"{plural(len(before), side)} became {len(after)}")
             continue
@@ -93,6 +110,8 @@ def _same_ports(subject: Subject, show: Callable[[Port], str], what: str, name: 
         for number, (old, new) in enumerate(zip(before, after, strict=True)):
             if show(old) != show(new):
                 changes.append(f"{side} {number} was {show(old)}, now {show(new)}")
+    if not changes and is_unexported:
+        return passes(f"the shapes are as on {subject.base_name}; the types depend on the export")
     if not changes:
         return passes(f"inputs and outputs are as on {subject.base_name}")
     remedy = (

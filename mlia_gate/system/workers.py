@@ -20,9 +20,11 @@ import msgspec
 
 from mlia_gate.errors import Cause, GateError, Unknown
 from mlia_gate.system.cache import packed, unpacked
-from mlia_gate.system.files import Scratch, read_bytes
+from mlia_gate.system.files import Scratch, read_bytes, write_atomically
+from mlia_gate.system.hosts import Hosts, is_secret
 
-_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "AUTH", "_KEY", "GIT_CONFIG")
+# A caller that has one of these may have threads that Python does not see.
+_FRAMEWORKS = ("tensorflow", "keras", "torch", "jax")
 _CANNOT_WRITE = 74
 _CRASHED = "crashed on this model"
 _own_path = ""  # inside a job: how the names of its files start
@@ -38,6 +40,7 @@ class Job(msgspec.Struct, frozen=True):
     cores: int = 1  # that it may keep busy
     on_crash: str = _CRASHED  # what messages say then
     has_policy_limits: bool = True  # so messages can say which key raises them
+    shares_process: bool = False  # where none can be forked, it may follow others in one process
 
     def over(self, key: str, what: str) -> str:
         """Say that the job went over a limit, and which key raises that."""
@@ -46,9 +49,8 @@ class Job(msgspec.Struct, frozen=True):
 
 
 class _Process(Protocol):
-    def poll(self) -> int | None: ...
-    def kill(self) -> None: ...
-    def wait(self) -> int: ...
+    def has_ended(self) -> bool: ...
+    def stop(self) -> int: ...  # it returns the exit code
 
 
 def default_parallelism() -> int:
@@ -114,20 +116,21 @@ def run(
     parallel: int,
     deadline: float = float("inf"),
     tick: Callable[[], None] = lambda: None,
+    hosts: Hosts | None = None,
 ) -> Generator[tuple[int, bytes | Unknown], None, None]:
     """Start jobs in order. As each ends, yield its index and its result in MessagePack.
 
     At the deadline, a `time.monotonic()`, the jobs that are left are dropped.
-    `tick` is called a few times a second.
+    `tick` is called a few times a second. `hosts` lets several runs share their hosts.
     """
     waiting = enumerate(jobs)
     running: dict[int, _Worker] = {}
     next_tick = 0.0
-    with Scratch() as scratch:
+    with Scratch() as scratch, contextlib.closing(Hosts()) as own_hosts:
         try:
             while time.monotonic() < deadline:
                 for index, job in itertools.islice(waiting, parallel - len(running)):
-                    running[index] = _Worker(job, scratch.path())
+                    running[index] = _Worker(job, scratch.path(), hosts or own_hosts)
                 if not running:
                     return
                 ended = [index for index, worker in running.items() if worker.ended()]
@@ -141,16 +144,20 @@ def run(
                     time.sleep(min(max(age / 100, 0.0003), 0.01))
         finally:
             for worker in running.values():
-                worker.stop()
+                worker.process.stop()
 
 
 def run_preloaded(
     jobs: Sequence[Job], parallel: int, preload: Callable[[], None], tick: Callable[[], None]
 ) -> Generator[tuple[int, bytes | Unknown], None, None]:
-    """Like `run`, from one worker that first makes a slow import for all the jobs."""
+    """Like `run`, for jobs that need a slow import. One worker makes it, and forks for each job.
+
+    Where it cannot fork, a few workers make it, and each then does several jobs.
+    """
     seconds = sum(job.seconds for job in jobs) + 120
-    host = Job(jobs[0].label, _host, (jobs, parallel, preload), seconds, 2 * jobs[0].memory + 2**32)
-    ((_, answers),) = run([host], 1, tick=tick)
+    memory = 2 * jobs[0].memory + 2**32
+    whole = Job(jobs[0].label, _run_all, (jobs, parallel, preload), seconds, memory)
+    ((_, answers),) = run([whole], 1, tick=tick)
     if isinstance(answers, Unknown):
         yield from ((index, answers) for index in range(len(jobs)))
     else:
@@ -158,39 +165,29 @@ def run_preloaded(
             yield index, unpacked(answer)
 
 
-def _host(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> object:
+def _run_all(jobs: Sequence[Job], parallel: int, preload: Callable[[], None]) -> object:
     _keep_temporary_files_here()
     if _may_fork():
         preload()
-    return [(index, packed(answer)) for index, answer in run(jobs, parallel)]
+    sharing = [msgspec.structs.replace(job, shares_process=True) for job in jobs]
+    return [(index, packed(answer)) for index, answer in run(sharing, parallel)]
 
 
 class _Worker:
-    def __init__(self, job: Job, path: str) -> None:
+    def __init__(self, job: Job, path: str, hosts: Hosts) -> None:
         self._job, self._path = job, path
         self.started = time.monotonic()
         self._late = False
-        # The child ends when this pipe closes, even if the gate itself is killed.
-        lifeline, self._lifeline = os.pipe()
-        start = _Fork if _may_fork() else _spawn
-        try:
-            self._process: _Process = start(job, path, lifeline, self._lifeline)
-        finally:
-            os.close(lifeline)
+        self.process: _Process = _Fork(job, path) if _may_fork() else hosts.start(job, path)
 
     def ended(self) -> bool:
-        if self._process.poll() is not None:
+        if self.process.has_ended():
             return True
         self._late = time.monotonic() - self.started > self._job.seconds
         return self._late
 
-    def stop(self) -> int:
-        self._process.kill()
-        os.close(self._lifeline)
-        return self._process.wait()
-
     def result(self) -> bytes | Unknown:
-        code = self.stop()
+        code = self.process.stop()
         try:
             if code == 0 and not self._late:
                 return unpacked(read_bytes(f"{self._path}.result"))
@@ -198,7 +195,7 @@ class _Worker:
         except FileNotFoundError:
             cause, what = "crashed", "stopped without an answer."
         finally:
-            for suffix in (".result", ".log", ".scratch"):
+            for suffix in (".result", ".log", ".scratch", ".job", ".code"):
                 with contextlib.suppress(OSError):
                     os.remove(self._path + suffix)
         return Unknown(cause, f"{self._job.label} {what}")
@@ -231,19 +228,23 @@ def fate(code: int, on_crash: str = _CRASHED) -> tuple[Cause, str]:
 
 def _may_fork() -> bool:
     """Forking is quick, but only safe on Linux and with one thread."""
-    # A caller's TensorFlow may have started threads of its own, which a child would wait for.
-    foreign = "tensorflow" in sys.modules and not _own_path
+    foreign = not _own_path and any(name in sys.modules for name in _FRAMEWORKS)
     alone = not foreign and threading.active_count() == 1
     return sys.platform == "linux" and alone and os.environ.get("MLIA_GATE_WORKERS") != "spawn"
 
 
 class _Fork:
-    def __init__(self, job: Job, path: str, lifeline: int, parent_end: int) -> None:
+    def __init__(self, job: Job, path: str) -> None:
         self._code: int | None = None
-        self._pid = os.fork()
-        if self._pid == 0:
-            os.close(parent_end)
-            _work(job, path, lifeline)
+        # The child ends when this pipe closes, even if the gate itself is killed.
+        lifeline, self._lifeline = os.pipe()
+        try:
+            self._pid = os.fork()
+            if self._pid == 0:
+                os.close(self._lifeline)
+                _work_and_exit(job, path, lifeline)
+        finally:
+            os.close(lifeline)
 
     def _reap(self, options: int) -> int | None:
         if self._code is None:
@@ -251,56 +252,64 @@ class _Fork:
             self._code = os.waitstatus_to_exitcode(status) if pid else None
         return self._code
 
-    def poll(self) -> int | None:
-        return self._reap(os.WNOHANG)
+    def has_ended(self) -> bool:
+        return self._reap(os.WNOHANG) is not None
 
-    def kill(self) -> None:
+    def stop(self) -> int:
         if self._code is None:
             os.kill(self._pid, signal.SIGKILL)
+        return self.wait()
 
     def wait(self) -> int:
-        return self._reap(0) or 0
+        code = self._reap(0) or 0
+        os.close(self._lifeline)
+        return code
 
 
-def _spawn(job: Job, path: str, lifeline: int, _parent_end: int) -> _Process:
-    with open(f"{path}.job", "wb") as file:
-        pickle.dump(job, file)
-    # -P keeps the working directory, which a pull request controls, off the import path.
-    script = (
-        "import pickle, sys; sys.path[:] = sys.argv[2:]; "
-        "from mlia_gate.system.workers import _work; "
-        "_work(pickle.load(open(sys.argv[1] + '.job', 'rb')), sys.argv[1], 0)"
-    )
-    command = [sys.executable, "-P", "-c", script, path, *sys.path]
-    environment = {name: value for name, value in os.environ.items() if not _secret(name)}
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen(command, stdin=lifeline, stdout=quiet, stderr=quiet, env=environment)
+def serve(lifeline: int) -> None:
+    """Be a host: do each job whose path arrives, in a forked child where that is possible."""
+    _end_with(lifeline, os.getpid())
+    for line in sys.stdin:
+        path = os.fsdecode(bytes.fromhex(line))
+        job: Job = pickle.loads(read_bytes(f"{path}.job"))
+        if job.shares_process:
+            code = _work(job, path, lifeline)
+        elif _may_fork():
+            code = _Fork(job, path).wait()
+        else:
+            _work_and_exit(job, path, lifeline)
+        try:
+            write_atomically(f"{path}.code", str(code).encode())
+        except OSError:
+            os._exit(_CANNOT_WRITE)
 
 
-def _secret(name: str) -> bool:
-    return any(word in name.upper() for word in _SECRET_WORDS)
-
-
-def _work(job: Job, path: str, lifeline: int) -> NoReturn:
-    """The child's whole life. It never returns into the parent's code."""
-    global _own_path, _own_job
+def _work_and_exit(job: Job, path: str, lifeline: int) -> NoReturn:
+    """A child's whole life. It never returns into the parent's code."""
     code = 1
     try:
-        _own_path, _own_job = path, job
+        code = _work(job, path, lifeline)
+    finally:
+        os._exit(code)
+
+
+def _work(job: Job, path: str, lifeline: int) -> int:
+    """Do a job in this process, write its result, and return an exit code."""
+    global _own_path, _own_job
+    _own_path, _own_job = path, job
+    try:
         log = os.open(f"{path}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.dup2(log, 1)
         os.dup2(log, 2)
         sys.stdout = sys.stderr = open(log, "w", encoding="utf-8", errors="replace")  # noqa: SIM115
-        for name in list(filter(_secret, os.environ)):
+        for name in list(filter(is_secret, os.environ)):
             del os.environ[name]
         _confine(job, lifeline)
         with open(f"{path}.result", "wb") as file:
             file.write(packed(_answer(job)))
-        code = 0
     except OSError:
-        code = _CANNOT_WRITE
-    finally:
-        os._exit(code)
+        return _CANNOT_WRITE
+    return 0
 
 
 def _answer(job: Job) -> bytes | Unknown:

@@ -30,7 +30,7 @@ def preload() -> None:
 def convert(
     model: Snapshot, quantization: Quantization, calibration: Snapshot | None
 ) -> Conversion:
-    """Convert one model. Give each a job of its own: TensorFlow numbers names as it goes."""
+    """Convert one model, with the same result as in a process that has converted no other."""
     preload()
     from mlia_gate.engines.convert import pipeline  # noqa: PLC0415
 

@@ -12,7 +12,10 @@ import keras
 from mlia_gate.engines.convert import keras2
 from mlia_gate.errors import ModelError
 
-EXPORT = "export a SavedModel with `model.export(...)`, or a `.tflite`, and check that instead"
+EXPORT = (
+    "export a SavedModel with `model.export(...)`, or a `.tflite`, and check that instead. "
+    "In Python, pass the converted bytes"
+)
 
 _VALUES = (
     "__keras_tensor__", "__tensor__", "__numpy__", "__bytes__", "__ellipsis__", "__slice__",
@@ -28,6 +31,7 @@ _PARTS = (
     keras.quantizers.QuantizationConfig,
     keras.random.SeedGenerator,
 )
+_MODELS = ("Functional", "Sequential")
 _RUN_CODE = {
     "Lambda": "runs Python code",
     "TFSMLayer": "loads a SavedModel from a path of its own",
@@ -81,7 +85,9 @@ def _check(entry: dict[str, Any]) -> None:
             f"Use a built-in activation, or {EXPORT}."
         )
     homes = _HOMES if module in (None, "builtins") else (str(module),)
-    if not any(_is_part(home, name) for home in homes):
+    # A class of the user's own may have the name of a built-in one.
+    is_own = module is None and entry.get("registered_name") and name not in _MODELS
+    if is_own or not any(_is_part(home, name) for home in homes):
         raise ModelError(
             f"{where} needs the class `{name}`, which is not one of Keras 3's built-in layers, "
             f"and the gate runs no code from a model. Use built-in layers, or {EXPORT}."

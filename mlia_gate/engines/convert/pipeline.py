@@ -2,6 +2,7 @@
 
 import os
 
+import keras
 import msgspec
 
 from mlia_gate.data.facts import Conversion, ConversionError, Quantization
@@ -10,6 +11,7 @@ from mlia_gate.system.files import Scratch
 
 
 def convert(path: str, quantization: Quantization, calibration: str | None) -> Conversion:
+    keras.backend.clear_session()  # TensorFlow numbers names as it goes
     with Scratch() as scratch:
         source = saved_model.read(path) if os.path.isdir(path) else None
         model = None if source else keras_file.load(path, scratch)
