@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate import checking
-from mlia_gate.data.facts import Tosa
+from mlia_gate.data.facts import CpuLayer, Tosa
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import (
     FORMAT_VERSION,
@@ -18,7 +18,7 @@ from mlia_gate.data.results import (
     verdict_of,
     with_vela,
 )
-from mlia_gate.data.targets import BUILT_IN, DEFAULT
+from mlia_gate.data.targets import BUILT_IN, DEFAULT, KERNELS
 from mlia_gate.data.units import short_name, show_ratio, show_size
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import layers
@@ -31,7 +31,7 @@ from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Place, Plan
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import settings_of
-from mlia_gate.rules import keyless, remedies
+from mlia_gate.rules import cpu_time, keyless, remedies
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
 from mlia_gate.what_if import changes
 from mlia_gate.what_if.trials import trial, tried
@@ -122,7 +122,11 @@ def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Res
     return replace(
         result,
         checks=checks,
-        advice=(*result.advice, *_hot_spots(rows, result.metrics.npu_cycles or 0)),
+        advice=(
+            *result.advice,
+            *_hot_spots(rows, result.metrics.npu_cycles or 0),
+            *_cpu_spots(subject),
+        ),
         notes=(f"TOSA: {verdict.removesuffix('.')}.", *array_notes(subject)),
         layers=rows,
         what_if=tuple(trials),
@@ -176,3 +180,24 @@ def _hot_spots(rows: Sequence[Layer], total: int) -> Iterator[str]:
             f"SRAM peaks at {named([peak], lambda row: show_size(row.sram_bytes or 0))}. "
             "Smaller feature maps there lower it, and `--what-if` measures other schedules."
         )
+
+
+def _cpu_spots(subject: Subject) -> Iterator[str]:
+    """Name the CPU's dearest layers and their cheaper forms, or a layer whose work is unknown."""
+    build = known(subject.placement)
+    if not (build and (work := build.cpu_work) and work.layers):
+        return
+    operators = subject.graph.subgraphs[0].operators
+
+    def named(layer: CpuLayer) -> str:
+        operator = operators[layer.index]
+        return f"`#{layer.index} {operator.type} {short_name(operator.name)}`"
+
+    if not (whole := work.instructions):
+        unknown = next(layer for layer in work.layers if layer.instructions is None)
+        yield f"The CPU's work in {named(unknown)} is not known. {unknown.why_unknown}."
+        return
+    dearest = cpu_time.dearest(work)
+    shares = (f"{named(one)} ({show_ratio((one.instructions or 0) / whole)})" for one in dearest)
+    yield f"Most CPU instructions, with {KERNELS[work.build]}: {', '.join(shares)}."
+    yield from (f"{named(layer)}: {layer.cheaper}." for layer in dearest if layer.cheaper)

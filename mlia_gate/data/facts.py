@@ -80,6 +80,25 @@ class Performance(Struct, frozen=True):
     layers: tuple[LayerCost, ...]  # in the order of the schedule
 
 
+class CpuLayer(Struct, frozen=True, array_like=True):
+    """The estimated work of one operator of the first subgraph, on the CPU."""
+
+    index: int
+    instructions: int | None
+    why_unknown: str = ""
+    costed_as: str = ""  # the kernel whose cost it takes, if its own was not measured
+    cheaper: str = ""  # a nearby form that costs less. Only the dearest layers are asked
+
+
+class CpuWork(Struct, frozen=True):
+    """The estimated work of the CPU in one inference."""
+
+    build: Kernels  # of a target's builds, the one that takes the most
+    instructions: int | None  # None if those of a layer are unknown
+    layers: tuple[CpuLayer, ...]  # the dearest first
+    other_builds: dict[Kernels, int] = {}  # what each of the others takes
+
+
 class Build(Struct, frozen=True):
     """A model as it would be deployed on one target."""
 
@@ -90,6 +109,7 @@ class Build(Struct, frozen=True):
     memory: Memory | None = None  # None when only placement was measured
     performance: Performance | None = None
     digest: str = ""  # the SHA-256 of the file that Vela wrote
+    cpu_work: CpuWork | None = None  # None for an ExecuTorch program
 
 
 class TosaOperation(Struct, frozen=True, array_like=True):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from mlia_gate.data.results import Metrics
-from mlia_gate.data.units import show_count, show_ratio, show_size, show_time
+from mlia_gate.data.units import show_count, show_ratio, show_roughly, show_size, show_time
 
 
 class Figure(Struct, frozen=True):
@@ -28,6 +28,14 @@ class Figure(Struct, frozen=True):
     def shown(self, metrics: Metrics | None) -> str:
         value = self.of(metrics)
         return "unknown" if value is None else self.show(value) + self.caveat(metrics)
+
+    def in_full(self, metrics: Metrics) -> str:
+        """Show it with what is known of the work that it leaves out."""
+        if not (self.caveat(metrics) and metrics.cpu_instructions):
+            return self.shown(metrics)
+        whole = f", {show_time(metrics.latency_ms)} in all" if metrics.latency_ms else ""
+        count = show_roughly(metrics.cpu_instructions)
+        return f"{self.shown(metrics)} (an estimated {count} instructions{whole})"
 
     def gain(self, before: Metrics | None, after: Metrics | None) -> float | None:
         """Above 0 if it got better. None if the two cannot be compared."""
@@ -53,6 +61,10 @@ FLASH = Figure("flash_bytes", "Flash", show_size, "max-flash")
 WEIGHTS = Figure("weights_bytes", "Weights in flash", show_size)
 CYCLES = Figure("npu_cycles", "NPU cycles", show_count, npu_only=True)
 TIME = Figure("npu_latency_ms", "NPU time", show_time, "max-npu-latency", npu_only=True)
+CPU_INSTRUCTIONS = Figure(
+    "cpu_instructions", "CPU instructions", show_count, "max-cpu-instructions"
+)
+LATENCY = Figure("latency_ms", "Estimated time", show_time, "max-latency")
 ACCURACY = Figure("accuracy", "Accuracy", show_ratio, more_is_better=True)
 OUTPUT_ERROR = Figure("output_error", "Output error", "{:.2%}".format)
 XNNPACK_RATIO = Figure("xnnpack_ratio", "XNNPACK", show_ratio, more_is_better=True)
@@ -70,7 +82,21 @@ SHOWN = (
     MACS,
     CYCLES,
     TIME,
+    CPU_INSTRUCTIONS,
+    LATENCY,
     *ON_HOST,
 )
 BUDGETS = {figure.budget: figure for figure in SHOWN if figure.budget}
-TRIED = (NPU_RATIO, SRAM, ARENA, FLASH, WEIGHTS, CYCLES, TIME, ACCURACY, OUTPUT_ERROR)
+TRIED = (
+    NPU_RATIO,
+    SRAM,
+    ARENA,
+    FLASH,
+    WEIGHTS,
+    CYCLES,
+    TIME,
+    CPU_INSTRUCTIONS,
+    LATENCY,
+    ACCURACY,
+    OUTPUT_ERROR,
+)

@@ -68,9 +68,11 @@ class Operator(Struct, frozen=True, array_like=True, gc=False):
     # The options that a kernel's memory depends on: a custom operator's own bytes, BATCH_MATMUL's
     # two transpose flags, or the name of VAR_HANDLE's variable.
     settings: bytes = b""
-    strides: tuple[int, int] = (1, 1)  # of a convolution: its height's, and its width's
+    strides: tuple[int, int] = (1, 1)  # of a convolution or a pool: its height's, and its width's
     dilations: tuple[int, int] = (1, 1)
-    numbers: tuple[float, ...] = ()  # SOFTMAX's beta, or SPACE_TO_BATCH_ND's block and paddings
+    # SOFTMAX's beta, a pool's height and width, or the values of small constant inputs: axes, a
+    # permutation, a slice's strides, or SPACE_TO_BATCH_ND's block and paddings.
+    numbers: tuple[float, ...] = ()
 
     @property
     def key(self) -> tuple[int, int]:

@@ -27,6 +27,7 @@ class Op(Struct, frozen=True):
     name: str
     reasons: tuple[str, ...] = ()
     new: bool = False  # it fell to the CPU in this change
+    cpu_instructions: int | None = None  # an estimate of what it costs there
 
 
 class Metrics(Struct, frozen=True):
@@ -51,6 +52,8 @@ class Metrics(Struct, frozen=True):
     accuracy: float | None = None
     output_error: float | None = None
     xnnpack_ratio: float | None = None
+    cpu_instructions: int | None = None
+    latency_ms: float | None = None  # of the NPU and the CPU together
 
 
 class Origin(Struct, frozen=True):
@@ -115,6 +118,8 @@ class Layer(Struct, frozen=True):
     step: int | None = None  # its place in Vela's schedule
     tosa: bool | None = None
     tosa_operation: str = ""  # its name and attributes in MLIR, where the engine gives them
+    cpu_instructions: int | None = None
+    costed_as: str = ""  # what those are the instructions of, if its own kernel was not measured
 
 
 class MemoryArea(Struct, frozen=True):

@@ -21,6 +21,16 @@ CORES: dict[str, tuple[Kernels, ...]] = {
     "cortex-m85": ("helium",),
     "cortex-m": tuple(KERNELS),  # any of them
 }
+# What real boards take for one of the instructions that the gate counts, with CMSIS-NN.
+_PUBLISHED = "Published boards take {} cycles for an instruction"
+CYCLES_PER_INSTRUCTION = {
+    "cortex-m4": _PUBLISHED.format("1.8 to 3.0") + " on a Cortex-M4",
+    "cortex-m7": _PUBLISHED.format("0.8 to 3.2") + " on other cores; none is known for a Cortex-M7",
+    "cortex-m33": _PUBLISHED.format("1.3 to 1.7") + " on a Cortex-M33",
+    "cortex-m55": _PUBLISHED.format("1.1 to 1.5") + " on a Cortex-M55, or 3.2 in dense layers",
+    "cortex-m85": _PUBLISHED.format("0.8 to 1.0") + " on a Cortex-M85, or 1.7 in dense layers",
+    "cortex-m": _PUBLISHED.format("0.8 to 3.2") + ", depending on the core",
+}
 VELAS_INI = "Arm/vela.ini"  # as the `vela` command names its own
 VELAS_DEFAULT = "internal-default"  # and the section that it takes when given none
 _DEDICATED = "Dedicated_Sram_384KB"
@@ -85,6 +95,15 @@ class Target(Struct, frozen=True):
     builds: tuple[Kernels, ...] = ("helium",)  # the model must suit each. An Ethos-U's usual core
     assertions: bool = True  # the firmware is built without NDEBUG
     unbuilt: str = ""  # in the hook, why its file is missing. The board is then a stand-in
+    core: str = "cortex-m55"
+    cpu_clock: float | None = None  # in Hz
+    cycles_per_instruction: float | None = None
+
+    def cpu_time(self, instructions: int) -> float | None:
+        """Return their milliseconds, or None if that takes a figure that the profile lacks."""
+        if self.cpu_clock and self.cycles_per_instruction:
+            return 1000 * instructions * self.cycles_per_instruction / self.cpu_clock
+        return None if instructions else 0.0
 
 
 _ETHOS_U = [
@@ -101,7 +120,7 @@ BOARDS = {
 }
 BUILT_IN = {
     **{name: Target(name, "ethos-u", board) for name, board in BOARDS.items()},
-    **{name: Target(name, "cortex-m", builds=builds) for name, builds in CORES.items()},
+    **{name: Target(name, "cortex-m", builds=builds, core=name) for name, builds in CORES.items()},
     "cortex-a": Target("cortex-a", "cortex-a"),
 }
 DEFAULT = "ethos-u55-256"

@@ -9,6 +9,7 @@ from mlia_gate.errors import GateError
 _SIZES = {"": 1, "b": 1, "byte": 1, "bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _DECIMAL_SIZES = {"kB": 10**3, "MB": 10**6, "GB": 10**9}
 _MILLISECONDS = {"us": 0.001, "µs": 0.001, "μs": 0.001, "ms": 1, "s": 1000, "min": 60000}
+_HERTZ = {"hz": 1, "khz": 10**3, "mhz": 10**6, "ghz": 10**9}
 
 
 def _split(value: object, example: str) -> tuple[float, str]:
@@ -68,6 +69,16 @@ def parse_time(value: object) -> float:
             f'{_as_typed(value)} needs a unit of time, as in "{number:g} ms": us, ms, s.'
         )
     return round(number * _MILLISECONDS[unit.lower()], 9)
+
+
+def parse_clock(value: object) -> float:
+    """Return hertz."""
+    number, unit = _split(value, 'a clock such as "64 MHz"')
+    if unit.lower() not in _HERTZ:
+        raise GateError(f'{_as_typed(value)} needs a unit, as in "64 MHz": Hz, kHz, MHz, GHz.')
+    if number * _HERTZ[unit.lower()] < 1:
+        raise GateError(f"{_as_typed(value)} is no clock that a core runs at.")
+    return number * _HERTZ[unit.lower()]
 
 
 def parse_number(value: object) -> float:
@@ -130,6 +141,15 @@ def show_time(milliseconds: float) -> str:
 
 def show_count(count: float) -> str:
     return f"{count:,.0f}"
+
+
+def show_roughly(count: float) -> str:
+    """An estimated count, to three digits."""
+    rounded = float(f"{count:.3g}")
+    for word, factor in (("billion", 10**9), ("million", 10**6)):
+        if rounded >= factor:
+            return f"{rounded / factor:,g} {word}"
+    return show_count(rounded)
 
 
 def show_shape(shape: tuple[int, ...]) -> str:

@@ -6,6 +6,7 @@ from mlia_gate.data.facts import Build, CpuCause, Memory, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
 from mlia_gate.engines import vela_config
+from mlia_gate.engines.cpu import estimate
 from mlia_gate.engines.micro import arena
 from mlia_gate.formats.tflite import work
 from mlia_gate.formats.tflite.reader import read
@@ -26,7 +27,9 @@ def measure(model: Snapshot, board: Board | None, builds: Sequence[Kernels]) -> 
         arena_in_sram = vela_config.resolve(board).arena_in_sram
         cache = max(graph.inputs_of(operator)[_FAST_SCRATCH].size for operator in npu)
         sram = arena.velas_plan(graph) if arena_in_sram else cache
-    return Build(cpu_ops, len(npu), order, memory(graph, graph, sram, arena_in_sram, builds))
+    sizes = memory(graph, graph, sram, arena_in_sram, builds)
+    cpu_work = estimate.cpu_work(graph, graph, order, builds)
+    return Build(cpu_ops, len(npu), order, sizes, cpu_work=cpu_work)
 
 
 def memory(

@@ -17,6 +17,10 @@ def of(subject: Subject) -> tuple[Layer, ...]:
     if placement := known(subject.placement):
         for key in ((placed.subgraph, placed.index) for placed in placement.cpu_ops):
             rows[key] = replace(rows[key], runs_on="cpu")
+        for layer in placement.cpu_work.layers if placement.cpu_work else ():
+            rows[0, layer.index] = replace(
+                rows[0, layer.index], cpu_instructions=layer.instructions, costed_as=layer.costed_as
+            )
     if build := known(subject.figures):
         _add_figures(rows, build)
     if tosa := known(subject.tosa):

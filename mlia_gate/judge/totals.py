@@ -1,4 +1,4 @@
-"""Judge the sum of the models that share one memory, or one NPU's time."""
+"""Judge the sum of the models that share one memory, or one inference's time."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,7 +12,7 @@ from mlia_gate.judge import checks, stand_in
 from mlia_gate.judge.checks import AdviceWriter, Examination
 from mlia_gate.measure.measured import Batch
 from mlia_gate.plan.plan import Total
-from mlia_gate.rules import budgets
+from mlia_gate.rules import sums
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import Subject, known, need
 
@@ -37,10 +37,10 @@ def _result(total: Total, batch: Batch) -> Result:
         if lacking or not counted:
             raise _short_sum(total, lacking or list(total.members), batch)
         measurable = {member.name: _measurable(member, limit, batch) for member in counted}
-        return {name: budgets.share_of(one, limit.rule) for name, one in measurable.items()}
+        return {name: sums.share_of(one, limit.rule) for name, one in measurable.items()}
 
     examination = Examination(
-        find=lambda limit: budgets.together(limit.rule, need(limit.value), shares(limit)),
+        find=lambda limit: sums.together(limit.rule, need(limit.value), shares(limit)),
         with_figure=lambda check, limit: checks.with_limit(
             check, limit, sum(shares(limit).values())
         ),
@@ -100,6 +100,6 @@ def _short_sum(total: Total, lacking: list[str], batch: Batch) -> Unknown:
 def _measurable(member: Subject, limit: Limit, batch: Batch) -> Subject:
     """Return the member, or for the time of a compiled one, the model that it was made from."""
     graph = known(member.network.graph)
-    is_hidden = limit.rule is budgets.max_npu_latency and graph and graph.compiled
+    is_hidden = limit.rule in sums.TIMES and graph and graph.compiled
     original = stand_in.original_of(member, batch) if is_hidden else None
     return original.subject if original else member

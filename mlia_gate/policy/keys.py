@@ -174,6 +174,7 @@ class TotalTable(Struct, frozen=True, kw_only=True):
     max_flash: Annotated[Any, of(values.BUDGET)] = None
     max_arena: Annotated[Any, of(values.BUDGET)] = None
     max_npu_latency: Annotated[Any, of(values.TIME)] = None
+    max_latency: Annotated[Any, of(values.TIME)] = None
 
     @property
     def limits(self) -> list[Limit]:
@@ -182,7 +183,7 @@ class TotalTable(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if not self.limits:
-            raise GateError("this has no limit. Add `max-flash`, `max-arena` or `max-npu-latency`.")
+            raise GateError("this has no limit. Add `max-flash`, `max-arena` or `max-latency`.")
         written = [str(limit.value) for limit in self.limits]
         if any("{folder}" in value or "{stem}" in value for value in written):
             raise GateError("a total has no one `{folder}` or `{stem}`. Write the path out.")

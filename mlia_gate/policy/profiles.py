@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from mlia_gate.data.targets import BOARDS, BUILT_IN, CORES, DEFAULT, VELAS_INI, Board, Target
+from mlia_gate.data.units import parse_clock, parse_number
 from mlia_gate.engines import vela_config
 from mlia_gate.errors import GateError, Unknown, suggest
 from mlia_gate.formats.tflite.schema import BUILTINS
@@ -19,6 +20,7 @@ from mlia_gate.system.files import text_of
 # Vela's own file gives this mode no size, and MLIA's does.
 _MLIA_DEDICATED_SRAM = 384 * 1024
 _ALLOCATORS = ["LinearAlloc", "Greedy", "HillClimb"]
+_FEWEST_CYCLES = 0.1  # for an instruction
 
 
 class _Ini(Struct, frozen=True):
@@ -67,6 +69,14 @@ def _operators(value: object, _: Context) -> tuple[str, ...]:
     return tuple(values.choice(name, BUILTINS) for name in names)
 
 
+def _cycles(value: object, _: Context) -> float:
+    if (cycles := parse_number(value)) < _FEWEST_CYCLES:
+        raise GateError(f"no core is that fast. It takes {_FEWEST_CYCLES} or more, such as 2.3.")
+    return cycles
+
+
+_CLOCK = Key(lambda value, _: parse_clock(value), values.TEXT.schema)
+_CYCLES = Key(_cycles, values.NUMBER.schema | {"minimum": _FEWEST_CYCLES})
 _SWITCH = Key(lambda value, _: value is not False and values.FLAG.parse(value), {"type": "boolean"})
 
 
@@ -74,6 +84,8 @@ class Profile(Struct, frozen=True):
     cpu: Annotated[str, of(values.one_of(CORES))] = ""
     kernels: Annotated[str, of(values.one_of(["cmsis-nn", "reference"]))] = "cmsis-nn"
     assertions: Annotated[bool, _SWITCH] = True
+    cpu_clock: Annotated[float | None, _CLOCK] = None
+    cycles_per_instruction: Annotated[float | None, _CYCLES] = None
     # The rest are Vela's.
     accelerator: Annotated[str, of(values.one_of(BOARDS))] = ""
     vela_version: Annotated[str | None, RELEASE] = None
@@ -101,16 +113,19 @@ class Profile(Struct, frozen=True):
 
 
 def _target(name: str, profile: Profile) -> Target:
-    builds = CORES[profile.cpu or "cortex-m55"] if profile.kernels == "cmsis-nn" else ("reference",)
+    core = profile.cpu or ("cortex-m55" if profile.accelerator else "cortex-m")
+    builds = CORES[core] if profile.kernels == "cmsis-nn" else ("reference",)
+    speed = profile.cpu_clock, profile.cycles_per_instruction
+    on_cpu = Target(name, "cortex-m", None, builds, profile.assertions, "", core, *speed)
     if profile.accelerator and (why := profile.vela_config.unbuilt):
         return replace(BUILT_IN[profile.accelerator], name=name, unbuilt=why)
     if profile.accelerator:
-        return Target(name, "ethos-u", _board(profile), builds, profile.assertions)
-    only_a_core = Profile(profile.cpu, profile.kernels, profile.assertions)
+        return replace(on_cpu, kind="ethos-u", board=_board(profile))
+    only_a_core = Profile(profile.cpu, profile.kernels, profile.assertions, *speed)
     if profile != only_a_core or (not profile.cpu and profile.kernels == "cmsis-nn"):
         remedy = 'Add it, as in `accelerator = "ethos-u55-128"`. With no NPU, give `cpu` alone.'
         raise BadKey("accelerator", f"this key is missing. {remedy}")
-    return Target(name, "cortex-m", None, builds, profile.assertions)
+    return on_cpu
 
 
 def _board(profile: Profile) -> Board:

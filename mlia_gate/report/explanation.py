@@ -19,6 +19,7 @@ from mlia_gate.data.units import (
     show_ratio,
     show_shape,
     show_size,
+    show_time,
 )
 from mlia_gate.report import numbers, tables, text
 from mlia_gate.report.plain import for_log
@@ -70,6 +71,13 @@ def _totals(result: Result) -> Iterator[str]:
             f"{'at most ' if TIME.caveat(m) else ''}{1000 / m.npu_latency_ms:,.2f} "
             "inferences a second (Vela's estimate)"
         )
+    if m.cpu_instructions:
+        yield f"CPU    {m.cpu_instructions:,} instructions (the gate's estimate)"
+    if m.cpu_instructions and m.latency_ms:
+        yield (
+            f"In all {show_time(m.latency_ms)}, {1000 / m.latency_ms:,.2f} inferences a second "
+            "(an estimate, at the profile's `cycles-per-instruction`)"
+        )
     for figure, label in ((SRAM, "SRAM"), (ARENA, "Arena"), (TEMP_POOL, "Temp"), (FLASH, "Flash")):
         if (size := figure.of(m)) is not None:
             yield f"{label:5}  {show_bytes(size)}"
@@ -114,7 +122,14 @@ def _trials(result: Result) -> list[str]:
 
 def _operators(result: Result) -> list[str]:
     reasons = {(op.subgraph, op.index): op.reasons[:1] for op in result.cpu_ops}
-    total = result.metrics.npu_cycles
+    total, instructions = result.metrics.npu_cycles, result.metrics.cpu_instructions
+    is_estimated = any(layer.cpu_instructions for layer in result.layers)
+
+    def on_cpu(layer: Layer) -> tuple[str, str]:
+        if layer.cpu_instructions is None:
+            return "?" if is_estimated and layer.runs_on == "cpu" and not layer.subgraph else "", ""
+        share = show_ratio(layer.cpu_instructions / instructions) if instructions else ""
+        return show_count(layer.cpu_instructions), share
 
     def row(layer: Layer) -> tuple[str, ...]:
         shapes = (
@@ -130,12 +145,25 @@ def _operators(result: Result) -> list[str]:
             "?" if layer.macs is None else show_count(layer.macs) if layer.macs else "",
             show_ratio(layer.cycles / total) if layer.cycles and total else "",
             "" if layer.utilization is None else show_ratio(layer.utilization),
+            *on_cpu(layer),
             show_size(layer.sram_bytes) if layer.sram_bytes else "",
             {True: "yes", False: "NO", None: ""}[layer.tosa],
+            layer.costed_as,
             " ".join(reasons.get((layer.subgraph, layer.index), ())),
             layer.tosa_operation,
         )
 
-    numbers = ("MACs", "Cycles", "Util.", "SRAM")
-    header = ("#", "Type", "Name", "Shapes", "On", *numbers, "TOSA", "Reason", "In MLIR")
+    numbers = ("MACs", "Cycles", "Util.", "CPU instr.", "Share", "SRAM")
+    header = (
+        "#",
+        "Type",
+        "Name",
+        "Shapes",
+        "On",
+        *numbers,
+        "TOSA",
+        "Costed as",
+        "Reason",
+        "In MLIR",
+    )
     return tables.aligned(header, list(map(row, result.layers)), right=("#", *numbers))

@@ -115,7 +115,8 @@ def _operator_rows(result: Result) -> list[tuple[int, Layer, Op | None]]:
     def urgency(row: tuple[int, Layer, Op | None]) -> tuple[bool, bool, bool, int]:
         _, layer, op = row
         new = op is not None and op.new
-        return not new, layer.tosa is not False, layer.runs_on != "cpu", -(layer.cycles or 0)
+        work = layer.cycles or layer.cpu_instructions or 0
+        return not new, layer.tosa is not False, layer.runs_on != "cpu", -work
 
     rows = [
         (place, layer, fallen.get((layer.subgraph, layer.index)))

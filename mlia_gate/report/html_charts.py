@@ -59,6 +59,11 @@ def cycles_chart(result: Result) -> Chart | None:
     return _chart(result.layers, lambda layer: layer.cycles, 0, 1000)
 
 
+def instructions_chart(result: Result) -> Chart | None:
+    on_cpu = [layer for layer in result.layers if layer.runs_on == "cpu" and not layer.subgraph]
+    return _chart(on_cpu, lambda layer: layer.cpu_instructions, 0, 1000)
+
+
 def sram_chart(result: Result) -> Chart | None:
     scheduled = [layer for layer in result.layers if layer.step is not None]
     scheduled.sort(key=lambda layer: layer.step or 0)
@@ -81,11 +86,15 @@ def sram_budgets(result: Result) -> list[tuple[float, bool]]:
 
 def cpu_spans(layers: Sequence[Layer]) -> tuple[Stretch, ...]:
     """Where the CPU operators lie among all. One among thousands is still wide enough to see."""
+    return _spans(layers, lambda layer: layer.runs_on == "cpu")
+
+
+def _spans(layers: Sequence[Layer], is_marked: Callable[[Layer], bool]) -> tuple[Stretch, ...]:
     groups = _groups(layers)
     spans, start = [], 0
-    for on_cpu, run in groupby(any(layer.runs_on == "cpu" for layer in group) for group in groups):
+    for marked, run in groupby(any(map(is_marked, group)) for group in groups):
         length = len(list(run))
-        if on_cpu:
+        if marked:
             spans.append(Stretch(percent(start, len(groups)), percent(length, len(groups))))
         start += length
     return tuple(spans)
@@ -116,7 +125,7 @@ def _chart(
             height = max(percent(value, ticks[0]), 0.6 if value > 0 else 0)
             bars.append(Bar(layer, value, x, round(width, 2), height))
     per_bar, few = len(groups[0]), len(groups) <= _MOST_LABELS
-    unknown = () if all(figure(layer) is not None for layer in layers) else cpu_spans(layers)
+    unknown = _spans(layers, lambda layer: layer.runs_on == "cpu" and figure(layer) is None)
     return Chart(tuple(bars), unknown, ticks, layers[0], layers[-1], per_bar, few)
 
 

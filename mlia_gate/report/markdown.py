@@ -118,6 +118,7 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
         "headroom": numbers.headroom,
         "op_groups": text.op_groups,
         "op_label": text.op_label,
+        "op_cost": text.op_cost,
         "tally": text.tally,
         "figure_rows": numbers.figure_rows,
         "mermaid": picture.mermaid,

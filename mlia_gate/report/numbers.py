@@ -13,6 +13,8 @@ _USUAL = (
     figures.ARENA,
     figures.FLASH,
     figures.TIME,
+    figures.CPU_INSTRUCTIONS,
+    figures.LATENCY,
     *figures.ON_HOST,
 )
 
@@ -31,8 +33,20 @@ def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
             moved(figure, *sides),
         )
         for figure in figures.SHOWN
-        if any(figure.of(side) is not None for side in sides)
+        if _tells_something(figure, sides)
     ]
+
+
+def _tells_something(figure: Figure, sides: Sequence[Metrics | None]) -> bool:
+    """With nothing on the CPU, its instructions are none, and the whole time is the NPU's."""
+    values = [figure.of(side) for side in sides]
+    if figure is figures.CPU_INSTRUCTIONS:
+        return any(values)
+    if figure is figures.LATENCY:
+        return any(
+            value not in (None, figures.TIME.of(s)) for value, s in zip(values, sides, strict=True)
+        )
+    return any(value is not None for value in values)
 
 
 def moved(figure: Figure, before: Metrics | None, after: Metrics | None) -> str:
@@ -52,9 +66,7 @@ def share_moved(figure: Figure, before: Metrics | None, after: Metrics | None) -
 def tried_figures(result: Result) -> list[Figure]:
     """Those that its what-if table has."""
     sides = [result.metrics, *(trial.metrics for trial in result.what_if)]
-    return _distinct(
-        [each for each in figures.TRIED if any(each.of(s) is not None for s in sides)], sides
-    )
+    return _distinct([each for each in figures.TRIED if _tells_something(each, sides)], sides)
 
 
 def _distinct(shown: list[Figure], sides: Sequence[Metrics | None]) -> list[Figure]:
@@ -80,6 +92,7 @@ def columns(rows: Sequence[tuple[Result, dict[Figure, Check]]]) -> list[Figure]:
     gated = {figure for _, own in rows for figure in own}
     sides = [side for result, _ in rows for side in (result.metrics, result.base_metrics)]
     shown = [each for each in figures.SHOWN if each in gated or each in _USUAL]
+    shown = [each for each in shown if each in gated or _tells_something(each, sides)]
     shown = [each for each in shown if any(each.of(side) is not None for side in sides)]
     if figures.ARENA not in gated:
         return _distinct(shown, sides)

@@ -17,7 +17,7 @@ from mlia_gate.data.results import (
     Result,
     Status,
 )
-from mlia_gate.data.units import plural, short_name, some
+from mlia_gate.data.units import plural, short_name, show_roughly, some
 
 MARKS: dict[Status, str] = {
     "pass": "✓", "fail": "✗", "error": "!", "warn": "▲", "waived": "~", "skipped": "-",
@@ -95,6 +95,13 @@ def op_label(op: Op) -> str:
     return " ".join(filter(None, (op_place(op), op.type, short_name(op.name))))
 
 
+def op_cost(op: Op) -> str:
+    """What to write after the label of an operator that has a cost on the CPU."""
+    return (
+        f", about {show_roughly(op.cpu_instructions)} instructions" if op.cpu_instructions else ""
+    )
+
+
 def op_groups(ops: Iterable[Op]) -> list[tuple[str, list[Op]]]:
     """Group operators by their reason. New ones come first, in groups and among them."""
     groups = defaultdict(list)
@@ -112,7 +119,7 @@ def check_lines(check: Check, most: int = 5) -> list[str]:
     """A check's layers, causes and remedies. Each cause names `most` of its operators."""
     lines = []
     for reason, ops in op_groups(check.ops):
-        labels = [op_label(op) + (" (new)" if op.new else "") for op in ops]
+        labels = [op_label(op) + (" (new)" if op.new else "") + op_cost(op) for op in ops]
         if len(ops) == 1 or not reason:
             labels = [f"{label}: {reason}" if reason else label for label in labels]
             indent = ""

@@ -16,7 +16,7 @@ from mlia_gate.data.units import (
     some,
 )
 from mlia_gate.errors import Unknown
-from mlia_gate.rules import budgets, contract
+from mlia_gate.rules import budgets, contract, cpu_time
 from mlia_gate.rules.placement import blaming, busy_cpu_ops, npu_ratio
 from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, kinds_of, passes, ratio_drop, rule
 from mlia_gate.rules.subject import Subject, need
@@ -120,6 +120,15 @@ def max_flash_growth(subject: Subject, limit: Growth) -> Finding:
       COUNT_GROWTH, '"20%"', figure=figures.MACS, needs_base=True)  # fmt: skip
 def max_macs_growth(subject: Subject, limit: Growth) -> Finding:
     return _growth(subject, limit, contract.macs, contract.blame_macs, show_count, show_count)
+
+
+@rule("max-cpu-instructions-growth",
+      "the CPU's estimated instructions grew by at most this share or number",
+      COUNT_GROWTH, '"10%"', MICRO, "placement", figures.CPU_INSTRUCTIONS,
+      needs_base=True)  # fmt: skip
+def max_cpu_instructions_growth(subject: Subject, limit: Growth) -> Finding:
+    count, blame = cpu_time.instructions, cpu_time.blame_instructions
+    return _growth(subject, limit, count, blame, "about {:,.0f}".format, show_count)
 
 
 @rule("max-npu-latency-growth",

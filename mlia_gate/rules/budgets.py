@@ -1,6 +1,6 @@
 """Rules on memory and time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -9,10 +9,10 @@ from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.data.targets import KERNELS
 from mlia_gate.data.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
-from mlia_gate.errors import GateError, ModelError, Unknown
+from mlia_gate.errors import ModelError, Unknown
 from mlia_gate.rules import remedies, wording
 from mlia_gate.rules.placement import blaming, busy_cpu_ops
-from mlia_gate.rules.rule import MICRO, NPU, Finding, Rule, fails, passes, pointed_at, rule
+from mlia_gate.rules.rule import MICRO, NPU, Finding, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
 from mlia_gate.rules.values import BUDGET, TIME
 
@@ -84,52 +84,21 @@ def max_npu_latency(subject: Subject, limit: float) -> Finding:
     time = latency(subject)
     if not subject.build.segments:
         return blaming(subject, False, "nothing runs on the NPU, so Vela has no estimate")
-    figure = f"{figures.TIME.shown(subject.metrics)}, limit {TIME.show(limit)}"
+    figure = f"{figures.TIME.in_full(subject.metrics)}, limit {TIME.show(limit)}"
     if busy := busy_cpu_ops(subject):
         left_out = f"leaves out the work of {plural(len(busy), 'operator')} on the CPU"
         return blaming(subject, False, f"{figure}, but that {left_out}", busy)
-    message = f"{figure}: {_margin(time, limit, show_time)}"
+    message = f"{figure}: {margin(time, limit, show_time)}"
     return passes(message) if time <= limit else blame_time(subject, message)
 
 
 def fits(subject: Subject, size: int, limit: int, blame: Blame) -> Finding:
-    message = f"{show_bytes(size)}, limit {show_limit(limit)}: {_margin(size, limit, show_size)}"
+    message = f"{show_bytes(size)}, limit {show_limit(limit)}: {margin(size, limit, show_size)}"
     return passes(message) if size <= limit else blame(subject, message)
 
 
-def _margin(amount: float, limit: float, show: Callable[[float], str]) -> str:
+def margin(amount: float, limit: float, show: Callable[[float], str]) -> str:
     return f"{show(abs(limit - amount))} {'left' if amount <= limit else 'over'}"
-
-
-def share_of(member: Subject, budget: Rule) -> float:
-    """Return what one model takes of a total's budget. An error names the model."""
-    try:
-        need(member.network.graph)
-        return {max_flash: flash, max_arena: arena, max_npu_latency: _whole_time}[budget](member)
-    except GateError as error:
-        why = Unknown.of(error)
-        names_it = why.reason.startswith(f"`{member.name}`")
-        raise Unknown(why.cause, f"{why}" if names_it else f"`{member.name}`: {why}") from None
-
-
-def _whole_time(subject: Subject) -> float:
-    time = latency(subject)
-    if busy_cpu_ops(subject) or not subject.build.segments:
-        raise Unknown("refused", "it has work on the CPU, which Vela's estimate leaves out")
-    return time
-
-
-def together(budget: Rule, limit: float, shares: Mapping[str, float]) -> Finding:
-    """Apply a budget to the sum of what several models take."""
-    show = show_time if budget is max_npu_latency else show_bytes
-    whole = sum(shares.values())
-    message = f"{show(whole)} together, limit {budget.kind.show(limit)}: "
-    message += _margin(whole, limit, show)
-    if whole <= limit:
-        return passes(message)
-    largest = sorted(shares, key=shares.__getitem__, reverse=True)[:8]
-    listed = ", ".join(f"`{name}` takes {show(shares[name])}" for name in largest)
-    return fails(message, (), f"Shrink one of them: {listed}.")
 
 
 def blame_weights(subject: Subject, message: str) -> Finding:

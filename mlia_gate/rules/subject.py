@@ -145,8 +145,10 @@ class Subject(Struct, frozen=True, dict=True):
         operators, new = self.cpu_operators(), set()
         if (base := known(self.old)) and known(base.placement):
             new = _newcomers(operators, base.cpu_operators())
+        work = self.build.cpu_work
+        costs = {(0, layer.index): layer.instructions for layer in work.layers} if work else {}
         return tuple(
-            Op(*op.key, op.type, op.name, placed.reasons, op.key in new)
+            Op(*op.key, op.type, op.name, placed.reasons, op.key in new, costs.get(op.key))
             for op, placed in zip(operators, self.build.cpu_ops, strict=True)
         )
 
@@ -180,7 +182,17 @@ class Subject(Struct, frozen=True, dict=True):
                 found["npu_latency_ms"] = 1000 * speed.cycles / speed.clock_hz
         if (taken := known(self.delegated)) is not None:
             found["xnnpack_ratio"] = len(taken) / len(counts) if counts else 0.0
-        return Metrics(**found, **self._scores())
+        return Metrics(**found, **self._cpu_figures(found.get("npu_latency_ms")), **self._scores())
+
+    def _cpu_figures(self, npu_time: float | None) -> dict[str, Any]:
+        """The CPU's instructions, and the whole time if both of its parts are known."""
+        build = known(self.placement)
+        count = build.cpu_work.instructions if build and build.cpu_work else None
+        if not (build and self.target) or count is None:
+            return {}
+        times = npu_time if build.segments else 0.0, self.target.cpu_time(count)
+        latency = None if None in times else sum(filter(None, times))
+        return {"cpu_instructions": count, "latency_ms": latency}
 
     def _scores(self) -> dict[str, Any]:
         score, found = known(self.score), {}

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.data.facts import Edit
-from mlia_gate.data.figures import ARENA, FLASH, SRAM, TIME, Figure
+from mlia_gate.data.figures import ARENA, FLASH, LATENCY, SRAM, TIME, Figure
 from mlia_gate.data.targets import BOARDS, Board
 from mlia_gate.data.units import quoted
 from mlia_gate.formats.tflite import weights
@@ -104,9 +104,9 @@ def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[TrialCh
     yield from integer_io(subject, board)
     if rule.figure and rule.figure in (SRAM, ARENA):
         yield from schedules(board, _cache_sizes(subject, rule.figure, limit.value))
-    elif rule.figure is TIME and board.optimise == "Size":
+    elif rule.figure in (TIME, LATENCY) and board.optimise == "Size":
         yield from schedules(board, ())
-    if rule.figure in (FLASH, TIME):
+    if rule.figure in (FLASH, TIME, LATENCY):
         yield from weight_changes(subject, board)
     if rule.needs_base or not rule.targets or rule.figure is FLASH:
         return

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from mlia_gate.data.graph import Graph, Operator, Tensor
 from mlia_gate.data.targets import Kernels
-from mlia_gate.engines.micro.footprint import ABSENT, is_dense_a_convolution, operands
+from mlia_gate.engines.micro.footprint import ABSENT, operands
+from mlia_gate.engines.micro.paths import is_dense_a_convolution
 from mlia_gate.engines.micro.window import Window
 from mlia_gate.formats.tflite import PER_TENSOR
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from mlia_gate.data.graph import Graph, Operator, Tensor
 from mlia_gate.data.targets import Kernels
+from mlia_gate.engines.micro import paths
 from mlia_gate.engines.micro.window import Window, side, up
 from mlia_gate.formats.tflite import flexbuffer
 
@@ -93,10 +94,6 @@ def operands(graph: Graph, operator: Operator) -> tuple[list[Tensor], Tensor]:
     tensors = graph.subgraphs[operator.subgraph].tensors
     inputs = [tensors[i] if i >= 0 else ABSENT for i in operator.inputs] + [ABSENT] * 24
     return inputs, next(iter(graph.outputs_of(operator)), ABSENT)
-
-
-def is_dense_a_convolution(weights: Tensor, output: Tensor) -> bool:
-    return len(output.shape) > 2 and side(weights, -1) % 4 == 0
 
 
 def footprint(graph: Graph, operator: Operator, build: Kernels, known: bool = True) -> Footprint:
@@ -202,12 +199,11 @@ def _in_every_build(operator: Operator, data: Tensor, second: Tensor, output: Te
 def _convolution(window: Window, type: str, build: Kernels) -> list[int]:
     if type == "int16":
         return [4 * window.size if build == "dsp" else 8 * up(window.size, 8)]
-    if type != "int8" or window.pointwise:
+    path = paths.convolution(window, build)
+    if type != "int8" or path == "pointwise":
         return []
-    if build == "dsp":
-        return [4 * up(window.size, 4)]
-    if not (window.is_row and window.row_has_middle):
-        return [4 * up(window.size, 16)]
+    if path == "general":
+        return [4 * up(window.size, 4 if build == "dsp" else 16)]
     row = window.width
     trailing = row.ends[1] if row.odd else row.leading
     return [max(row.kernel + row.leading, row.kernel - 1 + trailing) * window.depth]
@@ -216,15 +212,13 @@ def _convolution(window: Window, type: str, build: Kernels) -> list[int]:
 def _depthwise(
     window: Window, data: Tensor, weights: Tensor, channels: int, build: Kernels
 ) -> list[int]:
-    plain = window.depth == channels and side(data, 0) == 1 and window.undilated
-    if build == "dsp":
-        axes = window.height, window.width
-        is_3x3 = weights.type != "int4" and all(a.kernel == 3 and a.leading <= 1 for a in axes)
-        return [2 * window.size] if plain and not is_3x3 else []
-    if weights.type == "int8" and window.depth == 1 < channels:  # it runs as a convolution
-        columns = 0 if window.area == 1 and window.undilated else 4 * up(window.size, 16)
-        return [window.area * channels + columns]
-    return [496 * window.area] if plain else []
+    match paths.depthwise(window, data, weights, channels, build):
+        case "convolution":
+            columns = 0 if window.area == 1 and window.undilated else 4 * up(window.size, 16)
+            return [window.area * channels + columns]
+        case "plain":
+            return [2 * window.size if build == "dsp" else 496 * window.area]
+    return []
 
 
 def _dense(inputs: list[Tensor], output: Tensor, build: Kernels) -> _Sizes:
@@ -235,7 +229,7 @@ def _dense(inputs: list[Tensor], output: Tensor, build: Kernels) -> _Sizes:
         return tables, [weights.elements] if weights.type == "int4" else []
     if not data.type == weights.type == "int8":
         return tables, []
-    if is_dense_a_convolution(weights, output):
+    if paths.is_dense_a_convolution(weights, output):
         return tables, [] if weights.scales > 1 else [2 * sums]
     if build == "dsp":
         return tables, []
@@ -258,7 +252,7 @@ def _transposed(
         return [4 * output.elements]
     window = Window.of(operator, data, weights, output)
     height, width = window.height, window.width
-    if max(height.stride, width.stride) <= 2 and window.depth > 16:  # as a reversed convolution
+    if paths.is_transposed_a_convolution(window):
         return [4 * up(window.size, 4 if build == "dsp" else 16), window.size * channels]
     columns = (width.input - 1) * width.stride + max(width.kernel, height.stride)
     return [4 * channels * columns * max(height.kernel, height.stride), 0]

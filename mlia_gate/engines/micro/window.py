@@ -34,6 +34,17 @@ class Axis(Struct, frozen=True):
         return max(self.padding, 0) // 2
 
     @property
+    def taps_inside(self) -> int:
+        """Over all outputs, how many of the kernel's taps fall on the input and not on padding."""
+        count = 0
+        for tap in range(self.kernel):
+            offset = tap * self.dilation - self.leading
+            first = max(0, -(offset // self.stride))
+            last = min(self.output - 1, (self.input - 1 - offset) // self.stride)
+            count += max(0, last - first + 1)
+        return count
+
+    @property
     def odd(self) -> int:
         return int(math.fmod(self.padding, 2))
 

@@ -10,6 +10,7 @@ from mlia_gate.data.facts import Build, Edit, LayerCost, Performance, Placed
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
 from mlia_gate.engines import as_is, installed, vela_config
+from mlia_gate.engines.cpu import estimate
 from mlia_gate.engines.vela import command, trace
 from mlia_gate.engines.vela_config import System
 from mlia_gate.errors import GateError, Unknown
@@ -28,7 +29,7 @@ def measure(model: Snapshot, board: Board, builds: Sequence[Kernels], figures: b
     graph = read(data)
     if not figures and weights.are_plain(graph):
         with contextlib.suppress(Unknown):  # only the real model can be refused
-            return _build(weights.blanked(data, graph) or data, graph, board, builds=())
+            return _build(weights.blanked(data, graph) or data, graph, board, builds, figures=False)
     return _build(data, graph, board, builds)
 
 
@@ -82,10 +83,14 @@ def _compile(data: bytes | memoryview, system: System) -> Any:
 
 
 def _build(
-    data: bytes | memoryview, graph: Graph, board: Board, builds: Sequence[Kernels]
+    data: bytes | memoryview,
+    graph: Graph,
+    board: Board,
+    builds: Sequence[Kernels],
+    figures: bool = True,
 ) -> Build:
-    """With no `builds` to work out the arena for, it measures the placement alone."""
-    system = vela_config.resolve(board, figures=bool(builds))
+    """Without `figures`, it measures only the placement and the work that is left to the CPU."""
+    system = vela_config.resolve(board, figures=figures)
     written, log, performance = _run(data, board, system)
     compiled = read(written)
     placed = _trace(graph, compiled, log, board)
@@ -96,12 +101,13 @@ def _build(
     )
     cpu_ops = tuple(sorted(placed.values(), key=lambda each: (each.subgraph, each.index)))
     segments = len(order) - len(cpu_ops)
-    if not builds:
-        return Build(cpu_ops, segments, order)
+    cpu_work = estimate.cpu_work(compiled, graph, order, builds)
+    if not figures:
+        return Build(cpu_ops, segments, order, cpu_work=cpu_work)
     speed = performance(graph, compiled)
     sram = next((used for name, used, _ in speed.areas if name == "Sram"), 0) if segments else None
     memory = as_is.memory(compiled, graph, sram, system.arena_in_sram, builds)
-    return Build(cpu_ops, segments, order, memory, speed, sha256(written))
+    return Build(cpu_ops, segments, order, memory, speed, sha256(written), cpu_work)
 
 
 def _run(

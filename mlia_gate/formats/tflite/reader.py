@@ -182,7 +182,7 @@ def _options(operator: Table) -> tuple[str, tuple[int, ...], int]:
 
 
 def _steps(operator: Table) -> tuple[tuple[int, int], tuple[int, int]]:
-    """A convolution's strides and dilations."""
+    """A convolution's or a pool's strides and dilations."""
     slots = schema.STEP_SLOTS.get(operator.number(3, "B"))
     options = operator.table(4) if slots else None
     found = [options.number(slot, "i") or 1 for slot in slots or ()] if options else []
@@ -195,9 +195,11 @@ def _numbers(
 ) -> tuple[float, ...]:
     if type == "SOFTMAX" and (options := operator.table(4)):
         return (options.number(0, "f"),)
-    if type != "SPACE_TO_BATCH_ND":
+    if type.endswith("POOL_2D") and (options := operator.table(4)):
+        return options.number(4, "i"), options.number(3, "i")
+    if type not in schema.NUMBER_INPUTS:
         return ()
-    given = (tensors[index] for index in operator.numbers(1, "i")[1:3])
+    given = (tensors[index] for index in operator.numbers(1, "i")[schema.NUMBER_INPUTS[type]])
     return tuple(
         number
         for each in given

@@ -46,5 +46,15 @@ ACTIVATION_SLOT = {
     49: 3, 69: 0, 70: 1, 71: 0, 106: 4,
 }  # fmt: skip
 SUBGRAPH_SLOTS = {16: (0,), 92: (0, 1), 93: (0, 1), 103: (0,)}
-STEP_SLOTS = {1: (2, 1, 5, 4), 2: (2, 1, 6, 5), 49: (2, 1)}  # strides and dilations, height first
+# Strides and dilations, height first.
+STEP_SLOTS = {1: (2, 1, 5, 4), 2: (2, 1, 6, 5), 5: (2, 1), 49: (2, 1)}
 POOL_OPTIONS = 5
+
+# The inputs whose values are kept in `Operator.numbers`, by their positions.
+NUMBER_INPUTS = {
+    "MEAN": slice(1, 2),
+    "REVERSE_V2": slice(1, 2),
+    "SPACE_TO_BATCH_ND": slice(1, 3),
+    "STRIDED_SLICE": slice(3, 4),
+    "TRANSPOSE": slice(1, 2),
+}
