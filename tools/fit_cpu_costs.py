@@ -123,7 +123,7 @@ def _solve(rows: Sequence[Row], names: list[str]) -> tuple[Any, float]:
     leverage = np.einsum("ij,ji->i", matrix, inverse)[:-1]
     errors = (matrix @ costs - wanted)[:-1] / np.maximum(1 - leverage, 1e-6)
     has_twins = np.linalg.matrix_rank(matrix / scales, tol=1e-8) < len(names)
-    return costs, np.inf if has_twins else float(np.sqrt(np.mean(errors**2)))
+    return costs, np.inf if has_twins else float(np.mean(np.abs(errors)))
 
 
 def fit(rows: Sequence[Row]) -> Costs:
@@ -189,6 +189,14 @@ def held_out_errors(rows: Sequence[Row]) -> Iterator[float]:
             yield priced(row.terms, costs) / row.instructions - 1
 
 
+def extrapolated_errors(rows: Sequence[Row]) -> Iterator[float]:
+    """Yield the errors on the dearest quarter of the rows, when only the others are fitted."""
+    by_cost = sorted(rows, key=lambda row: row.instructions)
+    cut = len(rows) - len(rows) // 4
+    costs = fit(by_cost[:cut])
+    return (priced(row.terms, costs) / row.instructions - 1 for row in by_cost[cut:])
+
+
 def model_errors(folder: Path, build: Kernels) -> dict[str, float]:
     """Return the shipped table's error on each whole model that has work for the CPU."""
     errors = {}
@@ -218,6 +226,7 @@ def print_errors(folder: Path) -> None:
             "public models": [e for name, e in models.items() if name.startswith("corpus/")],
             "generated models": [e for name, e in models.items() if name.startswith("cases/")],
             "operators, cross-validated": [e for rows in paths for e in held_out_errors(rows)],
+            "operators, extrapolated": [e for rows in paths for e in extrapolated_errors(rows)],
         }
         for title, errors in groups.items():
             figures = "".join(f"{error:8.2%}" for error in summary(errors))

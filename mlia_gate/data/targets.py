@@ -21,16 +21,6 @@ CORES: dict[str, tuple[Kernels, ...]] = {
     "cortex-m85": ("helium",),
     "cortex-m": tuple(KERNELS),  # any of them
 }
-# What real boards take for one of the instructions that the gate counts, with CMSIS-NN.
-_PUBLISHED = "Published boards take {} cycles for an instruction"
-CYCLES_PER_INSTRUCTION = {
-    "cortex-m4": _PUBLISHED.format("1.8 to 3.0") + " on a Cortex-M4",
-    "cortex-m7": _PUBLISHED.format("0.8 to 3.2") + " on other cores; none is known for a Cortex-M7",
-    "cortex-m33": _PUBLISHED.format("1.3 to 1.7") + " on a Cortex-M33",
-    "cortex-m55": _PUBLISHED.format("1.1 to 1.5") + " on a Cortex-M55, or 3.2 in dense layers",
-    "cortex-m85": _PUBLISHED.format("0.8 to 1.0") + " on a Cortex-M85, or 1.7 in dense layers",
-    "cortex-m": _PUBLISHED.format("0.8 to 3.2") + ", depending on the core",
-}
 VELAS_INI = "Arm/vela.ini"  # as the `vela` command names its own
 VELAS_DEFAULT = "internal-default"  # and the section that it takes when given none
 _DEDICATED = "Dedicated_Sram_384KB"

@@ -128,7 +128,8 @@ def max_macs_growth(subject: Subject, limit: Growth) -> Finding:
       needs_base=True)  # fmt: skip
 def max_cpu_instructions_growth(subject: Subject, limit: Growth) -> Finding:
     count, blame = cpu_time.instructions, cpu_time.blame_instructions
-    return _growth(subject, limit, count, blame, "about {:,.0f}".format, show_count)
+    finding = _growth(subject, limit, count, blame, show_count, show_count)
+    return replace(finding, message=f"an estimated {finding.message}")
 
 
 @rule("max-npu-latency-growth",

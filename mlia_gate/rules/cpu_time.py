@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from mlia_gate.data import figures
 from mlia_gate.data.facts import CpuLayer, CpuWork
 from mlia_gate.data.results import Op
-from mlia_gate.data.targets import CYCLES_PER_INSTRUCTION, KERNELS, Target
+from mlia_gate.data.targets import KERNELS, Target
 from mlia_gate.data.units import show_count, show_ratio, show_time
 from mlia_gate.errors import Unknown
 from mlia_gate.rules import budgets, remedies, wording
@@ -15,6 +15,15 @@ from mlia_gate.rules.values import COUNT, TIME
 
 _NAMED = 3
 _LEAST_SHARE = 0.02  # of the instructions, for a layer to be named
+# The cycles that published boards take for one of the instructions that the gate counts.
+_PUBLISHED = {
+    "cortex-m4": "1.8 to 3.0 on a Cortex-M4",
+    "cortex-m7": "0.8 to 3.2 on other cores, and none is known for a Cortex-M7",
+    "cortex-m33": "1.3 to 1.7 on a Cortex-M33",
+    "cortex-m55": "1.1 to 1.5 on a Cortex-M55, and up to 3.2 for a model of dense layers",
+    "cortex-m85": "0.8 to 1.0 on a Cortex-M85, and up to 1.7 for a model of dense layers",
+    "cortex-m": "0.8 to 3.2, depending on the core",
+}
 
 
 def _work(subject: Subject) -> CpuWork:
@@ -47,19 +56,22 @@ def latency(subject: Subject) -> float:
 
 
 def _uncalibrated(target: Target, count: int) -> Unknown:
+    """Return the error for a profile that lacks the CPU's speed. It says how to measure that."""
     keys = {"cpu-clock": target.cpu_clock, "cycles-per-instruction": target.cycles_per_instruction}
     missing = " and ".join(f"`{key}`" for key, value in keys.items() if value is None)
-    published = CYCLES_PER_INSTRUCTION[target.core]
-    npu_time = ", less the NPU's time," if target.board else ""
-    return Unknown(
-        "unchecked",
-        f"the CPU runs about {count:,} instructions, and their time needs {missing} in a profile. "
-        f"{published}.",
-        f"Time one inference on your board. Its seconds{npu_time} times the clock in Hz, divided "
-        f"by {count:,}, give `cycles-per-instruction`.",
-        'Put that in a profile with your `cpu` and its clock, as in `cpu-clock = "64 MHz"`, and '
-        "make the profile the target.",
+    reason = (
+        f"the CPU runs an estimated {count:,} instructions, and their time needs {missing} in a "
+        f"profile. With CMSIS-NN, published cycles per instruction are {_PUBLISHED[target.core]}."
     )
+    profile = 'Use a profile with your `cpu` and its clock, as in `cpu-clock = "64 MHz"`.'
+    seconds = "its seconds, less the NPU's," if target.board else "its seconds"
+    # The count of plain `cortex-m` is that of its slowest build, which would give too few cycles.
+    divisor = f"{count:,}" if len(target.builds) == 1 else "the instructions on that `cpu`"
+    timing = (
+        f"Time one inference on your board. For `cycles-per-instruction`, multiply {seconds} by "
+        f"the clock in Hz, and divide by {divisor}."
+    )
+    return Unknown("unchecked", reason, profile, timing)
 
 
 @rule("max-cpu-instructions", "the CPU's estimated instructions for one inference are at most this",
@@ -97,12 +109,13 @@ def blame_instructions(subject: Subject, message: str) -> Finding:
     """Name the dearest layers, each with its cheaper form, and say how to bring the count down."""
     work, whole = _work(subject), instructions(subject)
     on_cpu = {op.index: op for op in subject.cpu_ops if op.subgraph == 0}
-    ops = tuple(_with_share(on_cpu[layer.index], layer, whole) for layer in dearest(work))
+    newly_fallen = [layer for layer in work.layers if on_cpu[layer.index].new and subject.on_npu]
+    named = dict.fromkeys([*dearest(work), *newly_fallen[:_NAMED]])
+    ops = tuple(_with_share(on_cpu[layer.index], layer, whole) for layer in named)
     if subject.on_npu:
-        fallen = [on_cpu[layer.index] for layer in dearest(work)]
-        return Finding(
-            False, message, ops, wording.of(subject.graph).for_fallbacks(subject, fallen)
-        )
+        fallen = [on_cpu[layer.index] for layer in named]
+        ways_back = wording.of(subject.graph).for_fallbacks(subject, fallen)
+        return Finding(False, message, ops, ways_back)
     advice = ["Give the dearest layers fewer filters, a smaller kernel or a smaller input."]
     if work.other_builds:
         message += f", in a build with {KERNELS[work.build]}"

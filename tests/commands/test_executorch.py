@@ -120,6 +120,8 @@ def test_one_policy_covers_both_formats(project):
     [
         "min-npu-ratio = 0.5",
         'max-npu-latency = "1 s"',
+        'max-latency = "1 s"',
+        "max-cpu-instructions = 1_000_000_000",
         "max-macs = 9",
         "no-per-channel-dense = true",
         "max-sram = 99999",

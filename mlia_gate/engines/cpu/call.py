@@ -11,7 +11,7 @@ Terms = dict[str, int]  # how many times each piece of a kernel's code runs
 
 
 class OddShapes(Exception):
-    """An operator's tensors do not have shapes that its kernel could run on."""
+    """An operator's tensors have shapes or types that its kernel cannot run on."""
 
 
 class Call(Struct, frozen=True, gc=False):

@@ -5,6 +5,10 @@ import math
 from mlia_gate.engines.cpu.call import Call, Loops, require
 from mlia_gate.engines.micro.window import side
 
+# Most cores have no hardware for doubles. These kernels compute in them, as DEQUANTIZE does, so
+# their work is given as a number of its elements.
+_DOUBLES_TO_DIVIDE, _DOUBLES_FOR_A_BOX = 7, 60
+
 
 def each_element(call: Call) -> Loops:
     data = call.inputs[0]
@@ -91,7 +95,13 @@ def fourier(call: Call) -> Loops:
     return Loops(call.operator.type, call.inputs[0].type, "", {"butterflies": butterflies})
 
 
+def floor_div(call: Call) -> Loops:
+    return Loops("FLOOR_DIV", "", "", {"elements": _DOUBLES_TO_DIVIDE * call.output.elements})
+
+
 def detections(call: Call) -> Loops:
-    """It decodes each box with exponentials, and searches the scores."""
+    """It decodes each box, and searches the scores."""
     boxes, scores = call.inputs[:2]
-    return Loops(call.operator.type, "float32", "", {"elements": boxes.elements + scores.elements})
+    require(len(boxes.shape) == len(scores.shape) == 3)
+    elements = _DOUBLES_FOR_A_BOX * boxes.shape[1] + scores.elements
+    return Loops(call.operator.type, "", "", {"elements": elements})

@@ -19,7 +19,7 @@ INTERPRETER = "Invoke"  # among the costs, what is spent outside the kernels
 _DEAREST = 3  # the layers for which a cheaper form is looked for
 _DEEPEST = 8  # branches within branches
 _MOST = 1 << 48  # for one layer. Only a damaged file has more, and facts are stored in 64 bits
-_ODD_SHAPES = "Its tensors have shapes that its kernel cannot run on"
+_ODD_SHAPES = "Its tensors have shapes or types that its kernel cannot run on"
 
 
 def cpu_work(

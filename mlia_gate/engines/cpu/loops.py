@@ -22,13 +22,14 @@ _KERNELS: dict[Callable[[Call], Loops], str] = {
         SignalFilterBankSpectralSubtraction SignalFilterBankSquareRoot SignalFramer
         SignalOverlapAdd SignalPCAN SignalStacker SignalWindow""",
     elements.quantize: "QUANTIZE",
-    elements.pairs: """ADD DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL
+    elements.pairs: """ADD DIV EQUAL FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL
         LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL NOT_EQUAL PRELU SQUARED_DIFFERENCE SUB""",
     elements.add_n: "ADD_N",
     elements.select: "SELECT_V2",
     elements.reduction: "MEAN REDUCE_ALL REDUCE_MAX REDUCE_MIN SUM",
     elements.arg_max: "ARG_MAX ARG_MIN",
     elements.fourier: "SignalIrfft SignalRfft",
+    elements.floor_div: "FLOOR_DIV",
     elements.detections: "TFLite_Detection_PostProcess",
     moves.nothing: "BROADCAST_ARGS CALL_ONCE SHAPE VAR_HANDLE",
     moves.whole: "ASSIGN_VARIABLE CIRCULAR_BUFFER IF READ_VARIABLE RESHAPE SQUEEZE",

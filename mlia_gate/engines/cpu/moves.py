@@ -41,7 +41,7 @@ def concatenation(call: Call) -> Loops:
     require(sum(part.elements for part in parts) == output.elements)
     runs = _shared(parts[0].shape, output.shape) if len(parts) > 1 else 1
     terms = added(*(copied(runs, part.size // runs) for part in parts))
-    return Loops("CONCATENATION", "", "", terms | {"parts": len(parts), "rows": runs})
+    return Loops("CONCATENATION", "", "", terms)
 
 
 def parted(call: Call) -> Loops:
@@ -52,7 +52,7 @@ def parted(call: Call) -> Loops:
     count = len(operator.inputs if type == "PACK" else operator.outputs)
     require(part.elements <= joined.elements)
     runs = count * _shared(part.shape, joined.shape) if count > 1 else 1
-    terms = {"parts": count, "runs": runs, "elements": joined.elements}
+    terms = {"runs": runs, "elements": joined.elements}
     return Loops("SPLIT" if type == "SPLIT_V" else type, "", "", terms)
 
 
@@ -81,7 +81,8 @@ def gather(call: Call) -> Loops:
 
 def reverse(call: Call) -> Loops:
     output = call.output
-    last = max((int(axis) % len(output.shape) for axis in call.operator.numbers), default=99)
+    rank = len(output.shape)
+    last = max((int(axis) % rank for axis in call.operator.numbers), default=rank)
     return _in_runs("REVERSE_V2", output, math.prod(output.shape[: last + 1]))
 
 
@@ -98,7 +99,7 @@ def by_channel(call: Call) -> Loops:
     type = call.operator.type
     image = call.inputs[0] if type == "SPACE_TO_DEPTH" else call.output
     terms = {"pixels": _rows(image), "elements": image.elements}
-    return Loops(type, image.type if type == "RESIZE_BILINEAR" else "", "", terms)
+    return Loops(type, image.type, "", terms)
 
 
 def mirror_pad(call: Call) -> Loops:
@@ -109,9 +110,10 @@ def mirror_pad(call: Call) -> Loops:
 def pad(call: Call) -> Loops:
     data, output = call.inputs[0], call.output
     require(len(data.shape) == len(output.shape) and data.elements <= output.elements)
-    terms = {"elements": data.elements, "padding": output.elements - data.elements}
+    terms = {"elements": output.elements}
     if data.type != "int8" or call.build == "reference":
-        return Loops("PAD", "", "", terms | {"pixels": _rows(output)})
+        terms |= {"pixels": _rows(output), "inner elements": _rows(data) * side(output, -1)}
+        return Loops("PAD", data.type, "", terms)
     pixels = 0 if side(data, -1) == side(output, -1) else _rows(data)
     terms |= {"rows": _rows(data) // side(data, -2), "pixels": pixels}
     return Loops("PAD", "int8", "in runs", terms)

@@ -4,19 +4,18 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from mlia_gate.engines.cpu.call import Call, Loops, Terms
+from mlia_gate.engines.cpu.call import Call, Loops, OddShapes, Terms
 from mlia_gate.engines.cpu.costs import COSTS
 from mlia_gate.engines.cpu.loops import loops_of
 
-# For the kernels that were not measured on some path, the most similar one.
+# For the kernels that were not measured on some path, the most similar one. Some name a type.
 _SIMILAR = {
     kernel: measured
     for measured, kernels in {
         "ARG_MAX": "ARG_MIN",
         "AVERAGE_POOL_2D": "L2_POOL_2D",
         "CAST": "LOGICAL_NOT",
-        "DIV": "FLOOR_DIV FLOOR_MOD",
-        "EXP": "TFLite_Detection_PostProcess",
+        "DEQUANTIZE int8": "FLOOR_DIV TFLite_Detection_PostProcess",
         "EXPAND_DIMS": "BROADCAST_TO FILL ZEROS_LIKE",
         "GATHER": "EMBEDDING_LOOKUP GATHER_ND",
         "GREATER": "EQUAL GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR NOT_EQUAL",
@@ -25,6 +24,7 @@ _SIMILAR = {
         "SLICE": "DYNAMIC_UPDATE_SLICE",
         "SQUEEZE": "CIRCULAR_BUFFER IF",
         "SUB": "CUMSUM GREATER PRELU",
+        "SUB int8": "FLOOR_MOD",
         "SignalRfft": "SignalIrfft",
         "SignalWindow": "SignalDelay SignalFramer SignalOverlapAdd SignalStacker TFLM_DECODE",
     }.items()
@@ -39,15 +39,22 @@ def priced(terms: Terms, costs: Mapping[str, float]) -> float:
 def price(call: Call) -> tuple[float, str]:
     """Return a call's instructions, and the path that stood in if its own was not measured."""
     loops, costs = loops_of(call), COSTS[call.build]
-    path = next(other.path for other in _stand_ins(loops) if other.path in costs)
-    return priced(loops.terms, costs[path]), "" if path == loops.path else path
+    for other in _stand_ins(loops):
+        if other.path in costs:
+            return priced(loops.terms, costs[other.path]), "" if other is loops else other.path
+    raise OddShapes
 
 
 def _stand_ins(loops: Loops) -> Iterator[Loops]:
-    """Yield a path, and then others from the most similar on. Only int8 and int16 are rescaled."""
-    others = ("int8",) if loops.type == "int16" else ("float32", "int16")
-    for type in (loops.type, *others):
-        kernel: str | None = loops.kernel
-        while kernel:
-            yield replace(loops, kernel=kernel, type=type)
-            kernel = _SIMILAR.get(kernel)
+    """Yield a path, and then others from the most similar on."""
+    yield from _with_similar_kernels(loops)
+    # int8 and int16 are both rescaled. Other types are computed as they are, as float32 is.
+    for type in ("int8",) if loops.type == "int16" else ("float32", "int16"):
+        yield from _with_similar_kernels(replace(loops, type=type))
+
+
+def _with_similar_kernels(loops: Loops) -> Iterator[Loops]:
+    yield loops
+    if similar := _SIMILAR.get(loops.kernel):
+        kernel, _, type = similar.partition(" ")
+        yield from _with_similar_kernels(replace(loops, kernel=kernel, type=type or loops.type))

@@ -9,10 +9,16 @@ from mlia_gate.engines.micro import paths
 from mlia_gate.engines.micro.window import side
 
 _VECTOR_BYTES = 16
+_NARROW = 512  # the int16 products that are summed in 32 bits
 
 
 def plain_product(rows: int, units: int, depth: int) -> Terms:
     return {"rows": rows, "outputs": rows * units, "products": rows * units * depth}
+
+
+def narrow_and_wide(depth: int, outputs: int) -> tuple[int, Terms]:
+    """Return the depth that int16 kernels take quickly, and the terms of the rest."""
+    return min(depth, _NARROW), {"wide products": outputs * max(depth - _NARROW, 0)}
 
 
 def helium_product(rows: int, units: int, depth: int, width: int = 1) -> Terms:
@@ -61,8 +67,8 @@ def _vector_products(rows: int, units: int, depth: int, call: Call) -> Terms:
         "rows": rows,
         "groups": rows * groups,
         "group steps": rows * groups * turns,
-        "single outputs": rows * single,
-        "single steps": rows * single * turns,
+        "last units": rows * single,
+        "last unit steps": rows * single * turns,
         "leftovers": rows * units * leftovers,
     }
 
@@ -73,23 +79,21 @@ def dense(call: Call) -> Loops:
     units, depth = weights.shape
     rows = call.output.elements // units
     require(rows * units == call.output.elements and rows * depth == data.elements)
-    if not call.uses_cmsis_nn(data) or weights.type == "int4":
-        terms = plain_product(rows, units, depth)
-        if weights.type == "int4":
-            return Loops("FULLY_CONNECTED", "int4", "", terms | {"weights": weights.elements})
-        return Loops("FULLY_CONNECTED", data.type, "", terms)
-    if data.type == "int8" and paths.is_dense_a_convolution(weights, call.output):
+    variant = "per channel" if data.type == "int8" and weights.scales > 1 else ""
+    if weights.type == "int4":
+        terms = plain_product(rows, units, depth) | {"weights": weights.elements}
+        return Loops("FULLY_CONNECTED", "int4", "", terms)
+    if not call.uses_cmsis_nn(data):
+        return Loops("FULLY_CONNECTED", data.type, variant, plain_product(rows, units, depth))
+    if data.type == "int16":  # only convolutions were measured with wide products
+        narrow, wide = narrow_and_wide(depth, rows * units)
+        return Loops("CONV_2D", "int16", "", _vector_products(rows, units, narrow, call) | wide)
+    if paths.is_dense_a_convolution(weights, call.output):
         return Loops("CONV_2D", "int8", "in place", matrix_product(rows, units, depth, call.build))
     terms = _vector_products(rows, units, depth, call)
-    if data.type == "int8" and call.build == "helium" and not weights.constant:
-        return Loops("BATCH_MATMUL", "int8", "", terms | _summed(units, depth))
-    is_per_channel = data.type == "int8" and weights.scales > 1
-    return Loops("FULLY_CONNECTED", data.type, "per channel" if is_per_channel else "", terms)
-
-
-def _summed(units: int, depth: int) -> Terms:
-    """Helium adds up each unit's weights at run time, unless they are constant."""
-    return {"summed units": units, "summed weights": units * depth}
+    if call.build == "helium" and not weights.constant:  # it adds them up in each call
+        return Loops("BATCH_MATMUL", "int8", "", terms | {"summed units": units})
+    return Loops("FULLY_CONNECTED", "int8", variant, terms)
 
 
 def batch_matmul(call: Call) -> Loops:
@@ -102,7 +106,7 @@ def batch_matmul(call: Call) -> Loops:
     if call.uses_cmsis_nn(left):
         terms = _vector_products(rows, units, depth, call)
         if call.build == "helium" and left.type == "int8":
-            terms |= _summed(right.elements // depth, depth)
+            terms["summed units"] = right.elements // depth
     else:
         terms = plain_product(rows, units, depth)
     # A constant on the right is transposed only once.

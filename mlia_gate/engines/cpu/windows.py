@@ -18,6 +18,7 @@ class _Sweep:
 
     def __init__(self, call: Call, data: Tensor, weights: Tensor) -> None:
         require(len(data.shape) == len(weights.shape) == len(call.output.shape) == 4)
+        require(data.elements)
         self.window = Window.of(call.operator, data, weights, call.output)
         height, width = self.window.height, self.window.width
         require(all(0 < a.kernel <= _LONGEST_KERNEL and a.dilation > 0 for a in (height, width)))
@@ -63,7 +64,9 @@ def convolution(call: Call) -> Loops:
     if type == "int16":
         return Loops("CONV_2D", type, "", _patches(sweep, depth, call.build, width=2))
     terms = products.plain_product(sweep.positions, sweep.channels, sweep.window.area * depth)
-    return Loops("CONV_2D", type, "", terms | {"taps": 0 if sweep.window.pointwise else sweep.taps})
+    if sweep.window.pointwise:
+        return Loops("CONV_2D", type, "in place", terms)
+    return Loops("CONV_2D", type, "", terms | {"taps": sweep.taps})
 
 
 def _unpacked(weights: Tensor) -> Terms:
@@ -90,6 +93,9 @@ def _patches(sweep: _Sweep, depth: int, build: Kernels, width: int = 1) -> Terms
     """Return the terms of copying each window's input into a row, and multiplying the rows."""
     groups, size = sweep.window.depth // depth, sweep.window.area * depth
     rows, units, taps = sweep.positions // sweep.batches, sweep.channels // groups, sweep.taps
+    wide: Terms = {}
+    if width == 2:
+        size, wide = products.narrow_and_wide(size, sweep.positions * sweep.channels)
     if build == "helium":
         product = products.helium_product(rows, units, size, width)
         copying = {"copies": taps * groups, "vectors": taps * groups * steps(depth * width, 16)}
@@ -97,7 +103,7 @@ def _patches(sweep: _Sweep, depth: int, build: Kernels, width: int = 1) -> Terms
         product = products.dsp_product(rows, units, size)
         copying = copied(taps * groups, depth * width)
     terms = {name: sweep.batches * groups * count for name, count in product.items()}
-    return terms | copying | {"positions": sweep.positions * groups}
+    return terms | wide | copying | {"positions": sweep.positions * groups}
 
 
 def depthwise(call: Call) -> Loops:
@@ -176,16 +182,15 @@ def transposed(call: Call) -> Loops:
         share = min(taps, sweep.taps) / sweep.taps
         for name in terms.keys() & {"vectors", *copied(0, 0)}:
             terms[name] = round(terms[name] * share)
-        return Loops("CONV_2D", "int8", "", terms | {"skipped taps": max(sweep.taps - taps, 0)})
+        terms["skipped bytes"] = max(sweep.taps - taps, 0) * depth
+        return Loops("CONV_2D", "int8", "", terms)
     # It takes four pixels of a row at once, then two, and then one.
     columns = window.width.input
     passes = taps // columns * channels * (columns // 4 + (columns % 4).bit_count())
-    turns, leftovers = (1, 0) if call.build == "helium" else divmod(depth, 4)
-    terms |= {"positions": sweep.positions, "passes": passes, "pass steps": passes * turns}
-    terms |= {"taps": taps * channels, "steps": taps * channels * turns}
-    terms["leftovers"] = taps * channels * leftovers
-    if call.build == "helium":
-        terms["steps"] *= steps(depth, 16)
+    turns, leftovers = (steps(depth, 16), 0) if call.build == "helium" else divmod(depth, 4)
+    taps *= channels
+    terms |= {"positions": sweep.positions, "passes": passes, "taps": taps}
+    terms |= {"steps": taps * turns, "leftovers": taps * leftovers}
     return Loops("TRANSPOSE_CONV", "int8", "by rows", terms)
 
 
