@@ -1,7 +1,5 @@
 """One call of a kernel, and how often each of its loops runs."""
 
-from collections import Counter
-
 from msgspec import Struct
 
 from mlia_gate.data.graph import Operator, Tensor
@@ -47,10 +45,12 @@ def steps(count: int, at_once: int) -> int:
     return -(-count // at_once)
 
 
-def added(*parts: Terms) -> Terms:
-    total = Counter[str]()
+def added(*parts: Terms, times: int = 1) -> Terms:
+    """Return the terms of running all these parts, so many times."""
+    total: Terms = {}
     for part in parts:
-        total.update(part)
+        for name, count in part.items():
+            total[name] = total.get(name, 0) + times * count
     return total
 
 

@@ -31,7 +31,11 @@ def cpu_work(
         for op, (subgraph, index) in zip(deployed.operators(), order, strict=True)
         if not op.is_npu
     }
-    obstacles = {key: _obstacle(source, op) for key, op in origins.items()}
+    obstacles = {
+        op.key: _no_kernel(deployed, op) or _no_shape(source, origins[op.key])
+        for op in deployed.operators()
+        if not op.is_npu
+    }
     estimates = [_Estimate(deployed, obstacles, build) for build in builds]
     dearest = max(estimates, key=_Estimate.total)
 
@@ -51,14 +55,18 @@ def _known(layers: Sequence[CpuLayer]) -> int:
     return sum(layer.instructions or 0 for layer in layers)
 
 
-def _obstacle(graph: Graph, operator: Operator) -> str:
-    """Say why an operator's work is unknown in any build, or return nothing."""
+def _no_kernel(graph: Graph, operator: Operator) -> str:
+    """Say why there are no known loops to count for an operator, if that is so."""
     if operator.custom and not kernels.method(operator):
         return "It is a custom operator, whose kernel the gate does not know"
     if operator.type == "WHILE":
         return "It is a loop, and the data decides how often it runs"
-    if fault := kernels.fault(graph, operator):
-        return fault.reason
+    fault = kernels.fault(graph, operator)
+    return fault.reason if fault else ""
+
+
+def _no_shape(graph: Graph, operator: Operator) -> str:
+    """Say so if an operator has a dynamic shape, which only Vela's input shows."""
     if any(map(is_dynamic, graph.inputs_of(operator) + graph.outputs_of(operator))):
         return "It has a shape that is only known at run time"
     return ""

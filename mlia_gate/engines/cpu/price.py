@@ -33,15 +33,17 @@ _SIMILAR = {
 
 
 def priced(terms: Terms, costs: Mapping[str, float]) -> float:
-    return sum(cost * terms.get(name, 0) for name, cost in costs.items())
+    return sum([cost * terms.get(name, 0) for name, cost in costs.items()])
 
 
 def price(call: Call) -> tuple[float, str]:
     """Return a call's instructions, and the path that stood in if its own was not measured."""
     loops, costs = loops_of(call), COSTS[call.build]
+    if own := costs.get(loops.path):
+        return priced(loops.terms, own), ""
     for other in _stand_ins(loops):
         if other.path in costs:
-            return priced(loops.terms, costs[other.path]), "" if other is loops else other.path
+            return priced(loops.terms, costs[other.path]), other.path
     raise OddShapes
 
 

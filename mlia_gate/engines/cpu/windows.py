@@ -21,7 +21,8 @@ class _Sweep:
         require(data.elements)
         self.window = Window.of(call.operator, data, weights, call.output)
         height, width = self.window.height, self.window.width
-        require(all(0 < a.kernel <= _LONGEST_KERNEL and a.dilation > 0 for a in (height, width)))
+        require(0 < height.kernel <= _LONGEST_KERNEL and 0 < width.kernel <= _LONGEST_KERNEL)
+        require(min(call.operator.dilations) > 0)
         self.batches, *_, self.channels = call.output.shape
         self.positions = self.batches * height.output * width.output
         self.taps = self.positions * self.window.area
@@ -85,8 +86,8 @@ def _int8_convolution(sweep: _Sweep, depth: int, build: Kernels) -> Loops:
             repeats, pieces = 1, [sweep.positions]
         case "pointwise":
             repeats, pieces = sweep.positions // row.output, [row.output]
-    once = added(*(products.matrix_product(n, sweep.channels, window.size, build) for n in pieces))
-    return Loops("CONV_2D", "int8", "in place", {name: repeats * n for name, n in once.items()})
+    parts = (products.matrix_product(rows, sweep.channels, window.size, build) for rows in pieces)
+    return Loops("CONV_2D", "int8", "in place", added(*parts, times=repeats))
 
 
 def _patches(sweep: _Sweep, depth: int, build: Kernels, width: int = 1) -> Terms:
@@ -102,7 +103,7 @@ def _patches(sweep: _Sweep, depth: int, build: Kernels, width: int = 1) -> Terms
     else:
         product = products.dsp_product(rows, units, size)
         copying = copied(taps * groups, depth * width)
-    terms = {name: sweep.batches * groups * count for name, count in product.items()}
+    terms = added(product, times=sweep.batches * groups)
     return terms | wide | copying | {"positions": sweep.positions * groups}
 
 

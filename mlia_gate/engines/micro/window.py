@@ -36,6 +36,8 @@ class Axis(Struct, frozen=True):
     @property
     def taps_inside(self) -> int:
         """Over all outputs, how many of the kernel's taps fall on the input and not on padding."""
+        if self.padding <= 0:
+            return self.output * self.kernel
         count = 0
         for tap in range(self.kernel):
             offset = tap * self.dilation - self.leading
