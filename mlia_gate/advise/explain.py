@@ -1,4 +1,4 @@
-"""All that can be measured of one model, with no limits to judge it by."""
+"""All that can be measured of one model, and for `diff` of its old version, with no limits."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,6 +10,7 @@ from mlia_gate.data.facts import CpuLayer, Tosa
 from mlia_gate.data.options import Options
 from mlia_gate.data.results import (
     FORMAT_VERSION,
+    Changes,
     Check,
     Layer,
     Report,
@@ -84,7 +85,28 @@ def explain(plan: Plan, options: Options, extras: Extras) -> tuple[Report, Tosa 
             results[number] = _explained(results[number], replace(subject, tosa=tosa), trials)
     engines = with_vela(checking.engines(plan, tosa=True), results)
     report = Report(FORMAT_VERSION, verdict_of(results, ()), tuple(results), engines=engines)
+    if options.old:
+        report = _compared(report, [general, *subjects], plan.base_name)
     return report, known(tosa)
+
+
+def _compared(report: Report, subjects: Sequence[Subject], old_name: str) -> Report:
+    """Add the old version's figures to the report of `diff`, or else why it has none."""
+    results, errors = [], []
+    for result, subject in zip(report.results, subjects, strict=True):
+        old = subject.old
+        results.append(
+            replace(result, base_metrics=None if isinstance(old, Unknown) else old.metrics)
+        )
+        why = old if isinstance(old, Unknown) else old.figures
+        is_new_readable = not isinstance(subject.network.graph, Unknown)
+        if isinstance(why, Unknown) and why is not UNMEASURED and is_new_readable:
+            errors.append(why.reason if why.in_base else why.on_base(old_name).reason)
+    problems = tuple(dict.fromkeys(errors))
+    verdict = verdict_of(results, problems)
+    return replace(
+        report, verdict=verdict, results=tuple(results), errors=problems, changes=Changes(old_name)
+    )
 
 
 def _trials(session: Session, subject: Subject, everything: bool, extras: Extras) -> list[Trial]:

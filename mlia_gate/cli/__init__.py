@@ -25,6 +25,7 @@ COMMANDS = {
     "waive": "add the narrowest waiver for each failure to the policy",
     "install": "install the releases of Vela that the policy pins",
     "explain": "show a model operator by operator",
+    "diff": "compare two model files, figure by figure and layer by layer",
     "extract": "write the model in a C array to a file",
     "report": "merge JSON reports and render them",
     "comment": "post or update the pull-request comment",

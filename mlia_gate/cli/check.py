@@ -81,7 +81,7 @@ def report_for(
 
     Whatever goes wrong becomes the report, unless writing that would replace an input.
     """
-    inputs = [policy_path, *options.models]
+    inputs = [policy_path, *options.models, options.old.file if options.old else None]
     with output.progress_line() as progress:
         try:
             part = None if shard is None else parse_shard(shard)

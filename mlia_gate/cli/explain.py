@@ -11,7 +11,7 @@ from mlia_gate.cli.check import report_for
 from mlia_gate.cli.output import Outputs
 from mlia_gate.data import units
 from mlia_gate.data.facts import Tosa
-from mlia_gate.data.options import Options
+from mlia_gate.data.options import Candidate, Options
 from mlia_gate.data.results import Report
 from mlia_gate.engines import installed
 from mlia_gate.engines.tosa import mlir
@@ -23,8 +23,13 @@ from mlia_gate.report.plain import for_log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    add_options(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `diff` takes too."""
     add = parser.add_argument
-    add("model", metavar="MODEL")
     add("--target", metavar="NAME", help="by default the model's first in the policy")
     add("--policy", metavar="FILE", help="for its profiles and settings; none is needed")
     add("--tosa", action="store_true", help="list the TOSA operators used")
@@ -48,13 +53,14 @@ def _share(text: str) -> float:
     return share
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, old: Candidate | None = None) -> int:
     if args.full and not args.mlir:
         raise GateError("`--full` goes with `--mlir`.")
     if args.clusters > 256:
         raise GateError("int8 weights have 256 values, so `--clusters` takes at most that.")
     options = Options(
         models=[args.model],
+        old=old,
         targets=[args.target] if args.target else [],
         what_if=args.what_if,
         cache=not args.no_cache,

@@ -1,10 +1,10 @@
 """The one table of figures: what each is called, how it is written, and what it leaves out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from mlia_gate.data.results import Metrics
+from mlia_gate.data.results import Metrics, MovedLayer
 from mlia_gate.data.units import show_count, show_ratio, show_roughly, show_size, show_time
 
 
@@ -102,3 +102,26 @@ TRIED = (
     LATENCY,
     *SCORES,
 )
+
+# The figures of one layer. Their fields are the keys of `MovedLayer.figures`.
+LAYER_CYCLES = Figure("cycles", "NPU cycles", show_count)
+LAYER_INSTRUCTIONS = Figure("cpu_instructions", "CPU instructions", show_count)
+LAYER_MEMORY = Figure("memory_bytes", "memory", show_size)
+LAYER_WEIGHTS = Figure("weights_bytes", "weights", show_size)
+LAYER_MACS = Figure("macs", "MACs", show_count)
+OF_LAYERS = (LAYER_CYCLES, LAYER_INSTRUCTIONS, LAYER_MEMORY, LAYER_WEIGHTS, LAYER_MACS)
+
+
+def amounts_of(layer: MovedLayer, figures: Iterable[Figure] = OF_LAYERS) -> list[str]:
+    """Say how each of these figures of a layer moved, if it did."""
+    lines = []
+    for figure in (figure for figure in figures if figure.field in layer.figures):
+        was, now = layer.figures[figure.field]
+        times = f" ({now / was:,.1f}×)" if 0 < 2 * was <= now else ""
+        lines.append(f"{figure.label} {figure.show(was)} → {figure.show(now)}{times}")
+    return lines
+
+
+def movement_of(layer: MovedLayer, figures: Iterable[Figure] = OF_LAYERS) -> str:
+    """Say how a layer's figures moved, and what changed in it."""
+    return "; ".join(filter(None, map(", ".join, (amounts_of(layer, figures), layer.changes))))

@@ -134,6 +134,17 @@ class Layer(Struct, frozen=True):
     costed_as: str = ""  # what those are the instructions of, if its own kernel was not measured
 
 
+class MovedLayer(Struct, frozen=True):
+    """A layer whose place, time or memory differs from the old version's."""
+
+    subgraph: int
+    index: int | None  # None if it was removed
+    type: str
+    name: str
+    changes: tuple[str, ...] = ()  # such as "stride 2 → 4"
+    figures: dict[str, tuple[int, int]] = {}  # each that moved, before and after
+
+
 class MemoryArea(Struct, frozen=True):
     name: str
     used_bytes: int
@@ -169,6 +180,7 @@ class Result(Struct, frozen=True):
     compiled_by: str | None = None  # the release that a compiled file says made it
     memory_mode: str | None = None  # that a compiled file says it was made for
     members: tuple[str, ...] | None = None  # if `model` is the name of a total, what it adds up
+    moved_layers: tuple[MovedLayer, ...] = ()  # those that moved most since the base
 
     @property
     def order(self) -> tuple[bool, str]:

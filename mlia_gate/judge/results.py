@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from mlia_gate.data.figures import MACS
 from mlia_gate.data.results import Check, MemoryArea, Result
 from mlia_gate.data.units import some
 from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
-from mlia_gate.judge import checks, layers, stand_in
+from mlia_gate.judge import checks, layers, moved, stand_in
 from mlia_gate.judge.checks import AdviceWriter, Examination, Outcome
 from mlia_gate.measure.measured import Batch, Case, Measured
 from mlia_gate.rules import generated, keyless, remedies, wording
-from mlia_gate.rules.rule import Limit, override
+from mlia_gate.rules.rule import Finding, Limit, override
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
 from mlia_gate.rules.table import KEYLESS
 
@@ -26,7 +27,9 @@ def of_models(batch: Batch, figures: bool) -> list[Result]:
 
 def _result(measured: Measured, case: Case, batch: Batch, figures: bool) -> Result:
     subject, target, old = case.subject, case.subject.target, known(case.subject.old)
-    outcomes = _outcomes(measured, case, batch)
+    has_figures = target or any(limit.rule.figure is MACS for limit in case.limits)
+    movements = moved.movements(subject) if has_figures else []
+    outcomes = _outcomes(measured, case, batch, movements)
     writer = AdviceWriter()
     worded_checks = writer.checks(outcomes)
     cpu_ops = subject.cpu_ops if subject.on_npu else ()
@@ -42,16 +45,26 @@ def _result(measured: Measured, case: Case, batch: Batch, figures: bool) -> Resu
         checks=worded_checks,
         advice=writer.all,
         notes=(*notes, *checks.unbuilt_notes(outcomes)),
+        moved_layers=moved.most(movements) if target else (),
     )
     # The table of layers goes with the targets, unless the model has none.
     return _with_details(result, subject, figures and bool(target or not measured.on_targets))
 
 
-def _outcomes(measured: Measured, case: Case, batch: Batch) -> list[Outcome]:
+def _outcomes(
+    measured: Measured, case: Case, batch: Batch, movements: list[moved.Movement]
+) -> list[Outcome]:
     """Apply the checks that need no key, and then the case's own limits."""
     subject = case.subject
+
+    def find(limit: Limit) -> Finding | None:
+        finding = limit.apply(subject)
+        if finding and not finding.holds and movements:
+            return moved.with_causes(finding, limit.rule, subject, movements)
+        return finding
+
     examination = Examination(
-        find=lambda limit: limit.apply(subject),
+        find=find,
         with_figure=functools.partial(_with_figure, subject),
         explain=functools.partial(_explained, subject, batch),
         target=subject.target,

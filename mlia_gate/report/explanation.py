@@ -1,4 +1,4 @@
-"""`explain` for a terminal: what matters first, and the table of all operators last."""
+"""`explain` and `diff` for a terminal: what matters first, and the details last."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from mlia_gate.data.figures import (
     TEMP_POOL,
     TIME,
     Figure,
+    amounts_of,
 )
 from mlia_gate.data.results import Check, Layer, Metrics, Report, Result, Trial
 from mlia_gate.data.units import (
@@ -28,7 +29,7 @@ from mlia_gate.report.plain import for_log
 def render(report: Report, colour: bool, tosa: bool = False) -> str:
     sections: list[tuple[str, list[str]]] = [(f"! {error}", []) for error in report.errors]
     for result in report.results:
-        sections += _sections(result, tosa)
+        sections += _sections(result, tosa, report.changes.ref if report.changes else None)
     lines = []
     for heading, body in sections:
         heading = for_log(heading)
@@ -37,23 +38,45 @@ def render(report: Report, colour: bool, tosa: bool = False) -> str:
     return "\n".join(lines)
 
 
-def _sections(result: Result, tosa: bool) -> Iterator[tuple[str, list[str]]]:
+def _sections(result: Result, tosa: bool, old: str | None) -> Iterator[tuple[str, list[str]]]:
+    """`old` is the name of the file that `diff` compares with."""
     head = [
         line
         for check in text.notable_checks(result)
         for line in (f"{text.MARKS[check.status]} {check.message}", *text.check_lines(check))
     ]
+    totals = _side_by_side(result) if old else _totals(result)
     if head or result.target or result.notes:
-        yield text.title(result), [*head, *_totals(result), *result.notes, *text.releases([result])]
+        title = f"{old} → {text.title(result)}" if old else text.title(result)
+        yield title, [*head, *totals, *result.notes, *text.releases([result])]
     advice = [line for line in result.advice if line not in head]
     parts = {
+        "Layers that moved most": list(_moved_layers(result)) if old else [],
         "On the CPU": text.check_lines(Check("", "pass", "", ops=result.cpu_ops)),
         "Advice": advice,
         "What if": _trials(result),
         "TOSA operators": list(result.tosa_operators) if tosa else [],
-        "Operators": _operators(result),
+        "Operators": [] if old else _operators(result),
     }
     yield from ((heading, body) for heading, body in parts.items() if body)
+
+
+def _side_by_side(result: Result) -> list[str]:
+    header = ("", "Old", "New", "Change")
+    rows = numbers.figure_rows(result) if result.target else []
+    return tables.aligned(header, rows, right=header[1:])
+
+
+def _moved_layers(result: Result) -> Iterator[str]:
+    for layer in result.moved_layers:
+        yield f"{text.op_label(layer)}{': ' if layer.changes else ''}{', '.join(layer.changes)}"
+        yield from (f"  {line}" for line in amounts_of(layer))
+    if result.target and result.base_metrics and not result.moved_layers:
+        yield (
+            "None. Compiled files do not show theirs."
+            if result.metrics.operators is None
+            else "None."
+        )
 
 
 def _totals(result: Result) -> Iterator[str]:

@@ -54,6 +54,7 @@ def _environment() -> jinja2.Environment:
         text=text,
         numbers=numbers,
         SHOWN=figures.SHOWN,
+        amounts_of=figures.amounts_of,
         charts=html_charts,
         network=html_network.network,
         URGENCY=URGENCY,

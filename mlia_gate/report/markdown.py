@@ -10,6 +10,7 @@ import jinja2
 import msgspec
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from mlia_gate.data.figures import movement_of
 from mlia_gate.data.results import Report, Result
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.report import escape, numbers, picture, text
@@ -121,6 +122,8 @@ def _context(report: Report, detail: Detail) -> dict[str, object]:
         "op_groups": text.op_groups,
         "op_label": text.op_label,
         "op_cost": text.op_cost,
+        "grown_layers": text.grown_layers,
+        "movement_of": movement_of,
         "tally": text.tally,
         "figure_rows": numbers.figure_rows,
         "mermaid": picture.mermaid,

@@ -61,6 +61,8 @@ def _result(
         yield from ((f"      {line}", None) for line in text.check_lines(check))
     if status != "pass" and (moved := numbers.movements(result)):
         yield f"    Changed: {moved}", None
+    for layer in text.grown_layers(result):
+        yield f"      {text.op_label(layer)}: {figures.movement_of(layer)}", None
 
 
 def _summary(result: Result, failed: set[str | None]) -> str:

@@ -14,6 +14,7 @@ from mlia_gate.data.results import (
     Acceptance,
     Changes,
     Check,
+    MovedLayer,
     Op,
     Report,
     Result,
@@ -90,13 +91,13 @@ def releases(results: Sequence[Result]) -> list[str]:
     return lines + [f"Vela {name} compiled {some(list(made[name]), 5)}." for name in sorted(made)]
 
 
-def op_place(op: Op) -> str:
+def op_place(op: Op | MovedLayer) -> str:
     if op.index is None:
         return ""
     return f"#{op.subgraph}.{op.index}" if op.subgraph else f"#{op.index}"
 
 
-def op_label(op: Op) -> str:
+def op_label(op: Op | MovedLayer) -> str:
     return " ".join(filter(None, (op_place(op), op.type, short_name(op.name))))
 
 
@@ -136,6 +137,16 @@ def check_lines(check: Check, most: int = 5) -> list[str]:
         if ops[shown:]:
             lines.append(f"{indent}and {len(ops) - shown} more: {tally(ops[shown:])}")
     return [*lines, *check.advice, *(f"  {line}" for line in check.code)]
+
+
+def grown_layers(result: Result) -> list[MovedLayer]:
+    """Where time or memory grew, return the changed layers that moved most and no check names."""
+    costs = (figures.SRAM, figures.ARENA, figures.FLASH, figures.TIME, figures.CPU_INSTRUCTIONS)
+    if not any((cost.gain(result.base_metrics, result.metrics) or 0) < 0 for cost in costs):
+        return []
+    named = {(op.subgraph, op.index) for check in result.checks for op in check.ops}
+    changed = [layer for layer in result.moved_layers if layer.changes][:3]
+    return [layer for layer in changed if (layer.subgraph, layer.index) not in named]
 
 
 def notable_checks(result: Result) -> Iterator[Check]:

@@ -107,12 +107,15 @@ def blame_weights(subject: Subject, message: str) -> Finding:
     graph = subject.graph
     if graph.compiled:
         return fails(message, (), "Give its source fewer weights, and compile that again.")
-    sizes = {op.key: _bytes(graph, op, constant=True) for op in graph.operators()}
+    sizes = weights_by_layer(graph)
     if 2 * sum(sizes.values()) < flash(subject) <= graph.size:
         remedy = "Most of the file is names and tables. Use fewer layers, or strip the names."
         return fails(message, (), remedy)
-    remedy = "Give the layers with the most weights fewer filters or units."
-    return _largest(graph, message, sizes, "Has the most weights", remedy)
+    return _largest(graph, message, sizes, "Has the most weights", remedies.FEWER_WEIGHTS)
+
+
+def weights_by_layer(graph: Graph) -> dict[tuple[int, int], int]:
+    return {op.key: _bytes(graph, op, constant=True) for op in graph.operators()}
 
 
 def blame_sram(subject: Subject, message: str) -> Finding:
@@ -144,11 +147,11 @@ def blame_memory(subject: Subject, message: str) -> Finding:
     if graph.compiled:
         remedy = "Compile its source again with `--optimise Size`, or give that a smaller input."
         return fails(message, (), *advice, remedy)
-    remedy = "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
-    return _largest(graph, message, _in_use(subject), "Takes the most memory", *advice, remedy)
+    advice.append(remedies.SMALLER_MAPS)
+    return _largest(graph, message, in_use(subject), "Takes the most memory", *advice)
 
 
-def _in_use(subject: Subject) -> dict[tuple[int, int], int]:
+def in_use(subject: Subject) -> dict[tuple[int, int], int]:
     """The arena while each operator runs, or where no plan says that, its own tensors."""
     speed, graph = subject.build.performance, subject.graph
     sizes = {op.key: _bytes(graph, op, constant=False) for op in graph.operators()}
@@ -165,8 +168,7 @@ def blame_time(subject: Subject, message: str) -> Finding:
         if speed and layer.cycles:
             op = subject.graph.subgraphs[layer.subgraph].operators[layer.index]
             ops.append(pointed_at(op, f"{show_ratio(layer.cycles / speed.cycles)} of the cycles"))
-    remedy = "Give the slowest layers fewer filters, a smaller kernel or a smaller input."
-    return fails(message, ops, remedy)
+    return fails(message, ops, remedies.FEWER_CYCLES)
 
 
 def _bytes(graph: Graph, op: Operator, constant: bool) -> int:

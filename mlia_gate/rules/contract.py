@@ -11,7 +11,7 @@ from mlia_gate.data.units import plural, quoted, show_count
 from mlia_gate.errors import GateError, ModelError, Unknown
 from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.tflite.schema import TYPES
-from mlia_gate.rules import values, wording
+from mlia_gate.rules import remedies, values, wording
 from mlia_gate.rules.rule import Finding, fails, kinds_of, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
 
@@ -184,7 +184,7 @@ def blame_macs(subject: Subject, message: str) -> Finding:
     counts = subject.network.macs
     busiest = sorted(subject.graph.operators(), key=lambda op: -(counts[op.key] or 0))[:3]
     ops = (pointed_at(op, f"{counts[op.key]:,} MACs") for op in busiest if counts[op.key])
-    return fails(message, ops, "Give these layers fewer filters, a smaller kernel or input.")
+    return fails(message, ops, remedies.FEWER_MACS)
 
 
 @rule("max-macs", "one inference takes at most this many multiply-accumulates",

@@ -116,7 +116,7 @@ def blame_instructions(subject: Subject, message: str) -> Finding:
         fallen = [on_cpu[layer.index] for layer in named]
         ways_back = wording.of(subject.graph).for_fallbacks(subject, fallen)
         return Finding(False, message, ops, ways_back)
-    advice = ["Give the dearest layers fewer filters, a smaller kernel or a smaller input."]
+    advice = [remedies.FEWER_INSTRUCTIONS]
     if work.other_builds:
         message += f", in a build with {KERNELS[work.build]}"
         takes = {build: f"takes {count:,}" for build, count in work.other_builds.items()}

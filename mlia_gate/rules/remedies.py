@@ -28,6 +28,15 @@ FIX_BATCH = (
     "Export with a fixed batch size 1, as in `keras.Input(shape, batch_size=1)`, "
     "and a number for every other dimension."
 )
+FEWER_WEIGHTS = "Give the layers with the most weights fewer filters or units."
+SMALLER_MAPS = (
+    "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
+)
+FEWER_CYCLES = "Give the slowest layers fewer filters, a smaller kernel or a smaller input."
+FEWER_INSTRUCTIONS = "Give the dearest layers fewer filters, a smaller kernel or a smaller input."
+FEWER_MACS = "Give these layers fewer filters, a smaller kernel or input."
+# These suit any model, so they make way where the change that made it grow is known.
+SHRINKING = (FEWER_WEIGHTS, SMALLER_MAPS, FEWER_CYCLES, FEWER_INSTRUCTIONS, FEWER_MACS)
 WEIGHTS_OUTSIDE = (
     "its weights are stored after the flatbuffer, where TFLite Micro does not find them"
 )
