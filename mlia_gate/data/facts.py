@@ -9,6 +9,7 @@ from mlia_gate.data.graph import Port
 from mlia_gate.data.targets import Kernels
 
 Quantization = Literal["int8", "int16x8", "none"]
+OutputChoice = str | int | None  # a name or an index of the output that is scored
 # Why an operator is on the CPU.
 CpuCause = Literal[
     "constraint",  # it breaks a constraint, which Vela names
@@ -80,6 +81,25 @@ class Performance(Struct, frozen=True):
     layers: tuple[LayerCost, ...]  # in the order of the schedule
 
 
+class CpuLayer(Struct, frozen=True, array_like=True):
+    """The estimated work of one operator of the first subgraph, on the CPU."""
+
+    index: int
+    instructions: int | None
+    why_unknown: str = ""
+    costed_as: str = ""  # the kernel whose cost it takes, if its own was not measured
+    cheaper: str = ""  # a nearby form that costs less. Only the dearest layers are asked
+
+
+class CpuWork(Struct, frozen=True):
+    """The estimated work of the CPU in one inference."""
+
+    build: Kernels  # of a target's builds, the one that takes the most
+    instructions: int | None  # None if those of a layer are unknown
+    layers: tuple[CpuLayer, ...]  # the dearest first
+    other_builds: dict[Kernels, int] = {}  # what each of the others takes
+
+
 class Build(Struct, frozen=True):
     """A model as it would be deployed on one target."""
 
@@ -90,6 +110,7 @@ class Build(Struct, frozen=True):
     memory: Memory | None = None  # None when only placement was measured
     performance: Performance | None = None
     digest: str = ""  # the SHA-256 of the file that Vela wrote
+    cpu_work: CpuWork | None = None  # None for an ExecuTorch program
 
 
 class TosaOperation(Struct, frozen=True, array_like=True):
@@ -127,6 +148,8 @@ class Conversion(Struct, frozen=True):
     outputs: tuple[Port, ...]
     quantization: Quantization
     calibrated: bool  # on the user's data, not on random numbers
+    # By its name in the signature, what Keras calls each output. They are in the model's order.
+    keras_outputs: dict[str, tuple[str, ...]] = {}
 
 
 class Labelled(Struct, frozen=True):
@@ -134,12 +157,35 @@ class Labelled(Struct, frozen=True):
 
     @property
     def accuracy(self) -> float:
-        right, seen = map(sum, zip(*self.classes.values(), strict=True))
-        return float(right / seen)
+        return sum(right for right, _ in self.classes.values()) / self.seen
+
+    @property
+    def seen(self) -> int:
+        return sum(seen for _, seen in self.classes.values())
+
+    @property
+    def commonest(self) -> int:
+        return max(self.classes, key=lambda label: self.classes[label][1])
+
+    @property
+    def weakest(self) -> int:
+        return min(self.classes, key=self.of)
+
+    @property
+    def recall(self) -> float:
+        """That of the weakest class."""
+        return self.of(self.weakest)
 
     def of(self, label: int) -> float:
         right, seen = self.classes.get(label, (0, 1))
         return right / seen
+
+
+class Deviation(Struct, frozen=True):
+    """How far the answers lie from `y`, by one measure."""
+
+    of_model: float
+    of_constant: float  # of one answer for all the samples. It is 0 if `y` is constant
 
 
 class Score(Struct, frozen=True):
@@ -148,7 +194,8 @@ class Score(Struct, frozen=True):
     samples: int
     runtime: str
     labelled: Labelled | str
-    error: float | str
+    relative_error: Deviation | str
+    absolute_error: Deviation | str
     clipped: float | None  # the share of the first input's values that lie outside its range
     steps: int | None  # of that range's 256, how many the values span
 

@@ -1,11 +1,11 @@
 """The one table of figures: what each is called, how it is written, and what it leaves out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from mlia_gate.data.results import Metrics
-from mlia_gate.data.units import show_count, show_ratio, show_size, show_time
+from mlia_gate.data.results import Metrics, MovedLayer
+from mlia_gate.data.units import show_count, show_ratio, show_roughly, show_size, show_time
 
 
 class Figure(Struct, frozen=True):
@@ -28,6 +28,14 @@ class Figure(Struct, frozen=True):
     def shown(self, metrics: Metrics | None) -> str:
         value = self.of(metrics)
         return "unknown" if value is None else self.show(value) + self.caveat(metrics)
+
+    def in_full(self, metrics: Metrics) -> str:
+        """Show it with what is known of the work that it leaves out."""
+        if not (self.caveat(metrics) and metrics.cpu_instructions):
+            return self.shown(metrics)
+        whole = f", {show_time(metrics.latency_ms)} in all" if metrics.latency_ms else ""
+        count = show_roughly(metrics.cpu_instructions)
+        return f"{self.shown(metrics)} (an estimated {count} instructions{whole})"
 
     def gain(self, before: Metrics | None, after: Metrics | None) -> float | None:
         """Above 0 if it got better. None if the two cannot be compared."""
@@ -53,11 +61,18 @@ FLASH = Figure("flash_bytes", "Flash", show_size, "max-flash")
 WEIGHTS = Figure("weights_bytes", "Weights in flash", show_size)
 CYCLES = Figure("npu_cycles", "NPU cycles", show_count, npu_only=True)
 TIME = Figure("npu_latency_ms", "NPU time", show_time, "max-npu-latency", npu_only=True)
+CPU_INSTRUCTIONS = Figure(
+    "cpu_instructions", "CPU instructions", show_count, "max-cpu-instructions"
+)
+LATENCY = Figure("latency_ms", "Estimated time", show_time, "max-latency")
 ACCURACY = Figure("accuracy", "Accuracy", show_ratio, more_is_better=True)
 OUTPUT_ERROR = Figure("output_error", "Output error", "{:.2%}".format)
+RECALL = Figure("recall", "Worst recall", show_ratio, more_is_better=True)
+ABSOLUTE_ERROR = Figure("absolute_error", "Absolute error", "{:.4g}".format)
 XNNPACK_RATIO = Figure("xnnpack_ratio", "XNNPACK", show_ratio, more_is_better=True)
 
-ON_HOST = (XNNPACK_RATIO, ACCURACY, OUTPUT_ERROR)
+SCORES = (ACCURACY, RECALL, OUTPUT_ERROR, ABSOLUTE_ERROR)
+ON_HOST = (XNNPACK_RATIO, *SCORES)
 SHOWN = (
     NPU_RATIO,
     NPU_MAC_RATIO,
@@ -70,7 +85,43 @@ SHOWN = (
     MACS,
     CYCLES,
     TIME,
+    CPU_INSTRUCTIONS,
+    LATENCY,
     *ON_HOST,
 )
 BUDGETS = {figure.budget: figure for figure in SHOWN if figure.budget}
-TRIED = (NPU_RATIO, SRAM, ARENA, FLASH, WEIGHTS, CYCLES, TIME, ACCURACY, OUTPUT_ERROR)
+TRIED = (
+    NPU_RATIO,
+    SRAM,
+    ARENA,
+    FLASH,
+    WEIGHTS,
+    CYCLES,
+    TIME,
+    CPU_INSTRUCTIONS,
+    LATENCY,
+    *SCORES,
+)
+
+# The figures of one layer. Their fields are the keys of `MovedLayer.figures`.
+LAYER_CYCLES = Figure("cycles", "NPU cycles", show_count)
+LAYER_INSTRUCTIONS = Figure("cpu_instructions", "CPU instructions", show_count)
+LAYER_MEMORY = Figure("memory_bytes", "memory", show_size)
+LAYER_WEIGHTS = Figure("weights_bytes", "weights", show_size)
+LAYER_MACS = Figure("macs", "MACs", show_count)
+OF_LAYERS = (LAYER_CYCLES, LAYER_INSTRUCTIONS, LAYER_MEMORY, LAYER_WEIGHTS, LAYER_MACS)
+
+
+def amounts_of(layer: MovedLayer, figures: Iterable[Figure] = OF_LAYERS) -> list[str]:
+    """Say how each of these figures of a layer moved, if it did."""
+    lines = []
+    for figure in (figure for figure in figures if figure.field in layer.figures):
+        was, now = layer.figures[figure.field]
+        times = f" ({now / was:,.1f}×)" if 0 < 2 * was <= now else ""
+        lines.append(f"{figure.label} {figure.show(was)} → {figure.show(now)}{times}")
+    return lines
+
+
+def movement_of(layer: MovedLayer, figures: Iterable[Figure] = OF_LAYERS) -> str:
+    """Say how a layer's figures moved, and what changed in it."""
+    return "; ".join(filter(None, map(", ".join, (amounts_of(layer, figures), layer.changes))))

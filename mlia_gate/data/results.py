@@ -27,6 +27,7 @@ class Op(Struct, frozen=True):
     name: str
     reasons: tuple[str, ...] = ()
     new: bool = False  # it fell to the CPU in this change
+    cpu_instructions: int | None = None  # an estimate of what it costs there
 
 
 class Metrics(Struct, frozen=True):
@@ -50,7 +51,11 @@ class Metrics(Struct, frozen=True):
     temp_pool_bytes: int | None = None
     accuracy: float | None = None
     output_error: float | None = None
+    recall: float | None = None  # of the weakest class
+    absolute_error: float | None = None
     xnnpack_ratio: float | None = None
+    cpu_instructions: int | None = None
+    latency_ms: float | None = None  # of the NPU and the CPU together
 
 
 class Origin(Struct, frozen=True):
@@ -125,6 +130,19 @@ class Layer(Struct, frozen=True):
     step: int | None = None  # its place in Vela's schedule
     tosa: bool | None = None
     tosa_operation: str = ""  # its name and attributes in MLIR, where the engine gives them
+    cpu_instructions: int | None = None
+    costed_as: str = ""  # what those are the instructions of, if its own kernel was not measured
+
+
+class MovedLayer(Struct, frozen=True):
+    """A layer whose place, time or memory differs from the old version's."""
+
+    subgraph: int
+    index: int | None  # None if it was removed
+    type: str
+    name: str
+    changes: tuple[str, ...] = ()  # such as "stride 2 → 4"
+    figures: dict[str, tuple[int, int]] = {}  # each that moved, before and after
 
 
 class MemoryArea(Struct, frozen=True):
@@ -162,6 +180,7 @@ class Result(Struct, frozen=True):
     compiled_by: str | None = None  # the release that a compiled file says made it
     memory_mode: str | None = None  # that a compiled file says it was made for
     members: tuple[str, ...] | None = None  # if `model` is the name of a total, what it adds up
+    moved_layers: tuple[MovedLayer, ...] = ()  # those that moved most since the base
 
     @property
     def order(self) -> tuple[bool, str]:
@@ -220,6 +239,9 @@ class Report(Struct, frozen=True):
     folder: str = ""  # from the repository's root to where `model` paths start
     engines: dict[str, str] = {}
     acceptances: tuple[Acceptance, ...] = ()  # several only if different runs were merged
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
 
     @property
     def exit_code(self) -> int:

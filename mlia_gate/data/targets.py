@@ -85,6 +85,15 @@ class Target(Struct, frozen=True):
     builds: tuple[Kernels, ...] = ("helium",)  # the model must suit each. An Ethos-U's usual core
     assertions: bool = True  # the firmware is built without NDEBUG
     unbuilt: str = ""  # in the hook, why its file is missing. The board is then a stand-in
+    core: str = "cortex-m55"
+    cpu_clock: float | None = None  # in Hz
+    cycles_per_instruction: float | None = None
+
+    def cpu_time(self, instructions: int) -> float | None:
+        """Return their milliseconds, or None if that takes a figure that the profile lacks."""
+        if self.cpu_clock and self.cycles_per_instruction:
+            return 1000 * instructions * self.cycles_per_instruction / self.cpu_clock
+        return None if instructions else 0.0
 
 
 _ETHOS_U = [
@@ -101,7 +110,7 @@ BOARDS = {
 }
 BUILT_IN = {
     **{name: Target(name, "ethos-u", board) for name, board in BOARDS.items()},
-    **{name: Target(name, "cortex-m", builds=builds) for name, builds in CORES.items()},
+    **{name: Target(name, "cortex-m", builds=builds, core=name) for name, builds in CORES.items()},
     "cortex-a": Target("cortex-a", "cortex-a"),
 }
 DEFAULT = "ethos-u55-256"

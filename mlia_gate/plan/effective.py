@@ -13,10 +13,11 @@ from mlia_gate.data.targets import BUILT_IN, Target
 from mlia_gate.plan import coverage
 from mlia_gate.plan.pairing import Identity
 from mlia_gate.plan.plan import Place
-from mlia_gate.policy.keys import Policy
+from mlia_gate.policy.keys import Policy, Samples
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.waivers import Waiver
+from mlia_gate.system.files import relative
 
 
 class TwoReadings(Struct, frozen=True):
@@ -35,7 +36,7 @@ class Effective(Struct, frozen=True, kw_only=True):
     waivers: tuple[Waiver, ...]
     quantization: Quantization
     calibration: str  # an absolute path, or empty
-    samples: str  # the same
+    samples: Samples
     source: str | None  # an absolute path; empty for `source = false`; None if nothing is said
 
 
@@ -71,7 +72,7 @@ def effective_settings(
         quantization=leading.quantization,
         # Data is no rule, and a change can replace it anyway, so it is the head's.
         calibration=head.calibration or leading.calibration,
-        samples=head.samples or leading.samples,
+        samples=head.samples if head.samples.file else leading.samples,
         source=leading.source,
     )
 
@@ -114,7 +115,7 @@ class _Asking(Struct, frozen=True):
         """Fill in a reference's `{folder}` and `{stem}`, and start it at the head's policy."""
         if not isinstance(limit.value, Reference):
             return limit
-        folder, name = posixpath.split(policy.name(self.path))
+        folder, name = posixpath.split(relative(self.path, policy.folder))
         reference = limit.value.filled(folder or ".", posixpath.splitext(name)[0])
         return from_head_folder(replace(limit, value=reference), policy, self.head.policy)
 

@@ -2,12 +2,12 @@
 
 import functools
 import os
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar, cast, get_args
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from mlia_gate.data.facts import Quantization
+from mlia_gate.data.facts import OutputChoice, Quantization
 from mlia_gate.data.graph import Dialect
 from mlia_gate.data.options import Resources
 from mlia_gate.data.targets import Target
@@ -67,6 +67,38 @@ _PATTERNS = Key(_patterns, values.TEXTS)
 _PATH_OR_FALSE: Schema = {"anyOf": [values.PATH.schema, {"const": False}]}
 
 
+class Samples(Struct, frozen=True):
+    file: str = ""  # absolute, or empty if there are none
+    output: OutputChoice = None
+
+
+def _output(value: object, _: Context) -> OutputChoice:
+    is_index = isinstance(value, int) and not isinstance(value, bool) and value >= 0
+    if not (is_index or (isinstance(value, str) and value)):
+        raise GateError("this takes an output's name in quotes, or its index, counting from 0.")
+    return cast(OutputChoice, value)
+
+
+def _samples(value: object, context: Context) -> Samples:
+    if isinstance(value, dict):
+        return cast(Samples, _SAMPLES_TABLE.read(value, context))
+    return Samples(_data(value, context))
+
+
+_SAMPLES_TABLE = table_of(
+    Samples,
+    {
+        "file": Key(
+            lambda value, context: context.note(values.path(value)),
+            values.PATH.schema,
+            '"data/test.npz"',
+        ),
+        "output": Key(_output, {"type": ["string", "integer"], "minimum": 0, "minLength": 1}),
+    },
+)
+_SAMPLES = Key(_samples, {"anyOf": [*_PATH_OR_FALSE["anyOf"], _SAMPLES_TABLE.schema]})
+
+
 def _resources(**fields: Any) -> Resources:
     for field, value in fields.items():
         if not 0 < value < 2**60:
@@ -101,7 +133,7 @@ class Override(Struct, frozen=True):
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
     convert: Annotated[ConvertTable, table(ConvertTable)] = ConvertTable()
-    samples: Annotated[str | None, Key(_data, _PATH_OR_FALSE)] = None  # absolute
+    samples: Annotated[Samples | None, _SAMPLES] = None
     source: Annotated[str | None, Key(_source, _PATH_OR_FALSE)] = None  # absolute
     vela_version: Annotated[str | None, RELEASE] = None  # empty to unpin
 
@@ -130,6 +162,7 @@ class TotalTable(Struct, frozen=True, kw_only=True):
     max_flash: Annotated[Any, of(values.BUDGET)] = None
     max_arena: Annotated[Any, of(values.BUDGET)] = None
     max_npu_latency: Annotated[Any, of(values.TIME)] = None
+    max_latency: Annotated[Any, of(values.TIME)] = None
 
     @property
     def limits(self) -> list[Limit]:
@@ -138,7 +171,7 @@ class TotalTable(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if not self.limits:
-            raise GateError("this has no limit. Add `max-flash`, `max-arena` or `max-npu-latency`.")
+            raise GateError("this has no limit. Add `max-flash`, `max-arena` or `max-latency`.")
         written = [str(limit.value) for limit in self.limits]
         if any("{folder}" in value or "{stem}" in value for value in written):
             raise GateError("a total has no one `{folder}` or `{stem}`. Write the path out.")
@@ -147,7 +180,9 @@ class TotalTable(Struct, frozen=True, kw_only=True):
 class Policy(Struct, frozen=True, dict=True):
     folder: str  # absolute; the policy's paths start here
     root: str | None  # of the repository
-    path: str | None = None  # None for the built-in policy
+    path: str | None = None  # None for the built-in policy, and for one from Python
+    is_from_python: bool = False  # a person wrote it, so it may name any file
+    aliases: dict[str, str] = {}  # by its made-up path, each candidate whose name is no path
     files: frozenset[str] = frozenset()  # the absolute path of each file that it names
     follows_compiler: bool = False  # a compiled model may be judged on the NPU it was made for
     only: dict[str, Dialect] = {}  # the rules that it has for one format alone
@@ -161,7 +196,7 @@ class Policy(Struct, frozen=True, dict=True):
     warnings: Annotated[Rules, _RULES] = {}
     overrides: Annotated[tuple[Override, ...], tables(table(Override), "overrides")] = ()
     waivers: Annotated[tuple[Waiver, ...], tables(WAIVER, "waivers")] = ()
-    samples: Annotated[str, Key(_data, _PATH_OR_FALSE)] = ""  # absolute
+    samples: Annotated[Samples, _SAMPLES] = Samples()
     totals: Annotated[tuple[TotalTable, ...], tables(table(TotalTable), "totals")] = ()
     vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"
@@ -205,7 +240,7 @@ class Policy(Struct, frozen=True, dict=True):
 
     def name(self, path: str) -> str:
         """Return an absolute path as the policy and reports give it."""
-        return relative(path, self.folder)
+        return self.aliases.get(path) or relative(path, self.folder)
 
     def selects(self, path: str) -> bool:
         """Tell whether the patterns under `models` match an absolute path."""

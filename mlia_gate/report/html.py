@@ -54,6 +54,7 @@ def _environment() -> jinja2.Environment:
         text=text,
         numbers=numbers,
         SHOWN=figures.SHOWN,
+        amounts_of=figures.amounts_of,
         charts=html_charts,
         network=html_network.network,
         URGENCY=URGENCY,
@@ -115,7 +116,8 @@ def _operator_rows(result: Result) -> list[tuple[int, Layer, Op | None]]:
     def urgency(row: tuple[int, Layer, Op | None]) -> tuple[bool, bool, bool, int]:
         _, layer, op = row
         new = op is not None and op.new
-        return not new, layer.tosa is not False, layer.runs_on != "cpu", -(layer.cycles or 0)
+        work = layer.cycles or layer.cpu_instructions or 0
+        return not new, layer.tosa is not False, layer.runs_on != "cpu", -work
 
     rows = [
         (place, layer, fallen.get((layer.subgraph, layer.index)))

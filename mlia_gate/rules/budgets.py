@@ -1,6 +1,6 @@
 """Rules on memory and time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -9,20 +9,10 @@ from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.results import Op
 from mlia_gate.data.targets import KERNELS
 from mlia_gate.data.units import plural, show_bytes, show_limit, show_ratio, show_size, show_time
-from mlia_gate.errors import GateError, ModelError, Unknown
+from mlia_gate.errors import ModelError, Unknown
 from mlia_gate.rules import remedies, wording
 from mlia_gate.rules.placement import blaming, busy_cpu_ops
-from mlia_gate.rules.rule import (
-    MICRO,
-    NPU,
-    Finding,
-    Rule,
-    Shortfall,
-    fails,
-    passes,
-    pointed_at,
-    rule,
-)
+from mlia_gate.rules.rule import MICRO, NPU, Finding, Shortfall, fails, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject, need
 from mlia_gate.rules.values import BUDGET, SIZE, TIME
 
@@ -94,67 +84,38 @@ def max_npu_latency(subject: Subject, limit: float) -> Finding:
     time = latency(subject)
     if not subject.build.segments:
         return blaming(subject, False, "nothing runs on the NPU, so Vela has no estimate")
-    figure = f"{figures.TIME.shown(subject.metrics)}, limit {TIME.show(limit)}"
+    figure = f"{figures.TIME.in_full(subject.metrics)}, limit {TIME.show(limit)}"
     if busy := busy_cpu_ops(subject):
         left_out = f"leaves out the work of {plural(len(busy), 'operator')} on the CPU"
         return blaming(subject, False, f"{figure}, but that {left_out}", busy)
-    message = f"{figure}: {_margin(time, limit, show_time)}"
+    message = f"{figure}: {margin(time, limit, show_time)}"
     return passes(message) if time <= limit else blame_time(subject, message)
 
 
 def fits(subject: Subject, size: int, limit: int, blame: Blame) -> Finding:
-    message = f"{show_bytes(size)}, limit {show_limit(limit)}: {_margin(size, limit, show_size)}"
+    message = f"{show_bytes(size)}, limit {show_limit(limit)}: {margin(size, limit, show_size)}"
     if size <= limit:
         return passes(message)
     return replace(blame(subject, message), shortfall=Shortfall(excess=size - limit))
 
 
-def _margin(amount: float, limit: float, show: Callable[[float], str]) -> str:
+def margin(amount: float, limit: float, show: Callable[[float], str]) -> str:
     return f"{show(abs(limit - amount))} {'left' if amount <= limit else 'over'}"
-
-
-def share_of(member: Subject, budget: Rule) -> float:
-    """Return what one model takes of a total's budget. An error names the model."""
-    try:
-        need(member.network.graph)
-        return {max_flash: flash, max_arena: arena, max_npu_latency: _whole_time}[budget](member)
-    except GateError as error:
-        why = Unknown.of(error)
-        names_it = why.reason.startswith(f"`{member.name}`")
-        raise Unknown(why.cause, f"{why}" if names_it else f"`{member.name}`: {why}") from None
-
-
-def _whole_time(subject: Subject) -> float:
-    time = latency(subject)
-    if busy_cpu_ops(subject) or not subject.build.segments:
-        raise Unknown("refused", "it has work on the CPU, which Vela's estimate leaves out")
-    return time
-
-
-def together(budget: Rule, limit: float, shares: Mapping[str, float]) -> Finding:
-    """Apply a budget to the sum of what several models take."""
-    show = show_time if budget is max_npu_latency else show_bytes
-    whole = sum(shares.values())
-    message = f"{show(whole)} together, limit {budget.kind.show(limit)}: "
-    message += _margin(whole, limit, show)
-    if whole <= limit:
-        return passes(message)
-    largest = sorted(shares, key=shares.__getitem__, reverse=True)[:8]
-    listed = ", ".join(f"`{name}` takes {show(shares[name])}" for name in largest)
-    finding = fails(message, (), f"Shrink one of them: {listed}.")
-    return replace(finding, shortfall=Shortfall(excess=whole - limit))
 
 
 def blame_weights(subject: Subject, message: str) -> Finding:
     graph = subject.graph
     if graph.compiled:
         return fails(message, (), "Give its source fewer weights, and compile that again.")
-    sizes = {op.key: _bytes(graph, op, constant=True) for op in graph.operators()}
+    sizes = weights_by_layer(graph)
     if 2 * sum(sizes.values()) < flash(subject) <= graph.size:
         remedy = "Most of the file is names and tables. Use fewer layers, or strip the names."
         return fails(message, (), remedy)
-    remedy = "Give the layers with the most weights fewer filters or units."
-    return _largest(graph, message, sizes, "Has the most weights", remedy)
+    return _largest(graph, message, sizes, "Has the most weights", remedies.FEWER_WEIGHTS)
+
+
+def weights_by_layer(graph: Graph) -> dict[tuple[int, int], int]:
+    return {op.key: _bytes(graph, op, constant=True) for op in graph.operators()}
 
 
 def blame_sram(subject: Subject, message: str) -> Finding:
@@ -186,11 +147,11 @@ def blame_memory(subject: Subject, message: str) -> Finding:
     if graph.compiled:
         remedy = "Compile its source again with `--optimise Size`, or give that a smaller input."
         return fails(message, (), *advice, remedy)
-    remedy = "Shrink the largest feature maps: a smaller input, an earlier stride or fewer filters."
-    return _largest(graph, message, _in_use(subject), "Takes the most memory", *advice, remedy)
+    advice.append(remedies.SMALLER_MAPS)
+    return _largest(graph, message, in_use(subject), "Takes the most memory", *advice)
 
 
-def _in_use(subject: Subject) -> dict[tuple[int, int], int]:
+def in_use(subject: Subject) -> dict[tuple[int, int], int]:
     """The arena while each operator runs, or where no plan says that, its own tensors."""
     speed, graph = subject.build.performance, subject.graph
     sizes = {op.key: _bytes(graph, op, constant=False) for op in graph.operators()}
@@ -207,8 +168,7 @@ def blame_time(subject: Subject, message: str) -> Finding:
         if speed and layer.cycles:
             op = subject.graph.subgraphs[layer.subgraph].operators[layer.index]
             ops.append(pointed_at(op, f"{show_ratio(layer.cycles / speed.cycles)} of the cycles"))
-    remedy = "Give the slowest layers fewer filters, a smaller kernel or a smaller input."
-    return fails(message, ops, remedy)
+    return fails(message, ops, remedies.FEWER_CYCLES)
 
 
 def _bytes(graph: Graph, op: Operator, constant: bool) -> int:

@@ -7,7 +7,17 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from mlia_gate.data.facts import Build, Conversion, Disagreement, Labelled, Memory, Score, Tosa
+from mlia_gate.data.facts import (
+    Build,
+    Conversion,
+    Deviation,
+    Disagreement,
+    Labelled,
+    Memory,
+    OutputChoice,
+    Score,
+    Tosa,
+)
 from mlia_gate.data.graph import Dialect, Graph, Hidden, Operator, Port
 from mlia_gate.data.results import Metrics, Op
 from mlia_gate.data.targets import Target
@@ -94,6 +104,8 @@ class Subject(Struct, frozen=True, dict=True):
     tosa: Tosa | Unknown = UNMEASURED
     samples: Snapshot | Unknown = NO_SAMPLES
     scored_by: tuple[str, ...] = ()  # the figures that the model's rules take from its samples
+    output: OutputChoice | Unknown = None
+    min_recall: float | None = None  # while this limit holds, no score has to beat a constant
     score: Score | Unknown = UNMEASURED
     disagreement: Disagreement | Unknown | None = UNMEASURED  # None where the runtimes agree
     delegated: list[int] | Unknown = UNMEASURED  # to XNNPACK, of the first subgraph's operators
@@ -152,8 +164,10 @@ class Subject(Struct, frozen=True, dict=True):
         operators, new = self.cpu_operators(), set()
         if (base := known(self.old)) and known(base.placement):
             new = _newcomers(operators, base.cpu_operators())
+        work = self.build.cpu_work
+        costs = {(0, layer.index): layer.instructions for layer in work.layers} if work else {}
         return tuple(
-            Op(*op.key, op.type, op.name, placed.reasons, op.key in new)
+            Op(*op.key, op.type, op.name, placed.reasons, op.key in new, costs.get(op.key))
             for op, placed in zip(operators, self.build.cpu_ops, strict=True)
         )
 
@@ -187,14 +201,28 @@ class Subject(Struct, frozen=True, dict=True):
                 found["npu_latency_ms"] = 1000 * speed.cycles / speed.clock_hz
         if (taken := known(self.delegated)) is not None:
             found["xnnpack_ratio"] = len(taken) / len(counts) if counts else 0.0
-        return Metrics(**found, **self._scores())
+        return Metrics(**found, **self._cpu_figures(found.get("npu_latency_ms")), **self._scores())
+
+    def _cpu_figures(self, npu_time: float | None) -> dict[str, Any]:
+        """The CPU's instructions, and the whole time if both of its parts are known."""
+        build = known(self.placement)
+        count = build.cpu_work.instructions if build and build.cpu_work else None
+        if not (build and self.target) or count is None:
+            return {}
+        times = npu_time if build.segments else 0.0, self.target.cpu_time(count)
+        latency = None if None in times else sum(filter(None, times))
+        return {"cpu_instructions": count, "latency_ms": latency}
 
     def _scores(self) -> dict[str, Any]:
-        score, found = known(self.score), {}
-        if score and isinstance(score.labelled, Labelled):
-            found["accuracy"] = score.labelled.accuracy
-        if score and isinstance(score.error, float) and math.isfinite(score.error):
-            found["output_error"] = score.error
+        score, found = known(self.score), dict[str, float]()
+        if score is None:
+            return {}
+        if isinstance(score.labelled, Labelled):
+            found |= {"accuracy": score.labelled.accuracy, "recall": score.labelled.recall}
+        errors = {"output_error": score.relative_error, "absolute_error": score.absolute_error}
+        for name, error in errors.items():
+            if isinstance(error, Deviation) and math.isfinite(error.of_model):
+                found[name] = error.of_model
         # A one-hot `y` gives both, so the rules say which is meant.
         return {name: found[name] for name in found if name in (self.scored_by or found)}
 

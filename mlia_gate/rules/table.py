@@ -5,6 +5,7 @@ from mlia_gate.rules import (
     budgets,
     contract,
     cortex_a,
+    cpu_time,
     firmware,
     generated,
     keyless,
@@ -15,6 +16,7 @@ from mlia_gate.rules import (
     resolver,
     running,
     scales,
+    scores,
 )
 from mlia_gate.rules.rule import Rule
 
@@ -22,12 +24,14 @@ _MODULES = (
     placement,
     operators,
     budgets,
+    cpu_time,
     quantization,
     scales,
     contract,
     firmware,
     resolver,
     program,
+    scores,
     running,
     cortex_a,
     against_base,

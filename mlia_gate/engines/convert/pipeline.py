@@ -2,6 +2,7 @@
 
 import os
 
+import keras
 import msgspec
 
 from mlia_gate.data.facts import Conversion, ConversionError, Quantization
@@ -10,6 +11,7 @@ from mlia_gate.system.files import Scratch
 
 
 def convert(path: str, quantization: Quantization, calibration: str | None) -> Conversion:
+    keras.backend.clear_session()  # TensorFlow numbers names as it goes
     with Scratch() as scratch:
         source = saved_model.read(path) if os.path.isdir(path) else None
         model = None if source else keras_file.load(path, scratch)
@@ -32,4 +34,5 @@ def convert(path: str, quantization: Quantization, calibration: str | None) -> C
             feeds = saved_model.write(source, data, folder)
             tflite, errors = converter.run(folder, feeds, quantization)
     calibrated = calibration is not None and quantization != "none"
-    return Conversion(tflite, errors, inputs, outputs, quantization, calibrated)
+    names = {} if model is None else keras_file.output_names(model)
+    return Conversion(tflite, errors, inputs, outputs, quantization, calibrated, names)

@@ -44,6 +44,12 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
         _accelerators(data, subgraphs),
         any(start + size > buffer.end for start, size in spans),
         release.decode(errors="replace")[:40].strip("\0") if release else "",
+        signature_outputs=tuple(
+            (port.text(0), port.number(1, "I"))
+            for signature in model.tables(7)
+            if signature.number(4, "I") == 0
+            for port in signature.tables(1)
+        ),
     )
     # Labels and other metadata files come as a zip archive after the model.
     tail = data[max([buffer.end, *(start + size for start, size in spans)]) :].lstrip(b"\0")
@@ -182,7 +188,7 @@ def _options(operator: Table) -> tuple[str, tuple[int, ...], int]:
 
 
 def _steps(operator: Table) -> tuple[tuple[int, int], tuple[int, int]]:
-    """A convolution's strides and dilations."""
+    """A convolution's or a pool's strides and dilations."""
     slots = schema.STEP_SLOTS.get(operator.number(3, "B"))
     options = operator.table(4) if slots else None
     found = [options.number(slot, "i") or 1 for slot in slots or ()] if options else []
@@ -195,9 +201,11 @@ def _numbers(
 ) -> tuple[float, ...]:
     if type == "SOFTMAX" and (options := operator.table(4)):
         return (options.number(0, "f"),)
-    if type != "SPACE_TO_BATCH_ND":
+    if type.endswith("POOL_2D") and (options := operator.table(4)):
+        return options.number(4, "i"), options.number(3, "i")
+    if type not in schema.NUMBER_INPUTS:
         return ()
-    given = (tensors[index] for index in operator.numbers(1, "i")[1:3])
+    given = (tensors[index] for index in operator.numbers(1, "i")[schema.NUMBER_INPUTS[type]])
     return tuple(
         number
         for each in given
