@@ -61,7 +61,7 @@ def pinned(releases_folder, monkeypatch):
     monkeypatch.setenv("MLIA_GATE_VELA_DIR", str(releases_folder))
 
     def install(release):
-        if release.startswith("3.") and sys.version_info >= (3, 13):
+        if release < "4.2" and sys.version_info >= (3, 13):
             pytest.skip("needs Python 3.11 or 3.12")
         try:
             with monkeypatch.context() as patch:

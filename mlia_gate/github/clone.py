@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import urllib.parse
 from collections.abc import Iterator, Mapping
 
 from mlia_gate.errors import GateError
@@ -12,6 +13,7 @@ from mlia_gate.system.files import read_bytes, write_atomically
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc")
 _ALTERNATES = "GIT_ALTERNATE_OBJECT_DIRECTORIES"
+_SSH_VARIABLES = ("GIT_SSH_COMMAND", "SSH_AUTH_SOCK")
 _HELPER = '!answer() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; answer'
 
 
@@ -99,20 +101,28 @@ class Clone:
         token, server = os.environ.get("GITHUB_TOKEN", "").strip(), server_url()
         # GitHub refuses a request with two logins, and actions/checkout may have left one.
         header = self.ask("config", "--get-urlmatch", "http.extraheader", f"{server}/")
-        settings = [
-            (f"credential.{server}.helper", ""),  # so that no other helper stores it
-            (f"credential.{server}.helper", _HELPER),
-            (f"lfs.{server}/.access", "basic"),  # or Git LFS writes this into the clone
-        ]
-        variables: dict[str, str] = {}
+        settings = self._https_in_place_of_ssh(server)
         if token and not header.lower().startswith("authorization:"):
-            for index, (key, value) in enumerate(
-                settings, int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-            ):
-                variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-                variables["GIT_CONFIG_COUNT"] = str(index + 1)
+            settings += [
+                (f"credential.{server}.helper", ""),  # so that no other helper stores it
+                (f"credential.{server}.helper", _HELPER),
+                (f"lfs.{server}/.access", "basic"),  # or Git LFS writes this into the clone
+            ]
+        variables: dict[str, str] = {}
+        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        for index, (key, value) in enumerate(settings, first):
+            variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+            variables["GIT_CONFIG_COUNT"] = str(index + 1)
         with with_variables(variables):
             yield
+
+    def _https_in_place_of_ssh(self, server: str) -> list[tuple[str, str]]:
+        """Rewrite a submodule's `git@HOST:` as actions/checkout does, unless the job has a key."""
+        has_a_key = any(map(os.environ.get, _SSH_VARIABLES)) or self.ask(
+            "config", "core.sshCommand"
+        )
+        host = urllib.parse.urlsplit(server).hostname
+        return [] if has_a_key else [(f"url.{server}/.insteadOf", f"git@{host}:")]
 
 
 def store() -> str:

@@ -1,6 +1,7 @@
 """Which request gives each fact that a rule may need, or else why there is none."""
 
 import os
+import platform
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -65,7 +66,7 @@ def about(
     full = build(subject.network, target, figures=True)
     quick = build(subject.network, target, figures=False) if isinstance(full, Compile) else full
     if isinstance(full, Compile) and subject.graph.computes_with_sparse_weights:
-        return replace(questions, placement=quick, figures=_SPARSE)
+        return replace(questions, placement=_SPARSE, figures=_SPARSE)
     if session.options.figures or "figures" in needs:
         layers = _earlier_layers(subject, full) if session.options.figures else None
         return replace(questions, placement=full, figures=full, earlier_layers=layers)
@@ -167,9 +168,14 @@ def tosa(network: Network, engine: str, text: bool = False) -> Request | Unknown
         )
     if sys.platform != "darwin":
         return Unknown("unchecked", f"{package} is not installed. Run `pip install {package}`.")
+    return _lacked_by_the_platform(f"{package} has no macOS build")
+
+
+def _lacked_by_the_platform(reason: str) -> Unknown:
+    """Skip what no install could give a developer's machine. A CI job has to check it."""
     if os.environ.get("CI"):
-        return Unknown("unchecked", f"{package} has no macOS build. Run this job on Linux.")
-    return Unknown("inapplicable", f"{package} has no macOS build")
+        return Unknown("unchecked", f"{reason}. Run this job on Linux x86-64.")
+    return Unknown("inapplicable", reason)
 
 
 def score(subject: Subject, most_bytes: int, edit: Edit | None = None) -> Request | Unknown:
@@ -227,5 +233,6 @@ def _delegated(subject: Subject) -> Request | list[int] | Unknown:
 def _missing_runtime(package: str) -> Unknown | None:
     if installed.version(package):
         return None
-    where = " It has wheels for Linux x86-64 only." if package == installed.MICRO else ""
-    return Unknown("unchecked", f"{package} is not installed.{where}", installed.how_to_add("run"))
+    if package == installed.MICRO and (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return _lacked_by_the_platform(f"{package} has a build for Linux x86-64 only")
+    return Unknown("unchecked", f"{package} is not installed.", installed.how_to_add("run"))

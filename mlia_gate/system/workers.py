@@ -26,6 +26,7 @@ from mlia_gate.system.hosts import Hosts, is_secret
 # A caller that has one of these may have threads that Python does not see.
 _FRAMEWORKS = ("tensorflow", "keras", "torch", "jax")
 _CANNOT_WRITE = 74
+_HAS_LIFELINES = sys.platform == "linux"  # its kernel can end a process when a pipe closes
 _CRASHED = "crashed on this model"
 _own_path = ""  # inside a job: how the names of its files start
 _own_job: "Job"
@@ -105,7 +106,10 @@ def run_program(command: Sequence[str], folder: str) -> tuple[int, str]:
             command, cwd=folder, env=environment, stdin=lifeline, stdout=1, stderr=1
         )
         _end_with(lifeline, process.pid)
-        return process.wait(), printed()
+        write_atomically(f"{_own_path}.pid", str(process.pid).encode())
+        code = process.wait()
+        os.remove(f"{_own_path}.pid")
+        return code, printed()
     finally:
         os.close(lifeline)
         os.close(held)
@@ -144,7 +148,7 @@ def run(
                     time.sleep(min(max(age / 100, 0.0003), 0.01))
         finally:
             for worker in running.values():
-                worker.process.stop()
+                worker.stop()
 
 
 def run_preloaded(
@@ -186,8 +190,16 @@ class _Worker:
         self._late = time.monotonic() - self.started > self._job.seconds
         return self._late
 
-    def result(self) -> bytes | Unknown:
+    def stop(self) -> int:
+        """End the job if it still runs, and return its exit code."""
         code = self.process.stop()
+        if not _HAS_LIFELINES:  # so a program that the job runs would go on
+            with contextlib.suppress(OSError):
+                os.kill(int(read_bytes(f"{self._path}.pid")), signal.SIGTERM)
+        return code
+
+    def result(self) -> bytes | Unknown:
+        code = self.stop()
         try:
             if code == 0 and not self._late:
                 return unpacked(read_bytes(f"{self._path}.result"))

@@ -319,7 +319,9 @@ def test_a_partial_clone_gets_the_bases_files(team, regressed):
     assert regressed.run(what_if="false").outputs["verdict"] == "fail"
 
 
-def test_a_submodules_old_commit_is_fetched(team, project, runner):
+@pytest.mark.parametrize("url", ["", "git@127.0.0.1:zoo"], ids=["HTTP", "SSH"])
+def test_a_submodules_old_commit_is_fetched(team, project, runner, url, monkeypatch):
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     zoo = Project(team.server.folder / "zoo")
     zoo.write("kws.tflite", GOOD)
     zoo.commit()
@@ -330,7 +332,10 @@ def test_a_submodules_old_commit_is_fetched(team, project, runner):
     zoo.commit()
     project.git(*team.login, "submodule", "update", "--remote")
     team.open_pull_request()
-    runner.checkout().clone.git(*team.login, "submodule", "update", "--init", "--depth=1")
+    clone = runner.checkout().clone
+    clone.git(*team.login, "submodule", "update", "--init", "--depth=1")
+    if url:
+        clone.git("-C", "zoo", "remote", "set-url", "origin", url)
     assert runner.run(what_if="false").outputs["verdict"] == "fail"
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,8 @@ import zoo
 from builder import Net
 from test_hook import commit, install_hook
 
+from mlia_gate.errors import GateError
+
 OLD = "4.2.0"
 PIN = f'vela-version = "{OLD}"'
 ALL_NPU = "min-npu-ratio = 1.0"
@@ -20,6 +23,7 @@ BASE = ("--base", "main")
 STRIDED = zoo.long_stride()
 USUAL = ("--config", "Arm/vela.ini", "--system-config", "Ethos_U55_High_End_Embedded")
 USUAL += ("--memory-mode", "Shared_Sram")
+OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
 TWO_BOARDS = f"""{PIN}
 [profiles.doorbell]
 accelerator = "ethos-u55-64"
@@ -167,12 +171,11 @@ def test_the_policy_names_only_an_exact_release(project, value):
 def test_with_no_index_only_what_needs_the_release_is_an_error(project):
     project.write("m.tflite", zoo.GOOD)
     project.policy(f"{ALL_NPU}\nno-flex-ops = true", top=PIN)
-    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "UV_OFFLINE": "1", "UV_NO_CACHE": "1"}
-    report = project.check(env=offline)
+    report = project.check(env=OFFLINE)
     assert report.check("no-flex-ops")["status"] == "pass"
     check = report.check("min-npu-ratio")
     assert check["status"] == "error" and "`mlia-gate install`" in check["message"]
-    assert project.run("install", env=offline).returncode == 2
+    assert project.run("install", env=OFFLINE).returncode == 2
 
 
 def test_no_such_release_and_no_compiler(project, old):
@@ -227,3 +230,43 @@ def test_a_committed_environment_is_never_run(project):
     project.commit()
     check = project.check(env={"MLIA_GATE_CACHE_DIR": ".cache"}).check("min-npu-ratio")
     assert check["status"] == "error" and "git tracks files" in check["message"]
+
+
+@pytest.fixture
+def installed_copy(pinned, tmp_path, monkeypatch):
+    """A copy of a release that needs numpy 1, in the gate's folder for those."""
+    whole = Path(pinned("4.1.0"))
+    monkeypatch.setenv("MLIA_GATE_VELA_DIR", str(tmp_path / "releases"))
+    return shutil.copytree(whole, tmp_path / "releases" / whole.name, copy_function=os.link)
+
+
+def test_an_install_whose_files_are_gone_is_made_again(project, installed_copy):
+    for path in [path for path in installed_copy.rglob("*") if path.is_file()]:
+        path.unlink()
+    project.write("m.tflite", zoo.GOOD)
+    project.policy(ALL_NPU, top='vela-version = "4.1.0"')
+    done = project.run("check")
+    assert (done.returncode, "installing Vela 4.1.0" in done.stderr) == (0, True)
+    assert os.listdir(installed_copy.parent) == [installed_copy.name]
+
+
+DAMAGE = {
+    "one file less": lambda place: (place / "ethosu/config_files/Arm/vela.ini").unlink(),
+    "numpy 2": lambda place: next(place.glob("numpy-1*")).rename(place / "numpy-2.1.3.dist-info"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_an_install_that_cannot_work_is_not_ready(project, installed_copy, damage):
+    assert "is ready" in project.run("install", "4.1.0", env=OFFLINE).stdout
+    damage(installed_copy)
+    assert project.run("install", "4.1.0", env=OFFLINE).returncode == 2
+
+
+def test_a_release_that_needs_numpy_1_names_python_3_13(monkeypatch):
+    from mlia_gate.engines.vela import releases
+
+    monkeypatch.delenv("MLIA_GATE_VELA_DIR", raising=False)
+    monkeypatch.setattr("sys.version_info", (3, 13, 0))
+    with pytest.raises(GateError, match=r"numpy 1, which does not exist for Python 3\.13"):
+        releases.ensure("4.1.0")

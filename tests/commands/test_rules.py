@@ -185,6 +185,36 @@ def test_on_macos_tosa_is_skipped_only_outside_ci(project, monkeypatch, ci, stat
     assert ("skipped: tosa-compatible" in headline(report)) == (status == "skipped")
 
 
+@pytest.mark.parametrize(
+    ("machine", "ci", "status"),
+    [("aarch64", "", "skipped"), ("aarch64", "true", "error"), ("x86_64", "", "error")],
+    ids=["no build", "no build in CI", "not installed"],
+)
+def test_tflite_micro_is_skipped_only_where_it_has_no_build(
+    project, monkeypatch, machine, ci, status
+):
+    from mlia_gate.report.text import headline
+
+    monkeypatch.setattr(installed, "_installed", dict)
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.setenv("CI", ci)
+    assert judged(project, "tflm-matches-litert = true", "cortex-m4", zoo.GOOD)[0] == status
+    report = mlia_gate.check(policy=project.path / "mlia-gate.toml", figures=False)
+    assert ("skipped: tflm-matches-litert" in headline(report)) == (status == "skipped")
+
+
+def test_a_streaming_lstm_has_no_memory_with_cmsis_nn(project, shared):
+    for name in ("dtln_noise_suppression.tflite", "trained_lstm_int8.tflite"):
+        project.write(name, next(shared.glob(f"corpus/*/{name}")).read_bytes())
+    profile = '[profiles.plain]\nkernels = "reference"'
+    project.policy("tflm-kernels = true", targets=("cortex-m4", "plain"), top=profile)
+    report = project.check()
+    streaming = report.check("tflm-kernels", "dtln_noise_suppression.tflite", "cortex-m4")
+    assert "zero state" in streaming["ops"][0]["reasons"][0]
+    assert 'kernels = "reference"' in " ".join(streaming["advice"])
+    assert [check["status"] for check in report.checks("tflm-kernels")] == ["fail", *["pass"] * 3]
+
+
 RESOLVER = "void f() {{\n  static tflite::MicroMutableOpResolver<{}> ops;\n  {}\n}}\n"
 ALL_THREE = "ops.AddEthosU(); ops.AddQuantize(); ops.AddDequantize();"
 

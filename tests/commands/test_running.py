@@ -276,13 +276,15 @@ def test_the_faults_that_show_only_on_a_board(project, on_board):
             assert report.check("min-accuracy", name)["value"] == accuracy["litert_reference"]
 
 
-def test_velas_figures_for_sparse_weights_are_not_used(project, shared):
+def test_sparse_weights_are_blocked_on_an_npu(project, shared):
     project.write("m.tflite", (shared / "cases/on-board/sparse_dense.tflite").read_bytes())
     project.policy('max-flash = "1 MiB"\nmax-cpu-ops = 9')
     report = project.check()
     assert report.result()["metrics"]["flash_bytes"] is None
     flash, placed = report.check("max-flash"), report.check("max-cpu-ops")
-    assert (flash["status"], placed["status"]) == ("error", "pass") and "sparse" in flash["message"]
+    assert (flash["status"], placed["status"]) == ("error", "error") and "sparse" in placed[
+        "message"
+    ]
 
 
 def test_each_change_to_the_weights_shows_its_accuracy(project, on_board):

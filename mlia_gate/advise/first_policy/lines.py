@@ -24,6 +24,7 @@ _EVERYWHERE = {
     "no-new-cpu-ops": "true",
     "max-flash-growth": '"10%"',
     "max-arena-growth": '"10%"',
+    "max-cpu-instructions-growth": '"10%"',
 }
 _ARRAYS, _PORTS = "aligned-const-array", ("inputs", "outputs")
 _FOR_ANY_NEWCOMER = {"vela-version", *(f"rules.{rule}" for rule in (*_EVERYWHERE, _ARRAYS))}

@@ -1,5 +1,6 @@
 """Where CMSIS-NN's kernels refuse, halt on or miscompute what the reference kernels run."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -16,6 +17,10 @@ _SOMETIMES = "can give wrong outputs for"
 _RESHAPE = "Reshape the layer's tensors to between 2 and 4 dimensions."
 _INT8 = "Quantize this layer to int8 activations and int8 weights."
 _CONVERT = "Convert the model again with a current TFLite converter."
+_STATE = (
+    "Build TFLite Micro with the reference kernel for it, and give the profile "
+    '`kernels = "reference"`. Or make the state an input and an output of the model.'
+)
 _STRIDE = "Use a stride of 1 and pool after it, or make the height the long side."
 
 
@@ -95,8 +100,16 @@ def _troubles(
         case "UNIDIRECTIONAL_SEQUENCE_LSTM":
             if not all(each.constant for each in inputs[1:16] if each is not ABSENT):
                 yield _REFUSES, "weights or biases that are not constant", _CONVERT
+            if not data.is_float and _has_one_time_step(data, state=inputs[18]):
+                what = "a quantized LSTM of one time step, which so has no memory"
+                yield "starts each Invoke from zero state in", what, _STATE
         case "SVDF" if build == "helium" and data.type == "int8" and not weights.constant:
             yield _REFUSES, "feature weights that are not constant", _CONVERT
+
+
+def _has_one_time_step(data: Tensor, state: Tensor) -> bool:
+    """The state has a row for each of the batch, whether time or the batch comes first."""
+    return data.elements == math.prod((*state.shape[:1], *data.shape[-1:]))
 
 
 def _row(window: Window) -> Iterator[tuple[str, str, str]]:

@@ -1,6 +1,8 @@
 """Install a release of Vela, in a folder of its own that no other Python has on its path."""
 
 import contextlib
+import csv
+import glob
 import importlib.util
 import os
 import re
@@ -18,8 +20,8 @@ from mlia_gate.system import cache, git
 from mlia_gate.system.files import is_inside, relative, repository_root
 
 _PATIENCE = 1800  # seconds; a 3.x is built from source
-# Each release needs the numpy of its day, and a 3.x finds its own version with pkg_resources.
-_DEPENDENCIES = {3: ["numpy<2", "setuptools<81"], 4: ["numpy<2.2"]}
+# Each release needs the numpy of its day. On numpy 2, those before 4.2 overflow in MEAN.
+_FIRST_ON_NUMPY_2 = (4, 2)
 _FOR_PIP = {
     "PIP_REQUIRE_VIRTUALENV": "0",
     "PIP_REQUIRE_HASHES": "0",
@@ -44,6 +46,7 @@ def ensure(release: str, progress: Progress | None = None) -> None:
     place = folder(release)
     if os.path.isdir(place):
         _refuse_committed(place)
+    if _is_usable(place, release):
         return
     top = os.path.dirname(place)
     print(f"mlia-gate: installing Vela {release} into {top}", file=sys.stderr, flush=True)
@@ -56,13 +59,49 @@ def ensure(release: str, progress: Progress | None = None) -> None:
             _mark(partial)
             _install(release, packages := os.path.join(partial, "packages"), progress)
             _mark(packages)
+            if os.path.isdir(place) and not _is_usable(place, release):
+                os.rename(place, os.path.join(partial, "unusable"))
             os.rename(packages, place)
     except OSError as error:
-        if not os.path.isdir(place):  # else another run was quicker
+        if not _is_usable(place, release):  # else another run was quicker
             raise GateError(
                 f"Vela {release} could not be installed into `{top}`: {error.strerror}. "
                 "Set `MLIA_GATE_VELA_DIR` to a folder that can be written."
             ) from None
+
+
+def _needs_numpy_1(release: str) -> bool:
+    return tuple(map(int, release.split("."))) < _FIRST_ON_NUMPY_2
+
+
+def _requirements(release: str) -> list[str]:
+    wanted = [f"{installed.VELA}=={release}"]
+    if release.startswith("3."):
+        wanted.append("setuptools<81")  # it finds its own version with pkg_resources
+    if _needs_numpy_1(release):
+        return [*wanted, "numpy<2"]
+    return [*wanted, "numpy<2.2"] if release.startswith("4.") else wanted
+
+
+def _is_usable(place: str, release: str) -> bool:
+    """Tell whether an install has the right numpy, and still has each of its files."""
+    numpy = "numpy-1.*" if _needs_numpy_1(release) else "numpy-*"
+    for package in ("ethos_u_vela-*", numpy):
+        if not glob.glob(f"{package}.dist-info", root_dir=place):
+            return False
+    records = glob.glob("*.dist-info", root_dir=place)
+    return all(_has_its_files(place, os.path.join(place, name, "RECORD")) for name in records)
+
+
+def _has_its_files(place: str, record: str) -> bool:
+    """Look for the files of one package, apart from its commands and its bytecode."""
+    try:
+        with open(record, encoding="utf-8", newline="") as file:
+            names = [row[0] for row in csv.reader(file) if row]
+    except OSError:
+        return False
+    needed = (name for name in names if not (name.startswith("..") or name.endswith(".pyc")))
+    return all(os.path.exists(os.path.join(place, name)) for name in needed)
 
 
 def _mark(place: str) -> None:
@@ -100,13 +139,14 @@ def _installer() -> list[str]:
 
 
 def _install(release: str, place: str, progress: Progress | None) -> None:
-    major = int(release.partition(".")[0])
-    if major == 3 and sys.version_info >= (3, 13):
-        raise GateError(f"Vela {release} needs numpy 1. Run the gate with Python 3.11 or 3.12.")
-    wanted = [f"{installed.VELA}=={release}", *_DEPENDENCIES.get(major, [])]
+    if _needs_numpy_1(release) and sys.version_info >= (3, 13):
+        raise GateError(
+            f"Vela {release} needs numpy 1, which does not exist for Python 3.13. Run the gate "
+            "with Python 3.11 or 3.12, or pin a release from 4.2.0 on."
+        )
     deadline = time.monotonic() + _PATIENCE
     with subprocess.Popen(
-        [*_installer(), "--target", place, "--only-binary", "numpy", *wanted],
+        [*_installer(), "--target", place, "--only-binary", "numpy", *_requirements(release)],
         cwd=os.path.abspath(os.sep),  # where no project's settings apply
         env=os.environ | _FOR_PIP,
         stdin=subprocess.DEVNULL,
