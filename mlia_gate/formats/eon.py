@@ -5,8 +5,8 @@ import re
 from mlia_gate.formats.c.array import without_comments
 
 WHY_UNREAD = (
-    "the gate does not read the output of Edge Impulse's EON compiler, which holds no `.tflite`. "
-    "Export the model again with the EON compiler turned off"
+    "the gate does not read a model that was turned into C++, as by Edge Impulse's EON compiler. "
+    "Export it again as a `.tflite`, or as an array of one"
 )
 _OPERATORS = rb"\benum\s+used_operators_e\b"
 _TENSORS = rb"\bTensorInfo_t\s+tensorData\s*\["

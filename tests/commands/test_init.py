@@ -125,11 +125,12 @@ def test_init_finds_the_toolchain_and_the_firmware(vendor):
         "system-config": "Doorbell",
         "memory-mode": "Shared",
     }
-    assert 'source = "models/kws_vela.tflite"' in text and "waivers" not in policy
+    assert "source" not in text and "waivers" not in policy
     report = vendor.check()
     assert report.check("max-arena", "app/data.cc")["origin"]["name"] == "kArenaSize"
     assert report.check("max-arena", "models/wake.tflite")["origin"]["file"] == "models/wake.json"
     assert report.check("compiled", "models/kws_vela.tflite")["status"] == "pass"
+    assert report.check("up-to-date", "app/data.cc")["status"] == "pass"
 
 
 def test_a_retrained_model_turns_red_and_the_report_leads_back(vendor, pinned):

@@ -46,12 +46,11 @@ def test_sketches_with_one_name_for_their_arrays(project):
         "rules": {
             "max-arena": {"from": "examples/kws/kws.ino", "name": "kArenaSize"},
             "op-resolver": {"from": "examples/kws/kws.ino"},
-            "max-arena-growth": False,
         },
     }
     *_, heading, kws, wand = output.splitlines()
     assert heading.split() == ["Application", "Models", "Target", "Arena", "Resolver"]
-    assert kws.split() == ["kws", "2", "cortex-m", "kArenaSize", "in", "kws.ino", "kws.ino"]
+    assert " ".join(kws.split()) == "kws 2 models cortex-m kArenaSize in kws.ino kws.ino"
     assert wand.startswith("wand")
 
     retrained = {"examples/kws/kws.tflite": RETRAINED, "examples/kws/model.cpp": array(RETRAINED)}
@@ -328,6 +327,99 @@ def test_a_sure_tie_that_fails_today_is_waived_for_that_fault_alone(project):
     assert blocking(project, {}) == PASSES
     assert blocking(project, {"main.cc": ("1000", "900")}) == ARENA
     assert blocking(project, {"main.cc": (calls(["Conv2D"]), "")}) == RESOLVER
+
+
+BRANCHES = """#if USE_LARGE
+constexpr int kArenaSize = 512 * 1024;
+#else
+constexpr int kArenaSize = 16 * 1024;
+#endif
+"""
+
+
+def test_a_model_of_another_branch_gets_that_branchs_arena(project):
+    source = main().replace("constexpr int kArenaSize = 64 * 1024;", BRANCHES)
+    files = {
+        "app/Makefile": "CFLAGS += -DUSE_LARGE=0\n",
+        "app/main.cc": source,
+        "app/small.tflite": zoo.GOOD,
+        "app/large.tflite": zoo.wide(),
+    }
+    text, _ = initialised(project, files)
+    assert "waivers" not in text
+    assert blocking(project, {"app/main.cc": ("512 * 1024", "32 * 1024")}) == ARENA
+    assert blocking(project, {"app/main.cc": ("16 * 1024", "16")}) == ARENA
+    assert blocking(project, {"app/main.cc": ("512 * 1024", "500 * 1024")}) == PASSES
+
+
+def test_each_environment_of_platformio_has_its_arena(project):
+    section = "[env:{}]\nbuild_flags = -DARENA_SIZE={}\n"
+    files = {
+        "platformio.ini": section.format("nano", 50000) + section.format("giga", 90000),
+        "src/main.cpp": main(arena="ARENA_SIZE"),
+        "src/model.cpp": array(zoo.GOOD),
+    }
+    initialised(project, files)
+    assert blocking(project, {"platformio.ini": ("50000", "50")}) == ARENA
+    assert blocking(project, {"platformio.ini": ("90000", "90")}) == ARENA
+    first = ("[env:nano]", section.format("new", 70000) + "[env:nano]")
+    assert blocking(project, {"platformio.ini": first}) == PASSES
+
+
+def test_an_arena_in_the_header_of_each_array(project):
+    files = {"app/Makefile": "", "app/main.cc": main("chosen", "size")}
+    for name, model in (("kws", zoo.GOOD), ("wand", RETRAINED)):
+        files[f"app/{name}.cc"] = array(model, f"g_{name}")
+        files[f"app/{name}.h"] = "#define MODEL_ARENA_SIZE 50000\n"
+    files["app/main.cc"] = files["app/main.cc"].replace("kArenaSize", "MODEL_ARENA_SIZE")
+    files["app/main.cc"] = files["app/main.cc"].replace(
+        "constexpr int MODEL_ARENA_SIZE = size;", ""
+    )
+    initialised(project, files)
+    for name in ("kws", "wand"):
+        assert blocking(project, {f"app/{name}.h": ("50000", "50")}) == ARENA
+
+
+def test_a_model_of_another_project_is_not_tied_to_the_only_application(project):
+    files = {
+        "firmware/Makefile": "",
+        "firmware/main.cc": main("address"),
+        "models/kws.tflite": zoo.GOOD,
+        "desktop/CMakeLists.txt": "project(viewer)\n",
+        "desktop/large.tflite": zoo.wide(),
+    }
+    text, _ = initialised(project, files)
+    assert "waivers" not in text
+    report = project.check()
+    assert report.checks("max-arena", "models/kws.tflite")
+    assert not report.checks("max-arena", "desktop/large.tflite")
+
+
+def test_an_array_that_the_build_makes(project):
+    files = {
+        ".gitignore": "generated/\n",
+        "Makefile": "SOURCES = main.cc generated/model.cc\n",
+        "main.cc": main(),
+        "generated/model.cc": array(zoo.GOOD),
+    }
+    initialised(project, files)
+    assert blocking(project, {"main.cc": ("64 * 1024", "64")}) == ARENA
+
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9000\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("b.tflite", POINTER, "Run `git lfs pull` first"),
+        ("b.tflite.dvc", "outs:\n- md5: 00\n  path: b.tflite\n", "Run `dvc pull` first"),
+    ],
+)
+def test_a_model_that_is_not_pulled_stops_init(project, name, content, advice):
+    project.write("a.tflite", zoo.GOOD), project.write(name, content), project.commit()
+    assert advice in project.run("init").stderr
+    assert not (project.path / "mlia-gate.toml").exists()
 
 
 def test_a_coarser_output_is_blocked(project):

@@ -44,7 +44,7 @@ def find(
     own_signs = defaultdict(list)
     for file in signs:
         own_signs[owner(folders, file.file)].append(file)
-    names = _names(folders, posixpath.basename(repository.policy.folder.replace("\\", "/")))
+    names = _names(folders)
     return [
         Application(folder, names[folder], Project(repository, folder, folders), own_signs[folder])
         for folder in sorted(folders)
@@ -69,9 +69,9 @@ def _parts(folder: str, running: Sequence[str], models: Sequence[str]) -> list[s
     return parts if len(parts) > 1 else []
 
 
-def _names(folders: Collection[str], top_name: str) -> dict[str, str]:
+def _names(folders: Collection[str]) -> dict[str, str]:
     """Name each application by as few of its last folders as tell it from the others."""
-    steps = {folder: _telling_steps(folder) or [folder or top_name] for folder in folders}
+    steps = {folder: _telling_steps(folder) or [folder or "."] for folder in folders}
     names = {folder: folder or "." for folder in folders}
     for folder, own in steps.items():
         others = [other for key, other in steps.items() if key != folder]

@@ -58,11 +58,17 @@ def _doubt_unless_sure(bounds: Sequence[Bound], result: Result, check: Check) ->
     """Shipping firmware works, so a tie that fails is only kept if the code shows it."""
     if waive.can_be_waived(result, check) and any(bound.is_sure for bound in bounds):
         return
-    doubt = f"today: {check.message}"
-    if check.origin and check.value and check.limit:
-        doubt = f"the model needs {check.value:,} B, and this is {check.limit:,} B"
+    if not (check.origin and check.value and check.limit):
+        for bound in bounds:
+            bound.doubt = f"today: {check.message}"
+        return
     for bound in bounds:
-        bound.doubt = doubt
+        # It may be the model of another branch of the code, which has an arena for it.
+        fitting = [wire for wire in bound.other_branches() if wire.size >= check.value]
+        if len(fitting) == 1:
+            bound.wire, bound.other_branches = fitting[0], list
+        else:
+            bound.doubt = f"the model needs {check.value:,} B, and this is {check.limit:,} B"
 
 
 def _lower_for_all(home: Home, one: Wiring, result: Result, check: Check) -> None:

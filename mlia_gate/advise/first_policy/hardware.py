@@ -12,6 +12,8 @@ from mlia_gate.data.units import some
 from mlia_gate.engines import vela_config
 from mlia_gate.errors import GateError
 
+OFF = "false"
+
 
 class Board(Struct, frozen=True):
     """A target of the policy. One that has keys is a profile."""
@@ -25,12 +27,22 @@ class Board(Struct, frozen=True):
     def built_in(name: str) -> "Board":
         return Board(name, BUILT_IN[name].kind, name if name in BOARDS else "")
 
+    @property
+    def profile_keys(self) -> tuple[tuple[str, str], ...]:
+        """The keys that describe it as a profile, or none if no profile can."""
+        if self.keys or not (self.name in BOARDS or self.name in CORES):
+            return self.keys
+        return (("accelerator" if self.npu else "cpu", self.name),)
+
+    def without_assertions(self) -> "Board":
+        keys = (*self.profile_keys, ("assertions", OFF))
+        return replace(self, name=f"{self.name}-no-assertions", keys=keys) if keys[1:] else self
+
     def for_application(self, name: str) -> "Board | None":
         """Return the same hardware under an application's name, if a profile can describe it."""
-        if not (self.keys or self.name in BOARDS or self.name in CORES):
+        if not (keys := self.profile_keys):
             return None
-        keys = self.keys or (("accelerator" if self.npu else "cpu", self.name),)
-        plain = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")
+        plain = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-") or "app"
         return replace(self, name=f"{plain}-{self.name.removeprefix('ethos-')}", keys=keys)
 
 

@@ -5,10 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from mlia_gate.advise.first_policy import covering, lines, overrides
-from mlia_gate.advise.first_policy.hardware import Board
+from mlia_gate.advise.first_policy.hardware import OFF, Board
 from mlia_gate.advise.first_policy.lines import (
-    ARENA_GROWTH,
-    OFF,
     TARGETS,
     Key,
     Line,
@@ -17,10 +15,11 @@ from mlia_gate.advise.first_policy.lines import (
     listed,
 )
 from mlia_gate.advise.first_policy.overrides import NEWCOMER, Override
-from mlia_gate.advise.first_policy.repository import TOP, Repository, holds
+from mlia_gate.advise.first_policy.repository import TOP, Repository, holds, is_others
 from mlia_gate.advise.first_policy.wiring import Home
 from mlia_gate.data.units import quoted
 
+_NO_TESTS = "!**/{test,tests,third_party}/**"  # for those that are added later
 _HEADING = "# What each model must meet. `mlia-gate rules` lists all the rules."
 _OF_ONE_APPLICATION = ("max-arena", "op-resolver", "max-temp-pool", "inputs", "outputs")
 
@@ -36,8 +35,7 @@ def text(
         for home in homes
     }
     folders = _searched(homes)
-    is_wider = any(all(folder not in home.folders for home in homes) for folder in folders)
-    top = _shared(list(newcomers.values()), is_wider)
+    top = _shared(list(newcomers.values()))
     settings = {key: line for key, line in top.items() if not key.rule}
     rules = {Key(key.rule): line for key, line in top.items() if key.rule}
     boards = dict.fromkeys(board for one in wanted.values() for board in one.boards if board.keys)
@@ -51,7 +49,8 @@ def text(
 
 
 def _profile(board: Board) -> list[str]:
-    return [f"[profiles.{board.name}]", *(f"{key} = {quoted(value)}" for key, value in board.keys)]
+    keys = (f"{key} = {value if value == OFF else quoted(value)}" for key, value in board.keys)
+    return [f"[profiles.{board.name}]", *keys]
 
 
 def _override(override: Override) -> list[str]:
@@ -116,6 +115,8 @@ def _models(
         built = [model.folder for model in models if model.is_built and model.name.endswith(suffix)]
         patterns += (covering.ending_in(folder, suffix) for folder in covering.widened(built))
     patterns += (f"!{pattern}" for pattern in covering.without(repository, folders, names))
+    if TOP in folders and not any(is_others(step) for name in names for step in name.split("/")):
+        patterns.append(_NO_TESTS)
     taken = covering.parsed(patterns)
     excluded = {
         name: why
@@ -129,7 +130,7 @@ def _models(
     return ["models = [", *rows, "]"]
 
 
-def _shared(newcomers: Sequence[Wanted], is_wider: bool) -> Lines:
+def _shared(newcomers: Sequence[Wanted]) -> Lines:
     """Return the settings that most homes have. A model outside them all gets these."""
     top = {TARGETS: Counter(one.lines[TARGETS] for one in newcomers).most_common(1)[0][0]}
     for key in dict.fromkeys(key for one in newcomers for key in one.lines):
@@ -139,7 +140,4 @@ def _shared(newcomers: Sequence[Wanted], is_wider: bool) -> Lines:
         line, count = Counter(found).most_common(1)[0]
         if line.value != OFF and 2 * count > len(found):
             top[key] = line
-    has_an_arena = any(one.cares_about(ARENA_GROWTH) for one in newcomers)
-    if is_wider and has_an_arena:
-        top[ARENA_GROWTH] = Line('"10%"')
     return top

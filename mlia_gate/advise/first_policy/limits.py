@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.advise.first_policy import branches
 from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.models import Candidate
 from mlia_gate.advise.first_policy.references import Reader, Wire
@@ -22,6 +23,8 @@ from mlia_gate.errors import GateError
 from mlia_gate.formats import table
 from mlia_gate.plan.firmware import Firmware
 from mlia_gate.rules import values
+
+_STATIC = r"(?:-D|define\s+|[>,]\s*)EI_CLASSIFIER_ALLOCATION_STATIC"
 
 
 class Search(Struct, frozen=True):
@@ -102,13 +105,50 @@ class Limits:
                 why_not = why_not or str(error)
         return Search(why_not=why_not)
 
-    def own_arena(self, model: Candidate, run: Run | None) -> Search:
-        """Find an arena that comes with the model: in its own file, or in a manifest beside it."""
-        for reference in (*_in_its_own_file(model, run), *self._in_a_manifest(model)):
+    def other_branches(self, application: Application, wire: Wire) -> list[Wire]:
+        """Return the sizes that a C file gives an arena in the branches that are not compiled."""
+        file, reader = wire.reference.path, Reader(self._firmware, application.project)
+        code = self._repository.code(file)
+        for name in constants_in(code).get("arena", []) + constants_in(code).get("method pool", []):
+            lines = branches.lines_that_set(code, name)
+            found = [reader.under_its_heading(file, name, line) for line in lines if lines[1:]]
+            if any(one and one.size == wire.size for one in found):
+                return [one for one in found if one and one.size != wire.size]
+        return []
+
+    def own_arena(
+        self, model: Candidate, application: Application | None, run: Run | None
+    ) -> Search:
+        """Find an arena that comes with the model: in its own code, or in a manifest beside it."""
+        for reference in (*self._in_its_own_code(model, run), *self._in_a_manifest(model)):
             filled = reference.filled(model.folder or ".", table.stems(model.name)[0])
             if isinstance(size := self._firmware.read(values.BUDGET, filled).value, int) and size:
-                return Search((Wire(reference, size),), is_plain=True)
+                static = self._static_arena(application) if application and model.is_array else ()
+                return Search((Wire(reference, size), *static), is_plain=True)
         return Search()
+
+    def _static_arena(self, application: Application) -> tuple[Wire, ...]:
+        """Return the array that an Edge Impulse export may be built with. It has its own size."""
+        files = (*(file.file for file in application.signs), *application.project.own)
+        is_static = any(re.search(_STATIC, self._repository.code(file)) for file in files)
+        return self.pool(application, "arena").wires if is_static else ()
+
+    def _in_its_own_code(self, model: Candidate, run: Run | None) -> Iterator[Reference]:
+        """Yield the arena in a generated file or in its header, unless the run has another."""
+        stem = table.stems(model.name)[0]
+        header = self._repository.code(posixpath.join(model.folder, f"{stem}.h"))
+        texts = {".h": header, model.file_name.removeprefix(stem): model.code}
+        for suffix, code in reversed(texts.items()) if model.is_array else ():
+            names = constants_in(code).get("arena", [])
+            if not names or (run and run.sizes and run.sizes[0] not in names):
+                continue
+            file = f"{{folder}}/{{stem}}{suffix}"
+            # A constant that is named after the array has another name in the next export.
+            for symbol in sorted(model.symbols):
+                if names[0].startswith(f"{symbol}_"):
+                    ending = names[0].removeprefix(symbol)
+                    yield Reference(file, pattern=rf"\w{ending}\s*=\s*([^;]+)")
+            yield Reference(file, names[0])
 
     def _in_a_manifest(self, model: Candidate) -> Iterator[Reference]:
         namesake = posixpath.join(model.folder, f"{table.stems(model.name)[0]}.json")
@@ -174,20 +214,6 @@ class Limits:
                 if "MutableOpResolver" in self._repository.code(header):
                     return () if folder == posixpath.dirname(file) else (folder or ".",)
         return ()
-
-
-def _in_its_own_file(model: Candidate, run: Run | None) -> Iterator[Reference]:
-    """Yield the arena that a generated file states beside its array, unless the run has another."""
-    names = constants_in(model.code).get("arena", [])
-    if not names or (run and run.sizes and run.sizes[0] not in names):
-        return
-    stem = table.stems(model.name)[0]
-    file = f"{{folder}}/{{stem}}{model.file_name.removeprefix(stem)}"
-    # A constant that is named after the array has another name in the next export.
-    for symbol in sorted(model.symbols):
-        if names[0].startswith(f"{symbol}_"):
-            yield Reference(file, pattern=rf"\w{names[0].removeprefix(symbol)}\s*=\s*([^;]+)")
-    yield Reference(file, names[0])
 
 
 def _arena_keys(value: Any, start: str = "") -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from mlia_gate.advise.first_policy.hardware import Board
+from mlia_gate.advise.first_policy.hardware import OFF, Board
 from mlia_gate.advise.first_policy.wiring import ARENA, Home, Use, Wiring
 from mlia_gate.data.targets import TargetKind
 from mlia_gate.data.units import quoted
@@ -14,7 +14,6 @@ from mlia_gate.rules import contract
 from mlia_gate.rules.table import RULES
 
 COMMENTED = "# "
-OFF = "false"
 _EVERYWHERE = {
     "no-flex-ops": "true",
     "tflm-kernels": "true",

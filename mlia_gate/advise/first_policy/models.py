@@ -12,7 +12,7 @@ from mlia_gate.advise.first_policy import covering
 from mlia_gate.advise.first_policy.repository import TOP, Repository, holds, is_others, nearest
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.options import Options
-from mlia_gate.errors import READ_ERRORS, Unknown
+from mlia_gate.errors import READ_ERRORS, GateError, Unknown
 from mlia_gate.formats import eon, table
 from mlia_gate.formats.c import array
 from mlia_gate.formats.c.declaration import Declaration
@@ -28,7 +28,9 @@ from mlia_gate.plan.walk import DVC_SUFFIX
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Patterns
 from mlia_gate.rules.subject import Network
-from mlia_gate.system.files import text_of
+from mlia_gate.system import lfs
+from mlia_gate.system.contents import File
+from mlia_gate.system.files import read_bytes, text_of
 
 
 class Candidate(Struct, frozen=True, eq=False):
@@ -67,9 +69,10 @@ def nearest_models(models: Collection[Candidate], to: str) -> list[Candidate]:
 def find(repository: Repository, options: Options) -> tuple[list[Candidate], dict[str, str]]:
     """Return the models that can be checked, and why each other one is left out."""
     inspector, ignored = Inspector(options), repository.ignored()
-    products = list(_build_products(repository, ignored))
+    products = list(_build_products(repository, ignored, inspector))
     files, left_out = _files(repository, products, inspector)
     for name, file in files.items():
+        _require_its_bytes(name, file)
         is_ignored = name not in products and any(holds(one.rstrip("/"), name) for one in ignored)
         if why := _why_left_out(repository, name, file, is_ignored):
             left_out[name] = why
@@ -115,6 +118,15 @@ def _files(
     return files, {policy.name(path): "it is not checked out" for path in found.absent}
 
 
+def _require_its_bytes(name: str, file: ModelFile) -> None:
+    """Refuse a model that only has not been pulled. A policy would leave it out for good."""
+    if file.presence == "in-dvc":
+        raise GateError(f"`{name}` is kept in DVC. Run `dvc pull` first.")
+    is_small = isinstance(file.file, File) and file.file.size < lfs.POINTER_SIZE
+    if is_small and os.path.isfile(file.holder) and lfs.is_pointer(read_bytes(file.holder)):
+        raise GateError(f"`{name}` is a pointer of Git LFS. Run `git lfs pull` first.")
+
+
 def _why_left_out(repository: Repository, name: str, file: ModelFile, is_ignored: bool) -> str:
     if not repository.is_own(name):
         return "it is a test's"
@@ -125,34 +137,37 @@ def _why_left_out(repository: Repository, name: str, file: ModelFile, is_ignored
     return str(file.file) if isinstance(file.file, Unknown) else ""
 
 
-def _build_products(repository: Repository, ignored: list[str]) -> Iterator[str]:
-    """Yield the `.tflite` and `.pte` files that git ignores, where a project names their place."""
-    found = {name: list(_binaries(repository.policy, name)) for name in ignored}
-    found = {name: models for name, models in found.items() if models}
-    scripts = repository.matching(PROJECT_FILE) if found else []
+def _build_products(
+    repository: Repository, ignored: list[str], inspector: Inspector
+) -> Iterator[str]:
+    """Yield the models that git ignores, where a project names their place."""
+    scripts = repository.matching(PROJECT_FILE) if ignored else []
     words = {word for name in scripts for word in re.findall(r"\w[\w.+-]*", repository.code(name))}
-    tracked = set(repository.names)
-    for name, models in found.items():
+    pointers = {name for name in repository.names if name.endswith(DVC_SUFFIX)}
+    for name in ignored:
         place = name.rstrip("/")
-        is_named = posixpath.basename(place) in words
-        is_in_a_named_folder = (
-            place == name and posixpath.basename(posixpath.dirname(name)) in words
-        )
-        if is_named or is_in_a_named_folder or place + DVC_SUFFIX in tracked:
-            yield from models
+        steps = place.split("/")[
+            -1 if name.endswith("/") else -2 :
+        ]  # a file goes by its folder too
+        if not words.isdisjoint(steps) or place + DVC_SUFFIX in pointers:
+            files = [place] if name == place else _files_in(repository.policy, place)
+            yield from (
+                file for file in files if _holds_a_model(repository.policy, file, inspector)
+            )
 
 
-def _binaries(policy: Policy, ignored: str) -> Iterator[str]:
-    """Yield the models in an ignored file or folder, past what the build has only downloaded."""
-    if table.by_name(ignored) in table.BINARIES:
-        yield ignored
+def _files_in(policy: Policy, ignored: str) -> Iterator[str]:
+    """Yield the files of an ignored folder, past what the build has only downloaded."""
     for folder, children, files in os.walk(policy.locate(ignored)):
         is_environment = "pyvenv.cfg" in files
         children[:] = [] if is_environment else sorted(c for c in children if not is_others(c))
-        names = (policy.name(os.path.join(folder, file)) for file in sorted(files))
-        yield from (
-            name for name in names if table.by_name(name) in table.BINARIES and name.isprintable()
-        )
+        yield from (policy.name(os.path.join(folder, file)) for file in sorted(files))
+
+
+def _holds_a_model(policy: Policy, name: str, inspector: Inspector) -> bool:
+    if table.by_name(name) is table.C_ARRAY:
+        return inspector.code_contents(File(policy.locate(name), policy.root)).holds_model
+    return table.by_name(name) in table.BINARIES and name.isprintable()
 
 
 def _without_built_copies(candidates: list[Candidate], left_out: dict[str, str]) -> list[Candidate]:

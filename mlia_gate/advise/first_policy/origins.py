@@ -12,7 +12,7 @@ from mlia_gate.formats import table
 
 class Origin(Struct, frozen=True):
     source: Candidate | None
-    is_written: bool  # the gate would not find that by the names
+    is_written: bool  # the gate would not find that itself
 
 
 def origins(
@@ -34,12 +34,13 @@ def origins(
 
 
 def _origin(model: Candidate, related: Sequence[Candidate]) -> Origin:
-    """Leave to the gate what the names show. Write what only the bytes or the ports show."""
+    """Leave to the gate what it finds itself, so that either file may be renamed."""
     usual = next((other for other in related if other.name == model.usual_source), None)
     if usual and _is_named_after(model, usual):
         return Origin(usual, is_written=False)
     if source := _with_its_bytes(model, related) or _before_vela(model, related):
-        return Origin(source, is_written=True)
+        is_found_anyway = usual is not None and usual.digest == source.digest
+        return Origin(usual if is_found_anyway else source, is_written=not is_found_anyway)
     return Origin(usual, is_written=usual is None and model.usual_source is not None)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from mlia_gate.advise.first_policy import covering
-from mlia_gate.advise.first_policy.lines import COMMENTED, OFF, Key, Line, Lines, Wanted
+from mlia_gate.advise.first_policy.hardware import OFF
+from mlia_gate.advise.first_policy.lines import COMMENTED, Key, Line, Lines, Wanted
 from mlia_gate.advise.first_policy.repository import holds
 from mlia_gate.advise.first_policy.wiring import Home
 

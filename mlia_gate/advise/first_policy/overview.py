@@ -1,48 +1,46 @@
 """Tell what was wired for each application, from where, and what was not."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.layout import as_comment
 from mlia_gate.advise.first_policy.wiring import ARENA, RESOLVER, TEMP_POOL, Use, Wiring
-from mlia_gate.data.units import plural, some
+from mlia_gate.data.units import plural, short_name, some
 
-_HEADINGS = ("Application", "Models", "Target", "Arena", "Resolver")
 _NAMES = {ARENA: "arena", RESOLVER: "resolver", TEMP_POOL: "temp pool"}
-_Row = tuple[str, ...]
 
 
 def table(wirings: Sequence[Wiring]) -> list[str]:
     """Return a row for each set of models that have the same application and limits."""
-    groups: dict[tuple[str, str, str], list[tuple[Wiring, Use]]] = defaultdict(list)
-    for one in wirings:
-        for use in one.uses:
-            second = (
-                _cell(use, TEMP_POOL) + " (temp pool)"
-                if TEMP_POOL in use.bounds
-                else _cell(use, RESOLVER)
-            )
-            groups[_place(one, use), _cell(use, ARENA), second].append((one, use))
-    rows, last = [_HEADINGS], ""
-    for (name, arena, resolver), members in sorted(groups.items(), key=lambda item: item[0][0]):
+    uses = [(one, use) for one in wirings for use in one.uses]
+    has_a_pool = any(TEMP_POOL in use.bounds for _, use in uses)
+    rules = [rule for rule in _NAMES if rule != TEMP_POOL or has_a_pool]
+    groups: dict[tuple[str, ...], list[tuple[Wiring, Use]]] = defaultdict(list)
+    for one, use in sorted(uses, key=lambda pair: _place(*pair)):
+        groups[_place(one, use), *(_cell(one, use, rule) for rule in rules)].append((one, use))
+    rows = [["Application", "Models", "Target", *(_NAMES[rule].capitalize() for rule in rules)]]
+    for (place, *cells), members in groups.items():
         models = list(dict.fromkeys(one.model.file_name for one, _ in members))
         boards = list(dict.fromkeys(board.name for _, use in members for board in use.boards))
+        which = short_name(models[0], 32) if len(models) == 1 else plural(len(models), "model")
         targets = ", ".join(boards) if len(boards) < 3 else plural(len(boards), "target")
-        rows.append(("" if name == last else name, str(len(models)), targets, arena, resolver))
-        last = name
+        rows.append([place, which, targets, *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _cell(use: Use, rule: str) -> str:
+def _cell(wiring: Wiring, use: Use, rule: str) -> str:
+    if rule == (RESOLVER if wiring.model.graph.program else TEMP_POOL):
+        return ""
     if (bound := use.bounds.get(rule)) is None:
         return "not read" if rule in use.gaps else "not found"
     if bound.doubt:
         return "in doubt"
-    where, folder = bound.wire.reference, use.application.folder if use.application else ""
-    path = where.path.removeprefix(f"{folder}/") if folder else where.path
-    return f"{where.name} in {path}" if where.name else path
+    where = bound.wire.reference
+    file = posixpath.basename(where.path).replace("{stem}", "its own ")
+    return f"{where.name} in {file}" if where.name else file
 
 
 def gaps(wirings: Sequence[Wiring], applications: Sequence[Application]) -> Iterator[str]:

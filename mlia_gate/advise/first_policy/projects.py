@@ -38,7 +38,7 @@ class Project:
 
     def __init__(self, repository: Repository, folder: str, others: Collection[str] = ()) -> None:
         """`others` are the folders of other applications."""
-        self._repository = repository
+        self._repository, self.code = repository, repository.code
         self.own = list(self._under(folder, 2, others))
         self.above = [
             name for outer in folders_above(folder) for name in self._under(outer, 0, others)
@@ -78,6 +78,10 @@ class Project:
                 is_in_an_if = len(re.findall(_OPENS, before)) > len(re.findall(_CLOSES, before))
                 return Definition(f"{macro}={found[1]}" if found[1] else macro, is_in_an_if)
         return Definition(f"!{macro}", is_conditional=macro.startswith("__"))
+
+
+def has_a_project(repository: Repository, folder: str) -> bool:
+    return _has(repository, folder, _MARK)
 
 
 def project_folder(repository: Repository, source: str, with_firmware: Collection[str]) -> str:

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.advise.first_policy import branches
 from mlia_gate.advise.first_policy.projects import Project
 from mlia_gate.data.references import Reference, Refusal
 from mlia_gate.errors import GateError
-from mlia_gate.plan.firmware import Firmware
+from mlia_gate.formats.limits.offers import is_counted
+from mlia_gate.plan.firmware import Firmware, Reading
 from mlia_gate.rules import values
 from mlia_gate.rules.resolver import Registrations
 
 _MOST_ROUNDS = 24
-_ADD_NPU = "AddEthosU"
+ADD_NPU = "AddEthosU"
 _PROBE = 4096  # a value for a macro, to see what the size makes of it
 
 
@@ -25,7 +27,7 @@ class Wire(Struct, frozen=True):
     reference: Reference
     size: int = 0  # today, if it is one
     doubt: str = ""  # why the build may have another
-    has_an_npu: bool = False  # it is a resolver, and registers the Ethos-U
+    registers: frozenset[str] = frozenset()  # what its calls register, if it is a resolver
 
 
 class Reader:
@@ -70,9 +72,7 @@ class Reader:
         if isinstance(value, Exception):
             raise value.with_traceback(None)
         if isinstance(value, Registrations):
-            return Wire(
-                where, 0, doubt, any(call.registers == _ADD_NPU for call in value.resolver.calls)
-            )
+            return Wire(where, 0, doubt, frozenset(call.registers for call in value.resolver.calls))
         return Wire(where, value, doubt)
 
     def _with_macros(
@@ -122,14 +122,47 @@ class Reader:
         files = [prj_conf or ""] if is_option else self._project.mentioning(macro)
         return [wire for file in files for wire in self._followed(Reference(file, macro))]
 
-    def _followed(self, where: Reference, steps: int = 3) -> Iterator[Wire]:
-        """Read a size in a build's file, or else by each way out that the gate offers."""
+    def _followed(self, where: Reference) -> Iterator[Wire]:
+        """Read a size in a build's file, or else by the ways out that the gate offers."""
         value = self._firmware.read(values.BUDGET, where).value
         if isinstance(value, int):
             yield Wire(where, value)
-        elif isinstance(value, Refusal) and steps:
-            for way in value.ways_out:
-                yield from self._followed(way.reference, steps - 1)
+        ways = [way.reference for way in value.ways_out] if isinstance(value, Refusal) else []
+        found = [(way, self._firmware.read(values.BUDGET, way)) for way in ways]
+        read = [(way, reading) for way, reading in found if isinstance(reading.value, int)]
+        if len(read) == 1 and not is_counted(read[0][0].pattern):
+            yield Wire(read[0][0], read[0][1].value)
+        elif read:
+            yield from self._one_for_each_build(where.name, read)
+        else:  # as from a variable to Zephyr's option, and from that to an overlay
+            yield from (
+                wire for way in ways if way.path != where.path for wire in self._followed(way)
+            )
+
+    def _one_for_each_build(self, name: str, read: list[tuple[Reference, Reading]]) -> list[Wire]:
+        """Return each of a name's values under its heading, or else only offer the largest."""
+        wires = []
+        for way, reading in read:
+            line = reading.origin.line if reading.origin else 0
+            is_whole_file = not way.pattern and way.name == name
+            wire = (
+                Wire(way, reading.value)
+                if is_whole_file
+                else self.under_its_heading(way.path, name, line)
+            )
+            wires += [wire] if wire and wire.size == reading.value else []
+        if len(wires) == len(read):
+            return wires
+        way, reading = max(read, key=lambda pair: pair[1].value)
+        return [Wire(way, reading.value, f"if your build takes that one of {len(read)} values")]
+
+    def under_its_heading(self, file: str, name: str, line: int) -> Wire | None:
+        """Read the value on one line by the branch or the section that it is in."""
+        for pattern in branches.patterns(self._project.code(file), name, line):
+            reading = self._firmware.read(values.BUDGET, where := Reference(file, pattern=pattern))
+            if reading.origin and reading.origin.line == line:
+                return Wire(where, reading.value)
+        return None
 
 
 def _macro(define: str) -> str:
@@ -142,7 +175,7 @@ def _deciding_macros(value: object) -> tuple[str, ...]:
         return ()
     resolver = value.resolver
     calls = [call for call in resolver.calls if call.certainty == "some-builds"]
-    macros = [macro for call in calls if call.registers != _ADD_NPU for macro in call.depends]
+    macros = [macro for call in calls if call.registers != ADD_NPU for macro in call.depends]
     return (*macros, *(macro for size in resolver.sizes for macro in size.depends))
 
 

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from mlia_gate.advise.first_policy.applications import Application, owner
 from mlia_gate.advise.first_policy.models import Candidate, nearest_models
-from mlia_gate.advise.first_policy.repository import Repository, folders_above
+from mlia_gate.advise.first_policy.projects import has_a_project
+from mlia_gate.advise.first_policy.repository import Repository, folders_above, holds
 from mlia_gate.advise.first_policy.runs import Run, words_of
 from mlia_gate.advise.first_policy.signs import likeness
 from mlia_gate.formats import table
@@ -22,7 +23,7 @@ class Tie(Struct, frozen=True, eq=False):
 
 
 def members(
-    applications: Sequence[Application], models: Sequence[Candidate]
+    repository: Repository, applications: Sequence[Application], models: Sequence[Candidate]
 ) -> dict[Application, list[Candidate]]:
     """Return each application's models: those in its folder, and those that it takes elsewhere."""
     folders = {application.folder for application in applications}
@@ -37,11 +38,34 @@ def members(
     for one in applications:
         kept = (model for model in own[one] if model not in taken or _is_named(one, model))
         found[one] = list(dict.fromkeys((*kept, *claimed[one])))
+    linking = {one for one in applications if _links_its_models(one, found[one])}
     for model in models:
         if holders[model] is None and model not in taken:
-            for one in _of_the_same_name(applications, model) or _the_only_one(applications):
-                found[one].append(model)
+            only = [
+                one
+                for one in _the_only_one(applications)
+                if not is_of_another_project(repository, model, one)
+            ]
+            for one in _of_the_same_name(applications, model) or only:
+                if one not in linking:
+                    found[one].append(model)
     return found
+
+
+def _links_its_models(application: Application, models: Sequence[Candidate]) -> bool:
+    """Tell whether each of an application's runs names an array, so that it takes no other file."""
+    runs = [run for run in application.runs if run.is_compiled and run.resolver]
+    return bool(runs) and all(any(model.symbols & run.mentions for model in models) for run in runs)
+
+
+def is_of_another_project(
+    repository: Repository, model: Candidate, application: Application
+) -> bool:
+    """Tell whether a model lies under a project file that the application does not lie under."""
+    apart = (
+        folder for folder in folders_above(model.name) if not holds(folder, application.folder)
+    )
+    return any(has_a_project(repository, folder) for folder in apart)
 
 
 def _claims(
@@ -76,7 +100,9 @@ def _of_the_same_name(applications: Sequence[Application], model: Candidate) -> 
     for folder in folders_above(model.name):
         name = posixpath.basename(folder).lower()
         named = [one for one in applications if posixpath.basename(one.name).lower() == name]
-        named = [one for one in named if one.runs] or named
+        named = [one for one in named if not one.is_a_library] or [
+            one for one in named if not one.runs
+        ]
         if name and len(named) == 1:
             return named
     return []

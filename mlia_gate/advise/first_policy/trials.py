@@ -22,6 +22,7 @@ from mlia_gate.policy import load
 from mlia_gate.system.files import read_named
 
 _MOST_ROUNDS = 8
+_KERNELS = "tflm-kernels"
 
 
 class Trials:
@@ -75,6 +76,8 @@ class Trials:
         report = self.run(self.text())
         if self._choose_cores(report) | self._drop_refused_boards(report):
             report = self.run(self.text())
+        if self._do_without_assertions(report):
+            report = self.run(self.text())
         for _ in range(_MOST_ROUNDS):
             before = self._wanted()
             self._correct(report)
@@ -121,6 +124,33 @@ class Trials:
             members = (one for one in home.members if ANY_CORE in one.boards)
             groups[home.application or min(around, key=len)] += members
         return list(groups.values())
+
+    def _do_without_assertions(self, report: Report) -> bool:
+        """Take assertions to be off where a model ships that would only trip one."""
+        failing = {result.model for result, check in faults(report) if check.rule == _KERNELS}
+        homes = [
+            home for home in self.homes if home.application and failing & _shipping(home.members)
+        ]
+        if self._is_core_given or not homes:
+            return False
+        uses = {home: [use for one in home.members for use in one.uses] for home in homes}
+        before = {home: [use.boards for use in uses[home]] for home in homes}
+        for use in itertools.chain(*uses.values()):
+            use.boards = [board.without_assertions() for board in use.boards]
+        again = self.run(self.text(), [one.model.name for home in homes for one in home.members])
+        cured = failing - {
+            result.model for result, check in faults(again) if check.rule == _KERNELS
+        }
+        for home in homes:
+            if names := sorted(cured & _shipping(home.members)):
+                self.notes.append(
+                    f"{some(names, 2)} would halt at an assertion of TFLite Micro, so its profile "
+                    "takes those to be compiled out. Make sure that they are."
+                )
+            else:
+                for use, boards in zip(uses[home], before[home], strict=True):
+                    use.boards = boards
+        return True
 
     def _drop_refused_boards(self, report: Report) -> bool:
         """Fall back on Vela's own settings, where it refuses the team's for every model."""

@@ -1,10 +1,12 @@
 """Wire each model to the boards and the limits of the applications that run it."""
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mlia_gate.advise.first_policy import origins, ties
 from mlia_gate.advise.first_policy.applications import Application, owner
@@ -13,9 +15,11 @@ from mlia_gate.advise.first_policy.hardware import Board, distinct
 from mlia_gate.advise.first_policy.limits import Limits, Search
 from mlia_gate.advise.first_policy.models import Candidate
 from mlia_gate.advise.first_policy.origins import Origin
-from mlia_gate.advise.first_policy.references import Wire
+from mlia_gate.advise.first_policy.references import ADD_NPU, Wire
 from mlia_gate.advise.first_policy.repository import TOP, Repository, holds
 from mlia_gate.advise.first_policy.ties import Tie
+from mlia_gate.engines.micro import kernels
+from mlia_gate.formats.c.calls import UNREAD
 
 ARENA, RESOLVER, TEMP_POOL = "max-arena", "op-resolver", "max-temp-pool"
 
@@ -26,6 +30,7 @@ class Bound(Struct):
     wire: Wire
     is_sure: bool  # so a failure today is the firmware's fault, and not a wrong tie
     doubt: str = ""
+    other_branches: Callable[[], list[Wire]] = list  # finds the sizes that another build has
 
 
 class Use(Struct):
@@ -82,19 +87,21 @@ def wire(
     boards: Boards,
 ) -> list[Wiring]:
     own_ties: dict[Candidate, list[Tie]] = {model: [] for model in models}
-    for application, members in ties.members(_with_limits(found, limits), models).items():
-        for model, chosen in ties.ties(
-            repository, application, limits.runs(application) if members else [], members
-        ).items():
+    members = ties.members(repository, _with_limits(found, limits), models)
+    for application in filter(members.get, members):
+        runs = limits.runs(application)
+        for model, chosen in ties.ties(repository, application, runs, members[application]).items():
             own_ties[model] += chosen
     by_model = {model: [tie.application for tie in own_ties[model]] for model in models}
     sources = origins.origins(models, by_model)
     wirings = []
     for model in models:
         uses = [use for tie in own_ties[model] for use in _uses(model, tie, limits)]
-        uses = uses or list(_split(None, {ARENA: (limits.own_arena(model, None), True)}))
+        uses = uses or list(_split(None, {ARENA: (limits.own_arena(model, None, None), True)}))
         wirings.append(Wiring(model, uses, sources[model]))
-    _add_the_only_resolver(wirings, limits)
+    _add_the_only_resolver(repository, wirings, limits)
+    for wiring in wirings:
+        _complete(wiring, limits)
     _add_boards(wirings, boards)
     return wirings
 
@@ -122,7 +129,7 @@ def _uses(model: Candidate, tie: Tie, limits: Limits) -> Iterator[Use]:
     if run is None and len(limits.runs(application)) > 1 and not model.graph.program:
         searches[ARENA] = limits.largest_arena(application)
     found = {rule: (search, tie.is_sure and search.is_plain) for rule, search in searches.items()}
-    if (own := limits.own_arena(model, run)).wires:
+    if (own := limits.own_arena(model, application, run)).wires:
         found[ARENA] = own, True
     return _split(application, found)
 
@@ -141,18 +148,46 @@ def _split(
         yield Use(application, [], bounds, gaps)
 
 
-def _add_the_only_resolver(wirings: Sequence[Wiring], limits: Limits) -> None:
+def _add_the_only_resolver(
+    repository: Repository, wirings: Sequence[Wiring], limits: Limits
+) -> None:
     """A repository's only resolver serves all its models, but for those of another application."""
     if len(limits.resolvers) != 1:
         return
     ((file, holder),) = limits.resolvers.items()
     has_its_own = any(holder in wiring.applications for wiring in wirings)
     search = limits.resolver_in(holder, file)
-    for use in (use for wiring in wirings if not wiring.model.graph.program for use in wiring.uses):
-        if RESOLVER in use.bounds:
-            use.bounds[RESOLVER].is_sure = True
-        elif search.wires and (use.application is None or not has_its_own):
-            use.bounds[RESOLVER] = Bound(search.wires[0], True, search.wires[0].doubt)
+    for wiring in (wiring for wiring in wirings if not wiring.model.graph.program):
+        is_free = not has_its_own or not ties.is_of_another_project(
+            repository, wiring.model, holder
+        )
+        for use in wiring.uses:
+            if RESOLVER in use.bounds:
+                # An array that the code does not name may not be built at all.
+                use.bounds[RESOLVER].is_sure |= not wiring.model.is_array
+            elif search.wires and is_free and (use.application is None or not has_its_own):
+                use.bounds[RESOLVER] = Bound(search.wires[0], True, search.wires[0].doubt)
+
+
+def _complete(wiring: Wiring, limits: Limits) -> None:
+    """Add to a model's limits what depends on the model itself."""
+    operators = wiring.model.graph.operators()
+    custom = {
+        op.type
+        for op in operators
+        if op.custom and not (op.is_npu or op.is_flex or kernels.method(op))
+    }
+    for use in wiring.uses:
+        if (arena := use.bounds.get(ARENA)) and use.application:
+            arena.other_branches = functools.partial(
+                limits.other_branches, use.application, arena.wire
+            )
+        resolver = use.bounds.get(RESOLVER)
+        if custom and resolver and UNREAD in resolver.wire.registers:
+            also = tuple(sorted(custom - resolver.wire.registers))
+            resolver.wire = replace(
+                resolver.wire, reference=replace(resolver.wire.reference, also=also)
+            )
 
 
 def _add_boards(wirings: Sequence[Wiring], boards: Boards) -> None:
@@ -186,7 +221,7 @@ def _add_boards(wirings: Sequence[Wiring], boards: Boards) -> None:
 
 
 def _registers_an_npu(use: Use) -> bool:
-    return RESOLVER in use.bounds and use.bounds[RESOLVER].wire.has_an_npu
+    return RESOLVER in use.bounds and ADD_NPU in use.bounds[RESOLVER].wire.registers
 
 
 def homes(wirings: Sequence[Wiring]) -> list[Home]:

@@ -30,6 +30,11 @@ AFTER_A_MENTION = (
 AFTER_A_REGION = (r"[\s(:][^=]*=[^=]*\bLENGTH\s*=\s*(.+)",)
 
 
+def is_counted(pattern: str) -> bool:
+    """Tell whether an offered pattern goes by the count of mentions, which any edit may change."""
+    return pattern.startswith(r"\A")
+
+
 def pattern_for(
     source: BuildFile, name: str, offset: int, endings: Sequence[str], size: int | None = None
 ) -> tuple[str, Found] | None:
