@@ -138,6 +138,14 @@ class Bench:
         yield "An ExecuTorch program of 4 MB", pte, "`python -c pass`", idle
         many, few = (self.gate("check", self.models / f"many/{p}.tflite") for p in ("*", "0[0-4]?"))
         yield "500 different models", many, "50 of them", few
+        hundred = sorted(self.models.glob("many/0??.tflite"))
+        sweep = [self.own / "python", ROOT / "benchmarks/sweep.py", *hundred]
+        for name, options in (
+            ("100 candidates from bytes", []),
+            ("The same beside a thread", ["--thread"]),
+        ):
+            command = self.gate("check", *hundred)
+            yield name, Work([[*sweep, *options]], one), "the command on their files", command
         yield from self._scale(corpus)
 
     def _scale(self, corpus: list[Path]) -> Iterator[tuple[str, Work, str, Work]]:

@@ -93,11 +93,11 @@ def executorch(count: int, version: int) -> Files:
 def accuracy(count: int, version: int) -> Files:
     x = np.random.default_rng(0).random((count, 96, 96, 3), dtype=np.float32)
     with tempfile.TemporaryFile() as file:
-        np.savez(file, x=x, y=np.arange(count) % 2)
+        np.savez(file, x=x, y=np.zeros(count))
         file.seek(0)
         samples = file.read()
     model = Path(sys.argv[2], "mlperf-tiny/vww_96_int8.tflite").read_bytes() + bytes(4 * version)
-    rules = 'min-accuracy = "1%"\nmax-accuracy-drop = "1%"'
+    rules = 'min-accuracy = 0\nmax-accuracy-drop = "1%"'
     return policy(rules, top='samples = "s.npz"') | {"s.npz": samples, "m.tflite": model}
 
 

@@ -88,7 +88,7 @@ def _candidate(name: str, model: Any, scratch: Scratch) -> Candidate:
         data = bytes(model)
         is_program = networks.IDENTIFIERS.get(data[4:8]) == "executorch"
         suffix = _KERAS_SUFFIXES.get(data[:4], ".pte" if is_program else ".tflite")
-        return Candidate(name, scratch.write(data, suffix))
+        return Candidate(name, scratch.write(data, suffix), is_copy=True)
     if not _is_keras_model(model):
         raise wrong(name, model, _MODEL)
     path = scratch.path(".keras")
@@ -97,8 +97,8 @@ def _candidate(name: str, model: Any, scratch: Scratch) -> Candidate:
     except Exception as error:  # a layer of the user's own may raise anything
         cause = " ".join(str(error).split())[:200].rstrip(".")
         fault = f"Keras cannot save it ({cause}). Convert it yourself, and pass the bytes."
-        return Candidate(name, path, fault)
-    return Candidate(name, path)
+        return Candidate(name, path, is_copy=True, fault=fault)
+    return Candidate(name, path, is_copy=True)
 
 
 def policy_for(policy: object, have_models: bool, needs_rules: bool = True) -> Policy:

@@ -23,6 +23,7 @@ class Candidate(Struct, frozen=True):
 
     name: str
     file: str  # where it lies
+    is_copy: bool = False  # the gate wrote it there, from memory
     fault: str = ""  # why it could not be written there
 
 

@@ -25,6 +25,7 @@ class Request(Struct, frozen=True, tag=True):
     function: ClassVar[str]  # under `engines`, and only imported when the cache has no answer
     answer: ClassVar[Any]  # its type
     label: ClassVar[str] = "Vela"  # for messages
+    module: ClassVar[str] = ""  # a native one that it needs, and that is safe to fork with
 
     def environment(self) -> object:
         """Return what the answer depends on, besides the request and the gate's own code."""
@@ -45,6 +46,7 @@ class Compile(Request, frozen=True):
     builds: tuple[Kernels, ...]
     figures: bool  # without them it is much quicker
     function, answer = "vela.compiler.measure", cast(Any, Build)
+    module = "ethosu.regor"
 
     def release(self) -> str:
         return "" if installed.is_own_vela(self.board) else self.board.release

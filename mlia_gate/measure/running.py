@@ -52,7 +52,13 @@ class Runner:
         allowed = self._resources.time / 1000, self._resources.memory, cores
         # They are made one by one, so that the first runs while the next one's engine is imported.
         jobs = (
-            workers.Job(request.label, _engine(request.function), astuple(request), *allowed)
+            workers.Job(
+                request.label,
+                _engine(request.function),
+                astuple(request),
+                *allowed,
+                module=request.module,
+            )
             for request in requests
         )
         if preload:

@@ -15,6 +15,7 @@ from mlia_gate.plan.inventory import Models, model_at
 from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.plan.sources import Link
 from mlia_gate.policy.keys import Policy
+from mlia_gate.system.contents import File
 from mlia_gate.system.files import anchored, encodable, is_inside
 from mlia_gate.system.tree import WorkingTree
 
@@ -66,6 +67,8 @@ def described(
     """Describe a candidate where it really lies."""
     if candidate.fault:
         return model_file.plain(candidate.file, Unknown("unchecked", encodable(candidate.fault)))
+    if candidate.is_copy:
+        return model_file.plain(candidate.file, File(candidate.file, None))
     return model_at(tree, policy, candidate.file, inspector)
 
 
@@ -81,7 +84,7 @@ def _file_named(name: str, policy: Policy) -> str | None:
     if not name.isprintable():
         return None
     readings = (anchored(name, policy.root or policy.folder), policy.locate(name))
-    paths = [path for path in readings if _is_in_project(path, policy) and _is_model(path, policy)]
+    paths = [path for path in readings if _is_model(path, policy) and _is_in_project(path, policy)]
     existing, listed = filter(os.path.lexists, paths), filter(policy.selects, paths)
     return next(existing, None) or next(listed, None) or (paths[-1] if paths else None)
 
@@ -90,8 +93,8 @@ def _is_model(path: str, policy: Policy) -> bool:
     """Tell whether a path has a model's suffix, is a SavedModel, or is named by the policy."""
     if os.path.isdir(path):
         return os.path.exists(os.path.join(path, table.SAVED_MODEL_FILE))
-    named = {pattern.text for pattern in policy.models.finding} if policy.models else set()
-    return table.by_name(path) not in (None, table.UNREAD) or policy.name(path) in named
+    named = (policy.locate(p.text) for p in policy.models.finding) if policy.models else ()
+    return table.by_name(path) not in (None, table.UNREAD) or path in named
 
 
 def _is_in_project(path: str, policy: Policy) -> bool:

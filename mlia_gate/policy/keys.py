@@ -181,7 +181,7 @@ class Policy(Struct, frozen=True, dict=True):
     folder: str  # absolute; the policy's paths start here
     root: str | None  # of the repository
     path: str | None = None  # None for the built-in policy, and for one from Python
-    is_from_python: bool = False  # a person wrote it, so it may name any file
+    is_from_python: bool = False  # a person wrote it, so its models and data may lie anywhere
     aliases: dict[str, str] = {}  # by its made-up path, each candidate whose name is no path
     files: frozenset[str] = frozenset()  # the absolute path of each file that it names
     follows_compiler: bool = False  # a compiled model may be judged on the NPU it was made for

@@ -4,6 +4,8 @@ multiprocessing would not do, since its spawn mode runs the caller's main script
 """
 
 import contextlib
+import gc
+import importlib
 import itertools
 import os
 import pickle
@@ -41,6 +43,7 @@ class Job(msgspec.Struct, frozen=True):
     on_crash: str = _CRASHED  # what messages say then
     has_policy_limits: bool = True  # so messages can say which key raises them
     shares_process: bool = False  # where none can be forked, it may follow others in one process
+    module: str = ""  # that it imports. A host does that once, before it forks
 
     def over(self, key: str, what: str) -> str:
         """Say that the job went over a limit, and which key raises that."""
@@ -275,6 +278,10 @@ def serve(lifeline: int) -> None:
         if job.shares_process:
             code = _work(job, path, lifeline)
         elif _may_fork():
+            if job.module:
+                with contextlib.suppress(ImportError):  # the job meets this too, and reports it
+                    importlib.import_module(job.module)
+            gc.disable()  # a collection would only copy the host's pages into the child
             code = _Fork(job, path).wait()
         else:
             _work_and_exit(job, path, lifeline)

@@ -260,8 +260,9 @@ def test_a_tflite_beside_a_keras_file_that_was_retrained(project, add):
         ("clean.keras", 16, 'max-accuracy-drop = "1%"', "pass"),
         ("strided.keras", 16, 'max-accuracy-drop = "100%"', "pass"),
         ("resized.keras", 20, "same-io = true", "fail"),
+        ("resized.keras", 20, 'max-accuracy-drop = "1%"', "skipped"),
     ],
-    ids=["unchanged", "retrained", "samples that the old one cannot take"],
+    ids=["unchanged", "retrained", "samples that the old one cannot take", "nor be scored on"],
 )
 def test_samples_that_are_added_calibrate_the_old_model_too(
     project, add, model, size, rule, status
@@ -270,7 +271,7 @@ def test_samples_that_are_added_calibrate_the_old_model_too(
     project.commit()
     add(project, model, "m.keras")
     x = np.random.default_rng(0).random((4, size, size, 3))
-    np.savez(project.path / "s.npz", x=x, y=np.array([0, 1, 0, 1]))
+    np.savez(project.path / "s.npz", x=x, y=np.zeros(4))
     project.policy(rule, "models/*", top='samples = "s.npz"')
     check = project.check("--base", "main").check(rule.split()[0])
     assert check["status"] == status, check["message"]
