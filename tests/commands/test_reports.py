@@ -110,11 +110,12 @@ def test_the_terminal_report(mixed):
     mixed.policy('min-npu-ratio = "95%"')
     done = mixed.run("check")
     assert done.returncode == 2
-    assert done.stdout.splitlines() == [
+    assert re.sub(r"about [\d,]+", "about N", done.stdout).splitlines() == [
         "✓ good.tflite on ethos-u55-128   NPU 100%",
         "✗ slow.tflite on ethos-u55-128",
         "    min-npu-ratio  80% (4 of 5 operators), needs 95%",
-        "      #1 CONV_2D conv2: Unsupported kernel stride: 4, 4. "
+        "      #1 CONV_2D conv2, about N instructions: "
+        "Unsupported kernel stride: 4, 4. "
         "Stride>3 is only supported IF (dilation = 1 AND padding = VALID)",
         '      Use a stride of 3 or less, or VALID padding (`padding="valid"`), which is slower.',
         "! torn.tflite",
