@@ -7,13 +7,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.data.facts import Quantization
+from mlia_gate.data.facts import OutputChoice, Quantization
 from mlia_gate.data.references import Reference
 from mlia_gate.data.targets import BUILT_IN, Target
 from mlia_gate.plan import coverage
 from mlia_gate.plan.pairing import Identity
 from mlia_gate.plan.plan import Place
-from mlia_gate.policy.keys import Policy, Samples
+from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import Settings, settings_of
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.waivers import Waiver
@@ -36,7 +36,8 @@ class Effective(Struct, frozen=True, kw_only=True):
     waivers: tuple[Waiver, ...]
     quantization: Quantization
     calibration: str  # an absolute path, or empty
-    samples: Samples
+    samples: str  # the same
+    output: OutputChoice
     source: str | None  # an absolute path; empty for `source = false`; None if nothing is said
 
 
@@ -64,6 +65,7 @@ def effective_settings(
             waivers += tuple(one for one in _waivers_at(base_policy, model.path) if one.sha256)
 
     general, *on_targets = map(asking.pinned, places)
+    samples = head.samples if head.samples.file else leading.samples
     return Effective(
         general=general,
         places=tuple(on_targets),
@@ -72,7 +74,8 @@ def effective_settings(
         quantization=leading.quantization,
         # Data is no rule, and a change can replace it anyway, so it is the head's.
         calibration=head.calibration or leading.calibration,
-        samples=head.samples if head.samples.file else leading.samples,
+        samples=samples.file,
+        output=samples.output,
         source=leading.source,
     )
 

@@ -114,13 +114,19 @@ def with_arrays_as_linked(old):
     return {key: status for key, status in old.items() if key[:2] not in dropped} | failures
 
 
+def with_no_pass_for_a_constant(old):
+    """Return these statuses as they are now that an untrained model has no accuracy to pass by."""
+    now = {"min-accuracy": "fail", "max-accuracy-drop": "error"}
+    return {key: now.get(key[2], was) if was == "pass" else was for key, was in old.items()}
+
+
 @pytest.mark.parametrize("policy", sorted(HERE.glob("*/*.toml")), ids=name_of)
 def test_a_policy_asks_what_it_asked(project, policy):
     old = json.loads(policy.with_suffix(".json").read_bytes())
     build(project)
     project.write(policy.name, policy.read_bytes())
     new = project.check("--policy", policy.name, *BASE)
-    assert statuses(new) == with_arrays_as_linked(statuses(old))
+    assert statuses(new) == with_no_pass_for_a_constant(with_arrays_as_linked(statuses(old)))
     assert holds(new, {key: old[key] for key in ("verdict", "errors", "warnings", "changes")})
 
 
