@@ -127,7 +127,8 @@ def test_a_policy_asks_what_it_asked(project, policy):
     project.write(policy.name, policy.read_bytes())
     new = project.check("--policy", policy.name, *BASE)
     assert statuses(new) == with_no_pass_for_a_constant(with_arrays_as_linked(statuses(old)))
-    assert holds(new, {key: old[key] for key in ("verdict", "errors", "warnings", "changes")})
+    assert new["verdict"] == ("error" if "error" in statuses(new).values() else old["verdict"])
+    assert holds(new, {key: old[key] for key in ("errors", "warnings", "changes")})
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("*/*.json")), ids=name_of)
