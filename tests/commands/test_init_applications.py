@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 import zoo
-from builder import classifier
+from builder import Net, classifier
 from firmware import (
     CPU_OPS,
     OTHER_PORTS,
@@ -404,6 +404,17 @@ def test_an_array_that_the_build_makes(project):
     }
     initialised(project, files)
     assert blocking(project, {"main.cc": ("64 * 1024", "64")}) == ARENA
+
+
+def test_a_shipping_model_that_only_trips_an_assertion(project):
+    net = Net()
+    model = net.build(net.dense(net.input([1, 16]), weights=net.weights((4, 16), zero_point=3)))
+    files = {"Makefile": "CFLAGS = -mcpu=cortex-m4", "main.cc": main(), "model.cc": array(model)}
+    text, output = initialised(project, files)
+    assert list(tomllib.loads(text)["profiles"].values()) == [
+        {"cpu": "cortex-m4", "assertions": False}
+    ]
+    assert "would halt at an assertion" in output and "waivers" not in text
 
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9000\n"
