@@ -197,7 +197,7 @@ def _report_files(given: Inputs) -> list[str]:
 
 def _render(report: Report, given: Inputs, outputs: Outputs) -> tuple[str, draft.Draft]:
     """Write the reports, and return the job summary and the comment."""
-    summary = markdown.render(report, outputs.template, runner.SUMMARY_BYTES)
+    summary = markdown.render(report, outputs.template, runner.SUMMARY_BYTES, whole=True)
     text = draft.of(report, given.comment_id, given.comment, outputs.template)
     outputs.emit(report)
     return summary, text

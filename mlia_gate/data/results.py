@@ -109,6 +109,12 @@ class Check(Struct, frozen=True):
     figure: str | None = None  # the field of Metrics that it is about
     origin: Origin | None = None  # of a limit that was read from the firmware
     waiver: Bounds | None = None  # for a failure that a narrow waiver can cover
+    base_limit: int | float | None = None  # how far a rule against the base lets the figure go
+
+    @property
+    def bound(self) -> float | None:
+        """The limit on its figure, of whichever kind."""
+        return self.base_limit if self.limit is None else self.limit
 
 
 class Layer(Struct, frozen=True):
@@ -181,6 +187,8 @@ class Result(Struct, frozen=True):
     memory_mode: str | None = None  # that a compiled file says it was made for
     members: tuple[str, ...] | None = None  # if `model` is the name of a total, what it adds up
     moved_layers: tuple[MovedLayer, ...] = ()  # those that moved most since the base
+    source: str | None = None  # the model that this file is generated from
+    shares: dict[str, dict[str, int | float]] = {}  # of a total: by figure, what each member takes
 
     @property
     def order(self) -> tuple[bool, str]:

@@ -96,8 +96,15 @@ def _check(limit: Limit, status: Status, finding: Finding) -> Check:
     if not limit.blocking and status in ("fail", "error"):
         message = f"could not be decided: {message}" if status == "error" else message
         status = "warn"
-    name, ops = limit.rule.name, finding.ops
-    return Check(name, status, message, ops=ops, code=finding.code, blocking=limit.blocking)
+    return Check(
+        limit.rule.name,
+        status,
+        message,
+        ops=finding.ops,
+        code=finding.code,
+        blocking=limit.blocking,
+        base_limit=finding.base_limit,
+    )
 
 
 def with_limit(check: Check, limit: Limit, value: float | None) -> Check:

@@ -35,7 +35,8 @@ def _result(measured: Measured, case: Case, batch: Batch, figures: bool) -> Resu
     cpu_ops = subject.cpu_ops if subject.on_npu else ()
     if figures and cpu_ops:  # reports show these remedies even if no rule fails
         writer.add(wording.of(subject.graph).for_fallbacks(subject, cpu_ops))
-    notes = _target_notes(subject, outcomes) if target else _general_notes(case, outcomes)
+    notes = _target_notes(subject, outcomes) if target else _general_notes(measured, outcomes)
+    derivation = known(measured.general.subject.derivation)
     result = Result(
         model=subject.name,
         target=target.name if target else None,
@@ -46,6 +47,7 @@ def _result(measured: Measured, case: Case, batch: Batch, figures: bool) -> Resu
         advice=writer.all,
         notes=(*notes, *checks.unbuilt_notes(outcomes)),
         moved_layers=moved.most(movements) if target else (),
+        source=derivation.source if derivation else None,
     )
     # The table of layers goes with the targets, unless the model has none.
     return _with_details(result, subject, figures and bool(target or not measured.on_targets))
@@ -138,7 +140,19 @@ def _target_notes(subject: Subject, outcomes: Sequence[Outcome]) -> Iterator[str
         yield f"The figures are missing: {why}"
 
 
-def _general_notes(case: Case, outcomes: Sequence[Outcome]) -> Iterator[str]:
+def _why_not_on_all_targets(measured: Measured) -> Iterator[str]:
+    """Say why a model is judged on only some of the targets that the policy gives it."""
+    subject = measured.general.subject
+    targets = (place.target for place in measured.model.places if place.target)
+    others = some([target.name for target in targets if not measured.on(target)])
+    if subject.unused_npus:
+        yield f"It is an array of an uncompiled model, so it is not judged on {others}."
+    elif others and measured.on_targets:
+        yield f"It is compiled for other hardware than {others}, so it is not judged there."
+
+
+def _general_notes(measured: Measured, outcomes: Sequence[Outcome]) -> Iterator[str]:
+    case = measured.general
     subject, old = case.subject, case.subject.old
     conversion = known(subject.network.conversion)
     if conversion and not conversion.errors:
@@ -147,9 +161,7 @@ def _general_notes(case: Case, outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield f"It was run on the host, with {score.runtime}, and not on a board."
     if isinstance(old, Unknown) and old.in_base and old.cause == "unchecked" and case.limits:
         yield f"It could not be compared {old}"
-    if subject.unused_npus:
-        names = some([target.name for target in subject.unused_npus])
-        yield f"It is an array of an uncompiled model, so it is not judged on {names}."
+    yield from _why_not_on_all_targets(measured)
     if generated.is_generated(subject):
         outcome = next((one for one in outcomes if one.limit.rule is generated.up_to_date), None)
         if outcome is None:

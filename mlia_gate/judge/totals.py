@@ -51,6 +51,7 @@ def _result(total: Total, batch: Batch) -> Result:
     outcomes, writer = checks.outcomes(total.limits, examination), AdviceWriter()
     fields = {name: figure.field for name, figure in figures.BUDGETS.items()}
     worded = tuple(replace(check, figure=fields[check.rule]) for check in writer.checks(outcomes))
+    summed = (outcome.limit for outcome in outcomes if not outcome.why)
     return Result(
         total.name,
         total.target.name,
@@ -59,6 +60,7 @@ def _result(total: Total, batch: Batch) -> Result:
         advice=writer.all,
         notes=tuple(checks.unbuilt_notes(outcomes)),
         members=tuple(subject.name for subject in counted),
+        shares={fields[limit.rule.name]: shares(limit) for limit in summed},
     )
 
 

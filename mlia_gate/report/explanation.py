@@ -22,7 +22,7 @@ from mlia_gate.data.units import (
     show_size,
     show_time,
 )
-from mlia_gate.report import numbers, tables, text
+from mlia_gate.report import causes, numbers, tables, text
 from mlia_gate.report.plain import for_log
 
 
@@ -42,7 +42,7 @@ def _sections(result: Result, tosa: bool, old: str | None) -> Iterator[tuple[str
     """`old` is the name of the file that `diff` compares with."""
     head = [
         line
-        for check in text.notable_checks(result)
+        for check in causes.notable_checks(result)
         for line in (f"{text.MARKS[check.status]} {check.message}", *text.check_lines(check))
     ]
     totals = _side_by_side(result) if old else _totals(result)

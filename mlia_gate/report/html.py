@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mlia_gate.data import figures, units
 from mlia_gate.data.results import URGENCY, Check, Layer, Op, Report, Result
-from mlia_gate.report import html_charts, html_network, numbers, text
+from mlia_gate.report import causes, html_charts, html_network, numbers, text
 from mlia_gate.report.plain import plain
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
@@ -95,7 +95,7 @@ def _drawn(results: Sequence[Result]) -> list[bool]:
 
 def _ordered_checks(result: Result) -> list[Check]:
     """Every check, worst first. Failures that share operators or advice show them once."""
-    brief = {(check.rule, check.message): check for check in text.notable_checks(result)}
+    brief = {(check.rule, check.message): check for check in causes.notable_checks(result)}
     checks = sorted(result.checks, key=lambda check: URGENCY.index(check.status))
     return [brief.pop((check.rule, check.message), check) for check in checks]
 

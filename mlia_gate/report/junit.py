@@ -60,7 +60,7 @@ def _case(result: Result, check: Check, suite: str, file: str | None) -> TestCas
     case = TestCase(plain(name), classname=suite, file=file)
     # junit-xml writes a failure with no message as a pass.
     message = plain(check.message).strip() or check.status
-    lines = [message, *text.check_lines(check, most=200), *result.notes]
+    lines = [message, *text.check_lines(check, most=200), *text.share_lines(result), *result.notes]
     lines += text.releases([result])
     if check.status != "pass" and (moved := numbers.movements(result)):
         lines.append(f"Changed: {moved}")

@@ -1,10 +1,11 @@
 """The figures as all the formats show them: with their changes, their limits and their headroom."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from mlia_gate.data import figures
 from mlia_gate.data.figures import Figure
-from mlia_gate.data.results import Check, Metrics, Report, Result
+from mlia_gate.data.results import URGENCY, Check, Metrics, Report, Result
 
 _FIGURES = {figure.field: figure for figure in figures.SHOWN}
 _USUAL = (
@@ -74,17 +75,44 @@ def _distinct(shown: list[Figure], sides: Sequence[Metrics | None]) -> list[Figu
     return [each for each in shown if not (same and each is figures.ARENA)]
 
 
+def figure_of(check: Check) -> Figure | None:
+    return _FIGURES.get(check.figure or "") or figures.BUDGETS.get(check.rule)
+
+
 def gated(report: Report, results: Iterable[Result]) -> list[tuple[Result, dict[Figure, Check]]]:
     """With each result, the check that binds each figure. Some of those need no target."""
     general = {each.model: each.checks for each in report.results if each.target is None}
-    rows = []
-    for result in results:
-        checks, found = (*result.checks, *general.get(result.model, ())), dict[Figure, Check]()
-        for check in sorted(checks, key=lambda each: (each.limit is None, not each.blocking)):
-            if figure := _FIGURES.get(check.figure or "") or figures.BUDGETS.get(check.rule):
-                found.setdefault(figure, check)
-        rows.append((result, found))
-    return rows
+    return [(each, binding((*each.checks, *general.get(each.model, ())))) for each in results]
+
+
+def binding(checks: Iterable[Check]) -> dict[Figure, Check]:
+    """Return for each figure its worst check, and among equals the one with the least room."""
+
+    def order(check: Check) -> tuple[int, float]:
+        left = _left(check)
+        return URGENCY.index(check.status), math.inf if left is None else left
+
+    found: dict[Figure, Check] = {}
+    for check in sorted(checks, key=order):
+        if figure := figure_of(check):
+            found.setdefault(figure, check)
+    return found
+
+
+def _left(check: Check) -> float | None:
+    """Return how far a check's figure is from its limit. Past the limit that is negative."""
+    figure = figure_of(check)
+    if figure is None or check.value is None or check.bound is None:
+        return None
+    return round(
+        check.value - check.bound if figure.more_is_better else check.bound - check.value, 9
+    )
+
+
+def excess(check: Check) -> float | None:
+    """Return by how much a check's figure is past its limit, if it has both."""
+    left = _left(check)
+    return None if left is None else max(-left, 0)
 
 
 def columns(rows: Sequence[tuple[Result, dict[Figure, Check]]]) -> list[Figure]:
@@ -100,40 +128,81 @@ def columns(rows: Sequence[tuple[Result, dict[Figure, Check]]]) -> list[Figure]:
     return [each for each in shown if not (is_twice and each is figures.SRAM)]
 
 
+def room(figure: Figure, check: Check | None) -> float | None:
+    """Return the share of a limit that is left. It is negative for a check that does not hold."""
+    if check is None or check.value is None:
+        return None
+    left = _left(check)
+    share = left / check.bound if left is not None and check.bound else None
+    if check.status != "pass":
+        return share if share is not None and share < 0 else -1
+    is_at_its_best = check.value == (1 if figure.more_is_better else 0)
+    return None if is_at_its_best else share
+
+
 def headroom(figure: Figure, check: Check | None) -> str:
-    if check is None or check.value is None or check.limit is None:
+    """Return the limit to show beside a figure, with what is left only if the check holds."""
+    if check is None or check.value is None:
         return ""
-    room = check.value - check.limit if figure.more_is_better else check.limit - check.value
-    word = "left" if room >= 0 else "short" if figure.more_is_better else "over"
-    limit = f"{'min' if figure.more_is_better else 'max'} {figure.show(check.limit)}"
-    return f"{limit}, {figure.amount(room)} {word}" if room else limit
+    left = _left(check)
+    if check.status != "pass" and (left is None or left >= 0):
+        return f"does not meet {check.rule}"
+    if left is None or check.bound is None or not (check.bound or check.value):
+        return ""
+    limit = f"{'min' if figure.more_is_better else 'max'} {figure.show(check.bound)}"
+    limit += " from the base" if check.limit is None else ""
+    limit += "" if check.blocking else " (warning)"
+    word = "left" if left >= 0 else "short" if figure.more_is_better else "over"
+    return f"{limit}, {figure.amount(left)} {word}" if left else limit
+
+
+def shares(result: Result) -> list[tuple[str, str]]:
+    """Return a total's members with what each takes of it, the largest first."""
+    known = {_FIGURES[name]: taken for name, taken in result.shares.items() if name in _FIGURES}
+
+    def parts(member: str) -> Iterator[str]:
+        for figure, taken in known.items():
+            if member in taken:
+                label = f"{figure.label} " if len(known) > 1 else ""
+                share = taken[member] / (sum(taken.values()) or 1)
+                yield f"{label}{figure.show(taken[member])} ({share:.0%})"
+
+    first = next(iter(known.values()), {})
+    members = sorted(result.members or (), key=lambda member: -first.get(member, 0))
+    return [(member, ", ".join(parts(member))) for member in members]
 
 
 def movements(result: Result) -> str:
     """The figures that differ from the base, in one line."""
     if result.base_metrics is None:
         return ""
-    rows = (row for row in figure_rows(result) if row[3] and row[0] not in ("NPU cycles", "MACs"))
+    sides = result.base_metrics, result.metrics
+    labels = {figure.label for figure in _distinct(list(figures.SHOWN), sides)}
+    labels -= {figures.CYCLES.label, figures.MACS.label}
+    rows = (row for row in figure_rows(result) if row[3] and row[0] in labels)
     return ", ".join(f"{label} {old} → {new} ({change})" for label, old, new, change in rows)
 
 
 def headrooms(result: Result) -> list[str]:
-    """Each budget that holds, with what is left of it."""
-    found: dict[Figure, str] = {}
-    for check in result.checks:
-        figure = figures.BUDGETS.get(check.rule)
-        if (
-            figure
-            and check.status == "pass"
-            and check.value is not None
-            and check.limit is not None
-        ):
-            left = figure.show(check.limit - check.value)
-            where = ""
-            if origin := check.origin:
-                subject = f"`{origin.name}`," if origin.name else "the value in"
-                where = f" of {subject} {origin.place}"
-            found.setdefault(figure, f"{figure.show(check.value)} ({left} left{where})")
+    """Each figure with a budget, and what is left of the limit that binds it, if that holds."""
+    budgets = (figures.BUDGETS.get(check.rule) for check in result.checks)
+    checks, found = binding(result.checks), dict[Figure, str]()
+    for figure in filter(None, budgets):
+        check = checks[figure]
+        left = _left(check)
+        if check.status == "pass" and check.value is not None and left is not None:
+            found[figure] = (
+                f"{figure.show(check.value)} ({figure.show(left)} left{_of_what(check)})"
+            )
     if found.get(figures.ARENA) == found.get(figures.SRAM):
         found.pop(figures.ARENA, None)
     return [f"{figure.label} {text}" for figure, text in found.items()]
+
+
+def _of_what(check: Check) -> str:
+    if check.limit is None:
+        return f" under {check.rule}"
+    if origin := check.origin:
+        subject = f"`{origin.name}`," if origin.name else "the value in"
+        return f" of {subject} {origin.place}"
+    return "" if check.blocking else " before a warning"

@@ -61,7 +61,9 @@ def merge(parts: Sequence[Report]) -> Report:
     for part in parts:
         for result in part.results:
             if common is None and part.folder:  # from policies in different folders
-                result = msgspec.structs.replace(result, model=f"{part.folder}/{result.model}")
+                source = result.source and f"{part.folder}/{result.source}"
+                model = f"{part.folder}/{result.model}"
+                result = msgspec.structs.replace(result, model=model, source=source)
             if result not in seen[result.model, result.target]:
                 seen[result.model, result.target].append(result)
                 results.append(result)

@@ -1,16 +1,18 @@
 """The report for a terminal or a log. A passing model takes one line."""
 
 from collections.abc import Iterator
-from itertools import groupby
 
 from mlia_gate.data import figures
-from mlia_gate.data.results import Check, Report, Result, Status
-from mlia_gate.data.units import show_ratio
-from mlia_gate.report import numbers, text
+from mlia_gate.data.results import Report, Result, Status
+from mlia_gate.data.units import show_ratio, some
+from mlia_gate.report import causes, numbers, text
+from mlia_gate.report.causes import Problem
 from mlia_gate.report.plain import for_log
 
 _COLOURS = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "waived": 33, "skipped": 2}
+_MOST_BESIDE_A_FAILURE = 5  # models that pass
 _Line = tuple[str, Status | None]
+_Failed = set[tuple[str, str | None]]  # models, with the figures that they fail on
 
 
 def render(report: Report, colour: bool = False) -> str:
@@ -26,14 +28,7 @@ def _lines(report: Report) -> Iterator[_Line]:
     if changes := report.changes:
         yield from ((f"▲ The policy was loosened: {line}", "warn") for line in changes.loosened)
         yield from ((line, None) for line in text.change_lines(changes))
-    changed = text.changed_models(report)
-    ordered = sorted(report.results, key=lambda result: result.model not in changed)
-    for _, group in groupby(ordered, lambda result: result.model):
-        results = list(group)
-        failed = {c.figure for each in results for c in each.checks if c.status == "fail"}
-        for told in text.told_once(text.worth_showing(results)):
-            yield from _result(*told, failed)
-        yield from ((f"    {note}", "skipped") for result in results for note in result.notes)
+    yield from _models(report)
     yield from ((line, "skipped") for line in text.releases(report.results))
     yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
     yield from ((f"! {error}", "error") for error in report.errors)
@@ -48,30 +43,65 @@ def _lines(report: Report) -> Iterator[_Line]:
     yield text.headline(report), report.verdict
 
 
-def _result(
-    result: Result, targets: list[str], checks: list[Check], failed: set[str | None]
-) -> Iterator[_Line]:
-    status = result.status
+def _models(report: Report) -> Iterator[_Line]:
+    """Tell the problems, then the models that pass, and then the notes that several have."""
+    folded = _folded(report)
+    results = [result for result in report.results if result.model not in folded]
+    shown = text.in_order(report, text.worth_showing(results))
+    passes = (result for result in shown if text.shown_status(report, result) == "pass")
+    entries = [
+        *causes.told_once(shown),
+        *(Problem(result, [result.target or ""], [], []) for result in passes),
+    ]
+    notes, last = text.notes(results), {entry.result.model: entry for entry in entries}
+    failed = {(r.model, c.figure) for r in results for c in r.checks if c.status == "fail"}
+    for entry in entries:
+        model = entry.result.model
+        yield from _entry(entry, failed)
+        if last[model] is entry:
+            yield from ((f"    {note}", "skipped") for note in notes if notes[note] == [model])
+    if folded:
+        yield f"{text.MARKS['pass']} Also passed: {text.counted(report, folded)}", "pass"
+    for note, models in notes.items():
+        if len(models) > 1:
+            yield f"{some(models)}: {note}", "skipped"
+
+
+def _folded(report: Report) -> set[str]:
+    """Return the models that pass, if they are so many that they would scroll a failure away."""
+    if report.verdict == "pass":
+        return set()
+    by_model = text.by_model(report.results).items()
+    passing = [model for model, own in by_model if all(each.status == "pass" for each in own)]
+    quiet = set(text.unchanged_passes(report) if report.changes else passing)
+    return quiet if len(quiet) > _MOST_BESIDE_A_FAILURE else set()
+
+
+def _entry(problem: Problem, failed: _Failed) -> Iterator[_Line]:
+    result, status = problem.result, problem.result.status
     summary = _summary(result, failed) if status in ("pass", "warn", "waived") else ""
-    title = ", ".join((text.title(result), *targets[1:]))
+    title = ", ".join((text.title(result), *problem.targets[1:]))
     yield f"{text.MARKS[status]} {title}{summary and '   '}{summary}", status
-    for check in checks:
+    for check in problem.checks:
         kind = "" if check.status == "fail" else f" ({check.status})"
         yield f"    {check.rule}{kind}  {check.message}", None
         yield from ((f"      {line}", None) for line in text.check_lines(check))
+    yield from ((f"    {line}", None) for line in text.share_lines(result))
     if status != "pass" and (moved := numbers.movements(result)):
         yield f"    Changed: {moved}", None
     for layer in text.grown_layers(result):
         yield f"      {text.op_label(layer)}: {figures.movement_of(layer)}", None
+    yield from ((f"    {line}", None) for line in problem.also)
 
 
-def _summary(result: Result, failed: set[str | None]) -> str:
+def _summary(result: Result, failed: _Failed) -> str:
     """The NPU ratio, the headroom of each budget, and what moved."""
     ratio = result.metrics.npu_ratio
     parts = [] if ratio is None else [f"NPU {show_ratio(ratio)}"]
     parts += numbers.headrooms(result)
     for figure in figures.ON_HOST:
-        if figure.field not in failed and (value := figure.of(result.metrics)) is not None:
+        value = figure.of(result.metrics)
+        if value is not None and (result.model, figure.field) not in failed:
             parts.append(f"{figure.label} {figure.show(value)}")
     if result.status == "pass" and (moved := numbers.movements(result)):
         parts.append(f"changed: {moved}")

@@ -3,13 +3,10 @@
 import posixpath
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Collection, Iterable, Sequence
 
 from mlia_gate.data import figures
 from mlia_gate.data.results import (
-    NOTABLE,
     URGENCY,
     Acceptance,
     Changes,
@@ -21,6 +18,7 @@ from mlia_gate.data.results import (
     Status,
 )
 from mlia_gate.data.units import plural, short_name, show_roughly, some
+from mlia_gate.report import numbers
 from mlia_gate.report.plain import for_log
 
 MARKS: dict[Status, str] = {
@@ -31,7 +29,8 @@ _LONGEST_LIST = 300  # of the models in a command, in characters
 
 
 def title(result: Result) -> str:
-    return f"{result.model} on {result.target}" if result.target else result.model
+    name = result.model if result.members is None else f"total {result.model}"
+    return f"{name} on {result.target}" if result.target else name
 
 
 def file_of(report: Report, result: Result) -> str:
@@ -144,45 +143,44 @@ def grown_layers(result: Result) -> list[MovedLayer]:
     costs = (figures.SRAM, figures.ARENA, figures.FLASH, figures.TIME, figures.CPU_INSTRUCTIONS)
     if not any((cost.gain(result.base_metrics, result.metrics) or 0) < 0 for cost in costs):
         return []
+    if any(op.new for check in result.checks for op in check.ops):
+        return []  # a layer that fell to the CPU says it all
     named = {(op.subgraph, op.index) for check in result.checks for op in check.ops}
     changed = [layer for layer in result.moved_layers if layer.changes][:3]
     return [layer for layer in changed if (layer.subgraph, layer.index) not in named]
 
 
-def notable_checks(result: Result) -> Iterator[Check]:
-    """The checks that need a reader, worst first, without what an earlier one has shown."""
-    seen: set[object] = set()
-    for status in NOTABLE:
-        for check in result.checks:
-            if check.status == status and not (status == "warn" and check.rule in seen):
-                ops = tuple(op for op in check.ops if op not in seen)
-                advice = tuple(line for line in check.advice if check.code or line not in seen)
-                message = "the same" if check.message in seen else check.message
-                yield replace(check, message=message, ops=ops, advice=advice)
-                seen.update((check.rule, check.message, *ops, *advice))
+def shown_status(report: Report, result: Result) -> Status:
+    """A model that is blocked by a rule with no target is so on each of its targets too."""
+    general = (r.status for r in report.results if r.model == result.model and r.target is None)
+    blocking = (status for status in general if status in ("fail", "error"))
+    return min((result.status, *blocking), key=URGENCY.index)
 
 
-def told_once(results: Sequence[Result]) -> list[tuple[Result, list[str], list[Check]]]:
-    """Each result with its targets and its notable checks.
-
-    One that says the same as an earlier one of its model joins that, or else points to it.
-    """
-    told: list[tuple[Result, list[str], list[Check]]] = []
-    first: dict[tuple[str, object], tuple[Result, list[str]]] = {}
+def notes(results: Iterable[Result]) -> dict[str, list[str]]:
+    """Return each note, with the models that have it."""
+    found: dict[str, dict[str, None]] = defaultdict(dict)
     for result in results:
-        checks, targets = list(notable_checks(result)), [result.target] if result.target else []
-        if checks and targets and (same := first.get((result.model, tuple(checks)))):
-            same[1].extend(targets)
-            continue
-        for whole in (tuple(checks), *checks) if targets else ():
-            first.setdefault((result.model, whole), (result, targets))
-        for place, check in enumerate(checks):
-            earlier, _ = first.get((result.model, check), (result, None))
-            if earlier is not result:
-                message = f"the same as on {earlier.target}"
-                checks[place] = replace(check, message=message, ops=(), advice=(), code=())
-        told.append((result, targets, checks))
-    return told
+        for note in result.notes:
+            found[note][result.model] = None
+    return {note: list(models) for note, models in found.items()}
+
+
+def _is_judged(result: Result) -> bool:
+    return any(check.status != "skipped" for check in result.checks)
+
+
+def by_model(results: Iterable[Result]) -> dict[str, list[Result]]:
+    found = defaultdict(list)
+    for result in results:
+        found[result.model].append(result)
+    return found
+
+
+def share_lines(result: Result) -> list[str]:
+    """Return a line with a total's members and their shares, and nothing for a model."""
+    members = [f"`{name}` {part}".strip() for name, part in numbers.shares(result)]
+    return [f"It adds up {'; '.join(members)}"] if members else []
 
 
 def changed_models(report: Report) -> set[str]:
@@ -190,10 +188,39 @@ def changed_models(report: Report) -> set[str]:
     return {*changes.modified, *changes.added, *(rename.new for rename in changes.renamed)}
 
 
+def unchanged_passes(report: Report) -> list[str]:
+    """Return the models and totals that are as in the base, and have no news for a reader."""
+    if report.changes is None:
+        return []
+    changed = changed_models(report) | set(report.changes.not_in_git)
+    return [
+        model
+        for model, results in by_model(report.results).items()
+        if all(result.status in ("pass", "waived") for result in results)
+        and changed.isdisjoint(name for r in results for name in r.members or [model])
+    ]
+
+
+def counted(report: Report, names: Collection[str], adjective: str = "") -> str:
+    """Count some of a report's models, and apart from them its totals."""
+    totals = {r.model for r in report.results if r.members is not None and r.model in names}
+    counts = {"model": len(names) - len(totals), "total": len(totals)}
+    return " and ".join(plural(n, adjective + what) for what, n in counts.items() if n)
+
+
 def in_order(report: Report, results: Iterable[Result]) -> list[Result]:
-    """The changed models first, and then the worst."""
+    """What blocks comes first, then the changed models, and then the worst."""
     changed = changed_models(report)
-    return sorted(results, key=lambda each: (each.model not in changed, URGENCY.index(each.status)))
+    blocked = {result.model for result in report.results if result.status in ("fail", "error")}
+
+    def order(result: Result) -> tuple[bool, bool, int]:
+        return (
+            result.model not in blocked,
+            result.model not in changed,
+            URGENCY.index(result.status),
+        )
+
+    return sorted(results, key=order)
 
 
 def change_lines(changes: Changes) -> list[str]:
@@ -225,12 +252,10 @@ def could_be_tuned(result: Result) -> bool:
     return over and bool(result.metrics.npu_cycles) and not result.what_if
 
 
-def worth_showing(results: list[Result]) -> list[Result]:
-    """Of one model's results, leave out the one for no target if all is well with it."""
-    shown = [
-        result
-        for result in results
-        if result.status != "pass"
-        or (result.target and any(check.status != "skipped" for check in result.checks))
-    ]
-    return shown or results[-1:]
+def worth_showing(results: Iterable[Result]) -> list[Result]:
+    """Leave out a target with nothing judged, and the result for no target if all is well."""
+    shown: list[Result] = []
+    for own in by_model(results).values():
+        telling = [r for r in own if r.status != "pass" or (r.target and _is_judged(r))]
+        shown += telling or own[-1:]
+    return shown

@@ -124,8 +124,10 @@ def _same_ports(subject: Subject, show: Callable[[Port], str], what: str, name: 
 @rule("max-npu-ratio-drop", "the NPU ratio fell by at most this many points",
       MAX_RATIO, '"2%"', NPU, "placement", figures.NPU_RATIO, needs_base=True)  # fmt: skip
 def max_npu_ratio_drop(subject: Subject, limit: float) -> Finding:
-    holds, message = ratio_drop(*_both(subject, npu_ratio), limit, subject.base_name)
-    return blaming(subject, holds, message, [op for op in subject.cpu_ops if op.new])
+    before, after = _both(subject, npu_ratio)
+    holds, message = ratio_drop(before, after, limit, subject.base_name)
+    finding = blaming(subject, holds, message, [op for op in subject.cpu_ops if op.new])
+    return replace(finding, base_limit=max(before - limit, 0))
 
 
 @rule("max-sram-growth", "the SRAM grew by at most this share or size",
@@ -199,4 +201,6 @@ def _growth(
         f"{exact(before)} on {subject.base_name}, now {exact(after)}: {change}, limit +{allowed}"
     )
     fits = round(after - before - limit.allowed(before), 9) <= 0
-    return passes(message) if fits else blame(subject, message)
+    finding = passes(message) if fits else blame(subject, message)
+    most = before + limit.allowed(before)
+    return replace(finding, base_limit=int(round(most, 9)) if isinstance(before, int) else most)

@@ -48,6 +48,7 @@ class Finding(Struct, frozen=True):
     code: tuple[str, ...] = ()  # lines to paste
     # None for a fault of another kind. An Unknown says why the rule may have further faults.
     shortfall: Shortfall | Unknown | None = None
+    base_limit: float | None = None  # how far a rule against the base lets its figure go
 
 
 # It raises Unknown when it has no answer. A check with no key returns None where it has no say.

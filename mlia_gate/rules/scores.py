@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from mlia_gate.data import figures
 from mlia_gate.data.facts import Deviation, Labelled, Score
 from mlia_gate.data.units import plural, show_ratio
@@ -66,7 +68,8 @@ def max_accuracy_drop(subject: Subject, limit: float) -> Finding:
         clipping = _clipping(need(subject.score)) or _clipping(need(base.score))
         advice = [_CALIBRATE] if clipping else _remedies(subject)
         raise Unknown("unchecked", f"{reason} {clipping}".strip(), *advice, _OFFER_RECALL)
-    return _finding(subject, holds, message + _classes(subject, now), constant)
+    finding = _finding(subject, holds, message + _classes(subject, now), constant)
+    return replace(finding, base_limit=max(before.accuracy - limit, 0))
 
 
 @rule("max-output-error", "the RMS error on the samples is at most this share of the RMS of `y`",

@@ -50,7 +50,7 @@ def together(budget: Rule, limit: float, shares: Mapping[str, float]) -> Finding
     message += budgets.margin(whole, limit, show)
     if whole <= limit:
         return passes(message)
-    largest = sorted(shares, key=shares.__getitem__, reverse=True)[:8]
-    listed = ", ".join(f"`{name}` takes {show(shares[name])}" for name in largest)
-    finding = fails(message, (), f"Shrink one of them: {listed}.")
+    largest = max(shares, key=shares.__getitem__)
+    remedy = f"Shrink one of its models. `{largest}` takes {show(shares[largest])}, the most."
+    finding = fails(message, (), remedy)
     return replace(finding, shortfall=Shortfall(excess=whole - limit))

@@ -57,13 +57,19 @@ def test_the_arena_is_at_most_256_bytes_above_the_least_that_works(runs):
     assert {key: size for key, size in spare.items() if not 0 <= size <= 256} == {}
 
 
-def test_kernels_pass_exactly_where_the_model_ran(runs):
+def worked(name, target, real):
+    """With CMSIS-NN, a streaming LSTM runs, but forgets its state after each step."""
+    forgets = "dtln" in name and target != "reference"
+    return real["ok"] and real.get("invoke", True) is True and not forgets
+
+
+def test_kernels_pass_exactly_where_the_model_worked(runs):
     wrong = [
         (name, result.target, check.status)
         for name, result, real in runs
         for check in result.checks
         if check.rule == "tflm-kernels"
-        and check.status != ("pass" if real["ok"] and real.get("invoke", True) is True else "fail")
+        and check.status != ("pass" if worked(name, result.target, real) else "fail")
     ]
     assert wrong == []
 
