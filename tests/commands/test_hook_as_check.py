@@ -142,7 +142,7 @@ def test_several_files_at_once(original, tmp_path_factory, changes):
 
 
 def samples():
-    np.savez(file := io.BytesIO(), x=np.zeros((2, 21, 21, 3)), y=np.arange(2))
+    np.savez(file := io.BytesIO(), x=np.zeros((2, 21, 21, 3)), y=np.zeros(2))
     return file.getvalue()
 
 

@@ -249,7 +249,7 @@ def test_results_do_not_depend_on_the_environment(converted, folder, tmp_path, m
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     monkeypatch.setenv("TF_USE_LEGACY_KERAS", "1")
     monkeypatch.setenv("MLIA_GATE_WORKERS", "spawn")
-    names = ["clean.keras", "strided.keras", "signatures"]  # the last follows another in a worker
+    names = ["clean.keras", "elu.keras", "signatures"]  # the last follows another in a worker
     again = convert_all({name: (folder / name, "int8", None) for name in names})
     assert again == {name: converted[name] for name in names}
 
