@@ -79,6 +79,11 @@ class Operator(Struct, frozen=True, array_like=True, gc=False):
         return self.subgraph, self.index
 
     @property
+    def kernel(self) -> str:
+        """An ExecuTorch kernel's name, without its namespace and its overload."""
+        return self.type.partition("::")[2].partition(".")[0]
+
+    @property
     def converts(self) -> str:
         """QUANTIZE or DEQUANTIZE, if it is one of these under any name."""
         name = self.type.rpartition("::")[2].partition("_per_")[0].upper()
@@ -111,6 +116,23 @@ class Port(Struct, frozen=True):
     order: tuple[int, ...] = ()
 
 
+class NpuPort(Struct, frozen=True, array_like=True):
+    """One input or output of an ExecuTorch program's NPU segment, as Vela laid it out."""
+
+    shape: tuple[int, ...]
+    element_size: int
+
+
+class Call(Struct, frozen=True, array_like=True, gc=False):
+    """What an operator of an ExecuTorch program is given, as the runtime sees it."""
+
+    arguments: tuple[int, ...]  # indices into the tensors, where any other value has no type
+    scratch: tuple[int, ...] = ()  # the bytes of each buffer that was planned for CMSIS-NN
+    lists: tuple[tuple[int, ...], ...] = ()  # a `cortex_m::` kernel's strides, paddings and so on
+    bias_in_sums: bool = False  # a dense layer has its bias only in the sums that Helium reads
+    npu_ports: tuple[tuple[NpuPort, ...], tuple[NpuPort, ...]] | None = None  # inputs, outputs
+
+
 class Method(Struct, frozen=True, array_like=True):
     """What a method of an ExecuTorch program asks of memory, and has for the runtime to record."""
 
@@ -119,8 +141,8 @@ class Method(Struct, frozen=True, array_like=True):
     scratch: int  # the largest of its NPU segments'
     unplanned: int  # the bytes of ports and state that lie outside the buffers
     delegates: int
-    arguments: int
     list_items: int
+    calls: tuple[Call, ...]  # one for each operator
 
 
 class Program(Struct, frozen=True, array_like=True):
@@ -194,6 +216,14 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     def outputs_of(self, operator: Operator) -> list[Tensor]:
         tensors = self.subgraphs[operator.subgraph].tensors
         return [tensors[i] for i in operator.outputs if i >= 0]
+
+    def call_of(self, operator: Operator) -> Call:
+        assert self.program
+        return self.program.methods[operator.subgraph].calls[operator.index]
+
+    def arguments_of(self, operator: Operator) -> list[Tensor]:
+        tensors = self.subgraphs[operator.subgraph].tensors
+        return [tensors[i] for i in self.call_of(operator).arguments]
 
     def is_integer_lstm(self, operator: Operator) -> bool:
         """LiteRT's kernel for it can saturate where TFLite Micro's is right."""

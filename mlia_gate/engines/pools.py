@@ -3,11 +3,13 @@
 from mlia_gate.data.facts import Build, Memory, Placed
 from mlia_gate.data.graph import Graph, Method, Operator, Program, Subgraph
 from mlia_gate.data.targets import memory_kind
+from mlia_gate.engines.executorch import cores
 
 _NOT_DELEGATED = ("The export did not delegate it to the NPU",)
 # The runtime's records, in bytes. They are above a 64-bit host's, which are above a 32-bit core's.
 _METHOD, _VALUE, _TENSOR, _DIMENSION = 512, 32, 96, 12
 _INSTRUCTION, _ARGUMENT, _LIST_ITEM, _DELEGATE = 32, 8, 32, 256
+_ALIGNMENT = 16
 
 
 def measure(graph: Graph, program: Program) -> Build:
@@ -36,7 +38,7 @@ def _method_pool(method: Method, subgraph: Subgraph) -> int:
     tensors = [tensor for tensor in subgraph.tensors if tensor.type]
     records = _METHOD + _VALUE * len(subgraph.tensors) + _DELEGATE * method.delegates
     records += sum(_TENSOR + _DIMENSION * len(tensor.shape) for tensor in tensors)
-    records += _INSTRUCTION * len(subgraph.operators) + _ARGUMENT * method.arguments
+    records += sum(_INSTRUCTION + _ARGUMENT * len(call.arguments) for call in method.calls)
     records += _LIST_ITEM * method.list_items
     return sum(size + 32 for size in method.buffers) + method.unplanned + records
 
@@ -46,6 +48,4 @@ def _workspace(graph: Graph, op: Operator) -> int:
     inputs = graph.inputs_of(op)
     if inputs and op.type.startswith(("aten::topk", "aten::sort")):
         return 16 * max(inputs[0].shape, default=1)
-    if inputs[1:] and op.type.startswith("cortex_m::") and "conv" in op.type:
-        return min(4 * inputs[1].elements // max([1, *inputs[1].shape[:1]]) + 64, 1 << 60)
-    return 0
+    return min(sum(size + _ALIGNMENT for size in cores.borrowed(graph, op) if size), 1 << 60)

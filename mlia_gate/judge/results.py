@@ -13,7 +13,7 @@ from mlia_gate.errors import Unknown
 from mlia_gate.judge import checks, layers, moved, stand_in
 from mlia_gate.judge.checks import AdviceWriter, Examination, Outcome
 from mlia_gate.measure.measured import Batch, Case, Measured
-from mlia_gate.rules import generated, keyless, remedies, wording
+from mlia_gate.rules import calls, generated, keyless, remedies, wording
 from mlia_gate.rules.rule import Finding, Limit, override
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
 from mlia_gate.rules.table import KEYLESS
@@ -131,6 +131,7 @@ def array_notes(subject: Subject) -> Iterator[str]:
 
 def _target_notes(subject: Subject, outcomes: Sequence[Outcome]) -> Iterator[str]:
     yield from array_notes(subject)
+    yield from calls.notes(subject)
     why = subject.figures
     if not isinstance(why, Unknown) or why is UNMEASURED or why.cause == "inapplicable":
         return

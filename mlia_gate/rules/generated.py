@@ -9,7 +9,7 @@ from mlia_gate.data.units import some
 from mlia_gate.engines import vela_config
 from mlia_gate.errors import Unknown
 from mlia_gate.formats import table
-from mlia_gate.rules import wording
+from mlia_gate.rules import calls, wording
 from mlia_gate.rules.rule import Finding, fails, override, passes, rule
 from mlia_gate.rules.subject import Derivation, Subject, known, need
 
@@ -112,11 +112,14 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
             "Commit the file that those targets need. If it no longer ships there, take them out "
             "of this model's `targets`.",
         )
+    if graph.is_final and target.board and not graph.compiled:
+        return fails("nothing in it is delegated to an Ethos-U", (), f"{compile}.")
+    on_calls = calls.finding(graph, target)
+    if on_calls and not on_calls.holds:
+        return on_calls
     if graph.compiled:
         return passes(", ".join((f"it was compiled for {made_for}", *graph.memory_modes)))
-    if graph.is_final and target.board:
-        return fails("nothing in it is delegated to an Ethos-U", (), f"{compile}.")
-    return _linked_uncompiled(subject, target) or _no_longer_compiled(subject, target)
+    return _linked_uncompiled(subject, target) or _no_longer_compiled(subject, target) or on_calls
 
 
 def _linked_uncompiled(subject: Subject, target: Target) -> Finding | None:

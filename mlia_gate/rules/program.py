@@ -3,6 +3,7 @@
 import re
 
 from mlia_gate.data import figures
+from mlia_gate.data.graph import Graph
 from mlia_gate.data.units import plural, quoted, some
 from mlia_gate.errors import GateError
 from mlia_gate.formats.executorch.selection import WAY_OUT, Selection
@@ -32,7 +33,8 @@ def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> 
     missing = [] if built.everything else sorted(first.keys() - built.kernels - {*built.also})
     place = " in ".join(f"`{part}`" for part in (built.name, built.file) if part) or "the policy"
     if not missing:
-        return passes(f"{place} has {plural(len(first), 'needed kernel')}")
+        has = f"{place} has {plural(len(first), 'needed kernel')}"
+        return passes(has + _taken_for_granted(subject.graph, built))
     lost = sorted(built.lost.intersection(missing))
     if built.has_unknown or built.maybe.issuperset(missing):
         doubt = f"whether {place} has {some(missing, 4)} depends on {built.doubt}."
@@ -45,14 +47,24 @@ def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> 
         (pointed_at(first[name], "Not selected, so the method will not load") for name in missing),
         _why_lost(lost),
         f"A name without its overload registers nothing: {some(bare)}." if bare else "",
-        f"If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, as Arm's runner "
-        f"does, give the rule `also = [{also}]` beside `from`."
+        f"If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, give the rule "
+        f"`also = [{also}]` beside `from`. Arm's runner does so only up to ExecuTorch 1.4.1. "
+        "After that it selects these from the list too, so `also` would hide a true failure."
         if linked and built.file
         else "",
         _where_to_write(built),
         code=built.lines(missing),
     )
     return for_its_operators(finding)
+
+
+def _taken_for_granted(graph: Graph, built: Selection) -> str:
+    """Name the primitive kernels that the program calls and the list lacks."""
+    primitives = {op.type for op in graph.operators() if re.fullmatch(_ALWAYS_THERE, op.type)}
+    unlisted = sorted(primitives - built.kernels - {*built.also})
+    if built.everything or not unlisted:
+        return ""
+    return f", but not {some(unlisted, 4)}, which Arm's runner needs listed after ExecuTorch 1.4.1"
 
 
 def _why_lost(kernels: list[str]) -> str:

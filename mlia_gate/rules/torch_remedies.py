@@ -36,7 +36,7 @@ def for_fallbacks(subject: Subject, ops: Sequence[Op]) -> tuple[Advice, ...]:
     groups: dict[str, list[Op]] = defaultdict(list)
     for op in ops:
         operator = graph.subgraphs[op.subgraph or 0].operators[op.index or 0]
-        name = op.type.partition("::")[2].partition(".")[0]
+        name = operator.kernel
         remedy = next((text for names, text in _BY_NAME.items() if name in names.split()), "")
         if operator.key in ends:
             remedy = f"These convert the float inputs and outputs. {INTEGER_IO}"

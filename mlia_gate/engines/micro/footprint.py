@@ -143,8 +143,10 @@ def _builtin(operator: Operator, inputs: list[Tensor], output: Tensor, build: Ke
                 return tables, [second.elements] if second.type == "int4" else []
             window = Window.of(operator, data, second, output)
             if operator.type == "CONV_2D":
-                return tables, _convolution(window, data.type, build)
-            return tables, _depthwise(window, data, second, channels, build) if is_int8 else []
+                return tables, convolution_scratch(window, data.type, build)
+            return tables, depthwise_scratch(
+                window, data, second, channels, build
+            ) if is_int8 else []
         case "FULLY_CONNECTED":
             return _dense(inputs, output, build)
         case "TRANSPOSE_CONV":
@@ -196,7 +198,7 @@ def _in_every_build(operator: Operator, data: Tensor, second: Tensor, output: Te
     return [], []
 
 
-def _convolution(window: Window, type: str, build: Kernels) -> list[int]:
+def convolution_scratch(window: Window, type: str, build: Kernels) -> list[int]:
     if type == "int16":
         return [4 * window.size if build == "dsp" else 8 * up(window.size, 8)]
     path = paths.convolution(window, build)
@@ -209,7 +211,7 @@ def _convolution(window: Window, type: str, build: Kernels) -> list[int]:
     return [max(row.kernel + row.leading, row.kernel - 1 + trailing) * window.depth]
 
 
-def _depthwise(
+def depthwise_scratch(
     window: Window, data: Tensor, weights: Tensor, channels: int, build: Kernels
 ) -> list[int]:
     match paths.depthwise(window, data, weights, channels, build):
@@ -250,7 +252,10 @@ def _transposed(
         return []
     if build == "reference":
         return [4 * output.elements]
-    window = Window.of(operator, data, weights, output)
+    return transposed_scratch(Window.of(operator, data, weights, output), channels, build)
+
+
+def transposed_scratch(window: Window, channels: int, build: Kernels) -> list[int]:
     height, width = window.height, window.width
     if paths.is_transposed_a_convolution(window):
         return [4 * up(window.size, 4 if build == "dsp" else 16), window.size * channels]

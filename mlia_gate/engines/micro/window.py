@@ -23,6 +23,7 @@ class Axis(Struct, frozen=True):
     output: int
     stride: int
     dilation: int
+    stated_padding: int | None = None  # before the input. In TFLite it follows from the output
 
     @property
     def padding(self) -> int:
@@ -31,7 +32,7 @@ class Axis(Struct, frozen=True):
 
     @property
     def leading(self) -> int:
-        return max(self.padding, 0) // 2
+        return max(self.padding, 0) // 2 if self.stated_padding is None else self.stated_padding
 
     @property
     def taps_inside(self) -> int:

@@ -2,14 +2,24 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from msgspec.structs import replace
 
-from mlia_gate.data.graph import ETHOS_U, Graph, Hidden, Method, Operator, Program, Subgraph, Tensor
+from mlia_gate.data.graph import (
+    ETHOS_U,
+    Call,
+    Graph,
+    Hidden,
+    Method,
+    Operator,
+    Program,
+    Subgraph,
+    Tensor,
+)
 from mlia_gate.errors import ModelError
-from mlia_gate.formats.executorch import container, payload
+from mlia_gate.formats.executorch import container, cortex_m, payload, values
 from mlia_gate.formats.executorch.payload import Payload
+from mlia_gate.formats.executorch.values import Values, at
 from mlia_gate.formats.flatbuffer import Buffer, Table, damaged, limit_operators
 
 _TYPES = {
@@ -18,11 +28,9 @@ _TYPES = {
     28: "uint32", 29: "uint64",
 }  # fmt: skip
 _NAMESPACES = ("aten", "cortex_m", "dim_order_ops", "executorch_prim", "quantized_decomposed")
-_INT, _BOOL, _DOUBLE, _TENSOR, _INT_LIST, _TENSOR_LISTS = 2, 3, 4, 5, 7, (10, 11)
-_SCALARS = {_INT: "int64", _BOOL: "bool", _DOUBLE: "float64"}
+_SCALARS = {values.INT: "int64", values.BOOL: "bool", values.DOUBLE: "float64"}
 _KERNEL, _DELEGATE = 1, 2
 _NO_TENSOR = Tensor("", "", (0,), (0,), False, 0, 0.0, 0, 0, 0, 0)
-_Item = TypeVar("_Item")
 
 
 def read(data: bytes, max_operators: float = math.inf) -> Graph:
@@ -30,20 +38,20 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
     buffer = Buffer(data)
     root = buffer.root()
     places = {0: [table.span(0) for table in root.tables(3)], 1: container.segments(data, root)}
-    for table in root.tables(2):  # old files have their weights here
-        table.span(0)
+    starts = values.starts_of_constants(root, places[1])
 
     def delegate(table: Table) -> Payload | str:
         if (backend := table.text(0)) not in payload.BACKENDS:
             return backend or "?"
         if (place := table.table(1)) is None:
             raise damaged("a delegate has no payload")
-        span = _at(places.get(place.number(0, "b"), ()), place.number(1, "I"), "a payload")
+        span = at(places.get(place.number(0, "b"), ()), place.number(1, "I"), "a payload")
         specs = {spec.text(0): bytes(spec.numbers(1, "B")) for spec in table.tables(2)}
-        buffer.spend(256)
-        return payload.read(data, span, specs.get("compile_flags", b"").decode(errors="replace"))
+        found = payload.read(data, span, specs.get("compile_flags", b"").decode(errors="replace"))
+        buffer.spend(256 + 8 * sum(map(len, found.ports or ())))
+        return found
 
-    plans = [_Plan(table, buffer) for table in root.tables(1)]
+    plans = [_Plan(table, buffer, starts) for table in root.tables(1)]
     limit_operators(sum(len(plan.instructions) for plan in plans), max_operators)
     constants = {plan.name: plan.constant() for plan in plans if not plan.instructions}
     models = [plan for plan in plans if plan.instructions]
@@ -72,12 +80,6 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
     )
 
 
-def _at(items: Sequence[_Item], index: int, what: str) -> _Item:
-    if not 0 <= index < len(items):
-        raise damaged(f"it refers to {what} that does not exist")
-    return items[index]
-
-
 def _hidden(subgraphs: Sequence[Subgraph], has_others: bool) -> tuple[Hidden, ...]:
     ports = (each.tensors[i] for each in subgraphs for i in (*each.inputs, *each.outputs))
     unscaled = any(port.type in ("int8", "uint8", "int16") and not port.scales for port in ports)
@@ -88,24 +90,19 @@ def _hidden(subgraphs: Sequence[Subgraph], has_others: bool) -> tuple[Hidden, ..
 class _Plan:
     """One method, as the file has it."""
 
-    def __init__(self, table: Table, buffer: Buffer) -> None:
+    def __init__(self, table: Table, buffer: Buffer, starts: Sequence[int]) -> None:
         self._table, self._buffer, self.name = table, buffer, table.text(0)[:200]
-        self._values = [(value.number(0, "B"), value.table(1)) for value in table.tables(2)]
+        self._values = Values(table, buffer, starts)
         self.instructions = [each for chain in table.tables(5) for each in chain.tables(2)]
         self.delegates: list[Payload | str] = []
         self.keys: list[str] = []
         self._tensors: list[Tensor] = []
-        self._arguments = self._items = self._unplanned = 0
+        self._calls: list[Call] = []
+        self._items = self._unplanned = 0
 
     def constant(self) -> float | None:
         outputs = self._table.numbers(4, "i")
-        return self._number(outputs[0]) if len(outputs) == 1 else None
-
-    def _number(self, index: int) -> float | None:
-        kind, value = _at(self._values, index, "a value")
-        code = {_INT: "q", _DOUBLE: "d"}.get(kind)
-        number = value.number(0, code) if value and code else None
-        return number if number is not None and math.isfinite(number) else None
+        return self._values.number(outputs[0]) if len(outputs) == 1 else None
 
     def method(self) -> Method:
         buffers = self._table.numbers(8, "q")[1:]
@@ -118,8 +115,8 @@ class _Plan:
             max((each.scratch for each in payloads), default=0),
             self._unplanned + sum(each.persistent for each in payloads),
             len(self.delegates),
-            self._arguments,
             self._items,
+            tuple(self._calls),
         )
 
     def subgraph(
@@ -129,7 +126,7 @@ class _Plan:
         constants: dict[str, float | None],
     ) -> Subgraph:
         self.delegates = list(map(delegate, self._table.tables(7)))
-        self._tensors = [self._tensor(kind, value) for kind, value in self._values]
+        self._tensors = [self._tensor(kind, value) for kind, value in self._values.all]
         names = [".".join(filter(None, (op.text(0), op.text(1)))) for op in self._table.tables(6)]
         inputs, outputs = (self._table.numbers(slot, "i") for slot in (3, 4))
         for side, ports in (("input", inputs), ("output", outputs)):
@@ -144,16 +141,16 @@ class _Plan:
             if call is None:
                 raise damaged("an instruction is empty")
             if kind in (_KERNEL, _DELEGATE):
-                called = _at(
+                called = at(
                     names if kind == _KERNEL else self.delegates, call.number(0, "i"), "an operator"
                 )
                 operators.append(self._operator((number, len(operators)), called, call, written))
         return Subgraph(tuple(self._tensors), tuple(operators), inputs, outputs)
 
     def _tensor(self, kind: int, value: Table | None) -> Tensor:
-        if value and kind in (_INT_LIST, *_TENSOR_LISTS):
+        if value and kind in (values.INT_LIST, *values.TENSOR_LISTS):
             self._items += 1 + value.span(0)[1]
-        if value is None or kind != _TENSOR:
+        if value is None or kind != values.TENSOR:
             return _NO_TENSOR
         shape, order = value.numbers(2, "i"), value.numbers(3, "B")
         if len(shape) > 32 or min(shape, default=0) < 0:
@@ -176,7 +173,7 @@ class _Plan:
         return tensor
 
     def _port(self, index: int, name: str) -> None:
-        tensor = _at(self._tensors, index, "a value")
+        tensor = at(self._tensors, index, "a value")
         if not tensor.type:
             type = _SCALARS.get(self._values[index][0], "variant")
             tensor = replace(tensor, type=type, shape=(), signature=())
@@ -190,23 +187,40 @@ class _Plan:
     def _operator(
         self, key: tuple[int, int], called: Payload | str, call: Table, written: set[int]
     ) -> Operator:
-        """Arguments are not marked. A tensor is an output where it is first mentioned."""
-        arguments, given = call.numbers(1, "i"), list[int]()
-        self._arguments += len(arguments)
-        for index in arguments:
-            kind, value = _at(self._values, index, "a value")
-            given += value.numbers(0, "i") if value and kind in _TENSOR_LISTS else (index,)
-        tensors = [i for i in given if i >= 0 and _at(self._tensors, i, "a value").type]
-        fresh = (i for i in tensors if i not in written and not self._tensors[i].constant)
-        outputs = tuple(dict.fromkeys(fresh)) or tuple(tensors[-1:])
-        inputs = tuple(index for index in tensors if index not in outputs)
-        written.update(outputs)
+        """Make an Operator of a call, and note what it is given.
+
+        A kernel's last argument is what it returns. A delegate's arguments are not marked, so its
+        outputs are the tensors that nothing has written yet.
+        """
+        arguments = call.numbers(1, "i")
         type = called if isinstance(called, str) else ETHOS_U
+        is_kernel = type != ETHOS_U and type not in self.delegates
+        tensors = self._tensors_among(arguments)
+        fresh = [i for i in tensors if i not in written and not self._tensors[i].constant]
+        returned = self._tensors_among(arguments[-1:]) if is_kernel else []
+        outputs = tuple(dict.fromkeys(returned or fresh or tensors[-1:]))
         self._buffer.spend(len(type) + len(self.name) + len(outputs) * len(tensors) // 64)
-        is_kernel = type not in self.delegates
-        custom = is_kernel and type.partition("::")[0] not in _NAMESPACES
+        scratch: list[int] = []
+        if type.startswith(cortex_m.NAMESPACE):
+            scratch = [i for i in fresh if self._tensors[i].type == "uint8" and i not in outputs]
+        not_inputs = {*outputs, *scratch}
+        inputs = tuple(index for index in tensors if index not in not_inputs)
+        written.update(outputs)
+        custom = type not in self.delegates and type.partition("::")[0] not in _NAMESPACES
         op = Operator(*key, type, self.name, custom, inputs, outputs, (), "NONE", (), 0)
         if op.converts and len(arguments) > 2 and inputs and outputs:
             integers = outputs[0] if op.converts == "QUANTIZE" else inputs[0]
-            self._scale(integers, *map(self._number, arguments[1:3]))
+            self._scale(integers, *map(self._values.number, arguments[1:3]))
+        if cortex_m.layer(op):
+            self._calls.append(cortex_m.call(op, arguments, scratch, self._values, self._tensors))
+        else:
+            ports = None if isinstance(called, str) else called.ports
+            self._calls.append(Call(arguments, npu_ports=ports))
         return op
+
+    def _tensors_among(self, arguments: Sequence[int]) -> list[int]:
+        given: list[int] = []
+        for index in arguments:
+            kind, value = self._values[index]
+            given += value.numbers(0, "i") if value and kind in values.TENSOR_LISTS else (index,)
+        return [i for i in given if i >= 0 and at(self._tensors, i, "a value").type]

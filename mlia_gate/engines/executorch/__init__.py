@@ -1,0 +1,1 @@
+"""Which calls the ExecuTorch runtime cannot run, by the conditions in its kernels."""
