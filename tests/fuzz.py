@@ -38,7 +38,7 @@ with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.formats.tflite import edits, names, weights
     from mlia_gate.formats.tflite.reader import read
     from mlia_gate.judge import layers
-    from mlia_gate.rules import wording
+    from mlia_gate.rules import calls, wording
     from mlia_gate.rules.rule import Limit
     from mlia_gate.rules.subject import Network, Subject
     from mlia_gate.rules.table import RULES
@@ -124,6 +124,7 @@ def judge_by_every_rule(graph, build):
         subject = Subject("m", Network(graph), target, placement=build, figures=build, old=base)
         assert min(filter(None, subject.network.macs.values()), default=0) >= 0
         layers.of(subject)
+        calls.finding(graph, target), list(calls.notes(subject))
         wording.of(graph).for_fallbacks(subject, subject.cpu_ops)
         for rule, value in LIMITS:
             if not rule.targets or rule.applies_to(target):
@@ -210,6 +211,7 @@ TARGETS = {
         lambda: [
             programs.exported(),
             programs.exported("aten::topk.values", external="k"),
+            programs.of_every_kind(),
             programs.weights("k"),
             'set(A a)\nlist(APPEND N ${A} "b")',
         ],

@@ -49,7 +49,7 @@ def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> 
         f"A name without its overload registers nothing: {some(bare)}." if bare else "",
         f"If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, give the rule "
         f"`also = [{also}]` beside `from`. Arm's runner does so only up to ExecuTorch 1.4.1. "
-        "After that it selects these from the list too, so `also` would hide a true failure."
+        "After that it selects these from the list too, and the failure is a true one."
         if linked and built.file
         else "",
         _where_to_write(built),

@@ -24,6 +24,8 @@ def fault(graph: Graph, operator: Operator, extension: Extension) -> str:
             return "lacks the sums of its weights, which CMSIS-NN needs"
         if extension != "helium" and call.bias_in_sums:
             return "has its bias in sums for Helium, which CMSIS-NN ignores"
+    if extension != "helium" and cortex_m.is_packed(operator):
+        return "has weights that were packed for Helium, and are not known to work"
     if borrows(graph, operator) or _is_sized_by_its_release(graph, operator):
         return ""
     planned = call.scratch or (0,)  # an old average pool has none

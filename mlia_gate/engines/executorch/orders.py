@@ -75,5 +75,7 @@ def _is_channels_last(tensor: Tensor) -> bool:
 
 
 def _suits_cmsis_nn(image: Tensor) -> bool:
-    """With one channel or one pixel, the kernels take any order."""
-    return _is_channels_last(image) or image.shape[1:2] == (1,) or image.shape[2:] == (1, 1)
+    """Tell whether its channels lie last. The place of a dimension of size 1 does not matter."""
+    flat = {axis for axis, size in enumerate(image.shape) if size == 1}
+    order = [axis for axis in _order(image) if axis not in flat]
+    return 1 in flat or order == [axis for axis in (0, 2, 3, 1) if axis not in flat]

@@ -28,13 +28,18 @@ def has_channels_second(operator: Operator) -> bool:
     return layer(operator) in (*CONVOLUTIONS, *POOLS) and not operator.kernel.endswith("_nhwc")
 
 
+def is_packed(operator: Operator) -> bool:
+    """Tell whether a convolution's weights are a flat list, with their shape in its last list."""
+    return layer(operator) == "conv2d" and "_packed" in operator.kernel
+
+
 def operands(graph: Graph, operator: Operator) -> tuple[Tensor, Tensor, Tensor]:
     """Return a convolution's data, weights and output, each in the shape that CMSIS-NN is told."""
     arguments, lists = graph.arguments_of(operator), graph.call_of(operator).lists
     data, weights, output = arguments[0], arguments[1], arguments[-1]
     if has_channels_second(operator):
         data, output = _with_channels_last(data), _with_channels_last(output)
-    if "_packed" in operator.kernel:
+    if is_packed(operator):
         weights = replace(weights, shape=lists[-1])
     return data, weights, output
 
