@@ -111,7 +111,7 @@ class Trials:
             if core != ANY_CORE:
                 self.notes.append(
                     f"No project names the core for {some(sorted(names), 2)}. Only some builds of "
-                    f"TFLite Micro suit them, and {core.name} is a guess that does."
+                    f"the kernels suit them, and {core.name} is a guess that does."
                 )
         return True
 
