@@ -14,6 +14,9 @@ import pytest
 
 sys.path.append(str(Path(__file__).with_name("support")))  # when this file is run by itself
 
+import firmware
+import zoo
+from builder import classifier
 from conftest import ROOT, Project, need
 from snippets import INI
 
@@ -101,6 +104,36 @@ def test_templates_render(project, text):
     project.write("t.j2", text)
     done = project.run("check", "--template", "t.j2", "--markdown", "-")
     assert (done.returncode, "mlia-gate" in done.stdout) == (1, True)
+
+
+def test_the_walk_for_a_firmware_team(project):
+    need(installed.version("tosa-converter-for-tflite"), "the TOSA converter")
+    page = (ROOT / "docs/first-check.md").read_text(encoding="utf-8")
+    init, check, waive = map(shlex.split, re.findall(r"^mlia-gate (.*)", page, re.M))
+    found, failure = re.findall(r"^```text\n(.*?)^```", page, re.S | re.M)
+    project.write("models/kws.tflite", zoo.GOOD)
+    project.write("src/main.cc", firmware.main(ops=["EthosU"]))
+    vela = "vela --accelerator-config ethos-u55-128 models/kws.tflite"
+    project.write(
+        "CMakeLists.txt",
+        f"add_executable(kws src/main.cc)\nadd_custom_command(OUTPUT out COMMAND {vela})\n",
+    )
+    project.commit()
+    assert project.run(*init).stdout.endswith(found)
+    project.commit()
+
+    project.write("models/kws.tflite", zoo.REGRESSED)
+    failed = project.run(*check)
+    assert failed.returncode == 1
+    assert set(failure.splitlines()) <= set(failed.stdout.splitlines())
+
+    project.write("models/kws.tflite", firmware.RETRAINED)
+    assert project.run(*check).returncode == 0
+
+    project.write("models/kws.tflite", classifier(filters=16))
+    assert [project.run(*command).returncode for command in (check, waive, check)] == [1, 0, 0]
+    project.write("models/kws.tflite", classifier(filters=16, seed=1))
+    assert project.run(*check).returncode == 1
 
 
 def test_the_rule_that_contributing_adds_works(project, monkeypatch):
