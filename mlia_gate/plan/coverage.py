@@ -99,12 +99,13 @@ def _is_exempted(name: str, model: Settings) -> bool:
 
 def _dead_patterns(policy: Policy, names: list[str]) -> Iterator[str]:
     folded = {name: name.casefold() for name in names}
-    for number, override in enumerate(policy.overrides, 1):
+    for citation, override in policy.cited_overrides():
         patterns = override.models.finding if override.models else []
         for pattern in patterns:
             needle = pattern.needle
             if not any(pattern.matches(name) for name in names if needle in folded[name]):
-                yield f"`{pattern.text}` in overrides[{number}] of the policy matches no model."
+                which = "" if len(patterns) == 1 else f" `{pattern.text}`"
+                yield f"In {citation}, the pattern{which} matches no model."
 
 
 def _idle_overrides(
@@ -115,12 +116,12 @@ def _idle_overrides(
     for model in models.values():
         for override in model.overrides:
             targets_by_override[id(override)].update(model.targets, targets)
-    for number, override in enumerate(policy.overrides, 1):
+    for citation, override in policy.cited_overrides():
         its_targets = targets_by_override[id(override)]
         if its_targets and (why := _why_idle(override, its_targets)):
             names = some(sorted(target.name for target in its_targets))
             yield (
-                f"In overrides[{number}] of the policy, {why} of its models, which have {names}. "
+                f"In {citation}, {why} of its models, which have {names}. "
                 "Correct that, or add the target."
             )
 

@@ -13,10 +13,12 @@ from mlia_gate.data.options import Resources
 from mlia_gate.data.targets import Target
 from mlia_gate.engines.installed import TOSA_ENGINES
 from mlia_gate.errors import GateError
+from mlia_gate.policy.citing import citations, override_label, waiver_label
 from mlia_gate.policy.patterns import Patterns
 from mlia_gate.policy.profiles import ON, PROFILES, RELEASE, TARGETS
 from mlia_gate.policy.tables import (
     BadKey,
+    BadTable,
     Context,
     Key,
     closed,
@@ -28,7 +30,7 @@ from mlia_gate.policy.tables import (
     tables,
     under,
 )
-from mlia_gate.policy.waivers import WAIVER
+from mlia_gate.policy.waivers import WAIVERS
 from mlia_gate.rules import values
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.table import RULES
@@ -177,6 +179,18 @@ class TotalTable(Struct, frozen=True, kw_only=True):
             raise GateError("a total has no one `{folder}` or `{stem}`. Write the path out.")
 
 
+def _override_label(written: dict[str, Any], context: Context) -> str:
+    return override_label(_patterns(written.get("models", []), context))
+
+
+def _total_label(written: dict[str, Any], _: Context) -> str:
+    return f"`{values.text(written.get('name'))}`"
+
+
+_OVERRIDES = tables(table(Override), "override", _override_label)
+_TOTALS = tables(table(TotalTable), "total", _total_label)
+
+
 class Policy(Struct, frozen=True, dict=True):
     folder: str  # absolute; the policy's paths start here
     root: str | None  # of the repository
@@ -194,10 +208,10 @@ class Policy(Struct, frozen=True, dict=True):
     targets: Annotated[tuple[Target, ...], TARGETS] = ()
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
-    overrides: Annotated[tuple[Override, ...], tables(table(Override), "overrides")] = ()
-    waivers: Annotated[tuple[Waiver, ...], tables(WAIVER, "waivers")] = ()
+    overrides: Annotated[tuple[Override, ...], _OVERRIDES] = ()
+    waivers: Annotated[tuple[Waiver, ...], WAIVERS] = ()
     samples: Annotated[Samples, _SAMPLES] = Samples()
-    totals: Annotated[tuple[TotalTable, ...], tables(table(TotalTable), "totals")] = ()
+    totals: Annotated[tuple[TotalTable, ...], _TOTALS] = ()
     vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"
     convert: Annotated[ConvertTable, table(ConvertTable)] = ConvertTable()
@@ -206,13 +220,21 @@ class Policy(Struct, frozen=True, dict=True):
     hints: ClassVar = dict.fromkeys(RULES, "this is a rule. Move it under [rules].")
 
     def __post_init__(self) -> None:
-        if len({total.name for total in self.totals}) < len(self.totals):
-            raise BadKey("totals", "two totals have the same name.")
-        totals = {total.name for total in self.totals}
-        for number, waiver in enumerate(self.waivers, 1):
+        totals = set()
+        for total in self.totals:
+            if total.name in totals:
+                raise BadKey("totals", f"two totals have the same name, `{total.name}`.")
+            totals.add(total.name)
+        for index, waiver in enumerate(self.waivers):
             if waiver.sha256 and waiver.model in totals:
-                message = "a total has no bytes. Use `up-to` or `over-by`."
-                raise BadKey(f"waivers[{number}].sha256", message)
+                labels = [waiver_label(other.rule, other.model) for other in self.waivers]
+                error = BadKey("sha256", "a total has no bytes. Use `up-to` or `over-by`.")
+                raise BadTable(citations("waiver", labels)[index], error)
+
+    def cited_overrides(self) -> list[tuple[str, Override]]:
+        """Return each override with the words that a message names it by."""
+        labels = [override_label(override.models) for override in self.overrides]
+        return list(zip(citations("override", labels), self.overrides, strict=True))
 
     @property
     def own_files(self) -> frozenset[str]:

@@ -19,6 +19,7 @@ from msgspec import Struct
 from mlia_gate.data.targets import Target
 from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError, Unknown, suggest
+from mlia_gate.policy.citing import citations
 from mlia_gate.rules.values import Kind, Schema
 
 _Table = TypeVar("_Table", bound=Struct)
@@ -62,14 +63,22 @@ class BadKey(GateError):
         self.place, self.message = place, message
 
 
+class BadTable(GateError):
+    """An error in one of a list of tables. Its citation says in full where that is."""
+
+    def __init__(self, citation: str, error: GateError) -> None:
+        super().__init__(f"in {citation}{',' if isinstance(error, BadKey) else ':'} {error}")
+
+
 @contextlib.contextmanager
 def under(key: str) -> Iterator[None]:
     """Make an error name the key that it is about."""
     try:
         yield
+    except BadTable:
+        raise
     except BadKey as error:
-        dot = "" if error.place.startswith("[") else "."
-        raise BadKey(key + dot + error.place, error.message) from None
+        raise BadKey(f"{key}.{error.place}", error.message) from None
     except GateError as error:
         raise BadKey(key, str(error)) from None
 
@@ -171,16 +180,28 @@ def _table_schema(keys: Mapping[str, Key]) -> Schema:
     return schema | {"required": [name for name, key in keys.items() if key.example]}
 
 
-def tables(one_table: Key, name: str) -> Key:
-    """Return the key of a list of tables, which is written [[name]]."""
+def tables(one_table: Key, noun: str, label: Callable[[dict[str, Any], Context], str]) -> Key:
+    """Return the key of a list of tables, which is written with the noun's plural in [[ ]].
+
+    `label` reads what an error cites a table by. It raises if those keys are missing or broken.
+    """
+
+    def label_of(item: object, context: Context) -> str:
+        try:
+            return label(entries(item), context)
+        except GateError:
+            return ""
 
     def read_each(value: object, context: Context) -> tuple[object, ...]:
         if not isinstance(value, list):
-            raise GateError(f"this takes tables, each written [[{name}]].")
+            raise GateError(f"this takes tables, each written [[{noun}s]].")
         found = []
-        for number, item in enumerate(value, 1):
-            with under(f"[{number}]"):
+        for index, item in enumerate(value):
+            try:
                 found.append(one_table.read(item, context))
+            except GateError as error:
+                labels = [label_of(other, context) for other in value]
+                raise BadTable(citations(noun, labels)[index], error) from None
         return tuple(found)
 
     return Key(read_each, {"type": "array", "items": one_table.schema})

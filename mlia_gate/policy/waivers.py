@@ -7,8 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from mlia_gate.errors import GateError
+from mlia_gate.policy.citing import waiver_label
 from mlia_gate.policy.profiles import ON
-from mlia_gate.policy.tables import BadKey, Context, Key, of, table_of, under
+from mlia_gate.policy.tables import BadKey, Context, Key, of, table_of, tables, under
 from mlia_gate.rules import values
 from mlia_gate.rules.rule import Rule, Shortfall
 from mlia_gate.rules.table import WAIVABLE
@@ -81,6 +82,11 @@ def _excess(rule: Rule, value: object) -> int:
     return excess
 
 
+def _label(written: dict[str, Any], _: Context) -> str:
+    rule = str(written.get("rule")).strip().lower()
+    return waiver_label(rule if rule in WAIVABLE else "", values.model(written.get("model")))
+
+
 _TABLE = table_of(
     _waiver,
     {
@@ -96,4 +102,5 @@ _TABLE = table_of(
         "expires": Key(_date, {"description": "The last day on which it holds, in UTC."}),
     },
 )
-WAIVER = replace(_TABLE, schema=_TABLE.schema | {"anyOf": [{"required": [key]} for key in _ENDS]})
+_WAIVER = replace(_TABLE, schema=_TABLE.schema | {"anyOf": [{"required": [key]} for key in _ENDS]})
+WAIVERS = tables(_WAIVER, "waiver", _label)

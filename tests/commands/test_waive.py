@@ -373,7 +373,7 @@ def test_bad_input_changes_nothing(project, policy, args, words):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        pytest.param(bounded("max-flash"), "waivers[1].expires", id="no bound"),
+        pytest.param(bounded("max-flash"), "expires: this key is missing", id="no bound"),
         pytest.param(bounded("max-flash", 'sha256 = "9f2c41d07be"'), "12 to 64", id="11 digits"),
         pytest.param(bounded("max-flash", "sha256 = 123456789012"), "in quotes", id="a number"),
         pytest.param(
