@@ -19,6 +19,10 @@ Cause = Literal[
     "unchecked",  # there is an answer, and something else kept the gate from it
 ]
 
+_MOST_LONGER = 5  # as many as there are sizes of an Ethos-U85
+_MOST_SIMILAR = 3
+_NEARLY_AS_SIMILAR = 0.1  # as the best, on a scale from 0 to 1
+
 
 class GateError(Exception):
     """The message names the cause and the fix."""
@@ -94,13 +98,32 @@ def describe(error: BaseException) -> str:
     )
 
 
-def suggest(name: str, valid: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest valid name, or else all of them."""
+def suggest(name: str, valid: Iterable[str], otherwise: str = "") -> str:
+    """Return a sentence that offers the few valid names that are nearest.
+
+    If none is near, it is `otherwise`, which says where a long list is found, or else the list.
+    """
     names = list(valid)
-    folded = {option.lower(): option for option in names}
-    if len(longer := [option for option in names if option.startswith(f"{name.lower()}-")]) > 1:
-        return f"Did you mean one of {', '.join(longer)}?"
-    nearest = difflib.get_close_matches(name.lower().replace("_", "-"), folded, n=1)
-    if nearest:
-        return f"Did you mean `{folded[nearest[0]]}`?"
-    return f"Choose from: {', '.join(names)}."
+    if nearest := [f"`{option}`" for option in _nearest(name, names)]:
+        *others, last = nearest
+        return f"Did you mean {', '.join(others)} or {last}?" if others else f"Did you mean {last}?"
+    return otherwise or f"Choose from: {', '.join(names)}."
+
+
+def _nearest(name: str, names: list[str]) -> list[str]:
+    """Return the name in another spelling, the few that hold its words, or the most similar."""
+    typed = _folded(name)
+    if respelt := [option for option in names if _folded(option) == typed]:
+        return respelt
+    longer = [option for option in names if f"-{typed}-" in f"-{_folded(option)}-"]
+    if 0 < len(longer) <= _MOST_LONGER:
+        return longer
+    by_folded = {_folded(option): option for option in names}
+    similar = difflib.get_close_matches(typed, by_folded, n=_MOST_SIMILAR)
+    likeness = {option: difflib.SequenceMatcher(None, option, typed).ratio() for option in similar}
+    least = max(likeness.values(), default=0) - _NEARLY_AS_SIMILAR
+    return [by_folded[option] for option in similar if likeness[option] >= least]
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "-")

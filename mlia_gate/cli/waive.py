@@ -21,7 +21,7 @@ from mlia_gate.policy.patterns import Patterns
 from mlia_gate.report import text
 from mlia_gate.report.plain import for_log
 from mlia_gate.rules import values
-from mlia_gate.rules.table import WAIVABLE
+from mlia_gate.rules.table import SEE_THE_RULES, WAIVABLE
 from mlia_gate.system.files import relative, working_folder
 
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (reason := args.reason.strip()):
         raise GateError("`--reason` is empty. Say why the failures are tolerated.")
-    rules = {values.choice(name, WAIVABLE) for name in args.rule}
+    rules = {values.choice(name, WAIVABLE, SEE_THE_RULES) for name in args.rule}
     outputs = Outputs.of(args)
     options = check.shared_options(args, outputs)
 

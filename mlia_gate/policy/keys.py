@@ -33,7 +33,7 @@ from mlia_gate.policy.tables import (
 from mlia_gate.policy.waivers import WAIVERS
 from mlia_gate.rules import values
 from mlia_gate.rules.rule import Limit
-from mlia_gate.rules.table import RULES
+from mlia_gate.rules.table import RULES, SEE_THE_RULES
 from mlia_gate.rules.values import Schema
 from mlia_gate.rules.waivers import Waiver
 from mlia_gate.system.files import relative
@@ -44,7 +44,7 @@ Rules = dict[str, Any]  # rule names to limits; None turns a rule off
 def _rules(value: object, context: Context) -> Rules:
     hints = dict.fromkeys(keys_of(Policy), "this is no rule. Move it above the first [table].")
     rules: Rules = {}
-    for name, limit in entries(value, RULES, hints).items():
+    for name, limit in entries(value, RULES, hints, SEE_THE_RULES).items():
         kind = RULES[name].kind
         with under(name):
             rules[name] = None if limit is False else kind.parse(limit)
@@ -157,6 +157,9 @@ class Override(Struct, frozen=True):
         return self.on is None or (target is not None and target.name in self.on)
 
 
+_LIMITS_OF_A_TOTAL = "A total takes `max-flash`, `max-arena`, `max-npu-latency` and `max-latency`"
+
+
 class TotalTable(Struct, frozen=True, kw_only=True):
     name: Annotated[str, of(values.TEXT, '"face pipeline"')]
     models: Annotated[Patterns, Key(_patterns, values.TEXTS, '["models/face/*.tflite"]')]
@@ -165,6 +168,9 @@ class TotalTable(Struct, frozen=True, kw_only=True):
     max_arena: Annotated[Any, of(values.BUDGET)] = None
     max_npu_latency: Annotated[Any, of(values.TIME)] = None
     max_latency: Annotated[Any, of(values.TIME)] = None
+
+    hints: ClassVar = dict.fromkeys(RULES, f"this rule is for one model. {_LIMITS_OF_A_TOTAL}.")
+    otherwise: ClassVar = f"{_LIMITS_OF_A_TOTAL}, which `mlia-gate rules` describes."
 
     @property
     def limits(self) -> list[Limit]:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -21,6 +21,8 @@ from mlia_gate.system.files import text_of
 _MLIA_DEDICATED_SRAM = 384 * 1024
 _ALLOCATORS = ["LinearAlloc", "Greedy", "HillClimb"]
 _FEWEST_CYCLES = 0.1  # for an instruction
+_SEE_THE_OPERATORS = "`mlia-gate operators --target NAME` lists those that an NPU takes."
+_SEE_THE_TARGETS = "`mlia-gate targets` lists the targets."
 
 
 class _Ini(Struct, frozen=True):
@@ -66,7 +68,7 @@ RELEASE = Key(
 
 def _operators(value: object, _: Context) -> tuple[str, ...]:
     names = (re.sub("(?i)^argmax$", "ARG_MAX", name) for name in values.words(value))
-    return tuple(values.choice(name, BUILTINS) for name in names)
+    return tuple(values.choice(name, BUILTINS, _SEE_THE_OPERATORS) for name in names)
 
 
 def _cycles(value: object, _: Context) -> float:
@@ -110,6 +112,8 @@ class Profile(Struct, frozen=True):
     disable_cascading: Annotated[bool, _SWITCH] = False
     disable_buffering: Annotated[bool, _SWITCH] = False
     disable_ifm_reuse: Annotated[bool, _SWITCH] = False
+
+    otherwise: ClassVar = "`mlia-gate schema` lists the keys of a profile."
 
 
 def _target(name: str, profile: Profile) -> Target:
@@ -198,7 +202,7 @@ def resolve(name: str, context: Context) -> Target:
     folded = {key.lower(): target for key, target in known.items()}
     if target := known.get(name) or folded.get(name.lower()):
         return target
-    raise GateError(f"unknown target `{name}`. {suggest(name, known)}")
+    raise GateError(f"unknown target `{name}`. {suggest(name, known, _SEE_THE_TARGETS)}")
 
 
 def _targets(value: object, context: Context) -> tuple[Target, ...]:

@@ -121,14 +121,21 @@ def from_python(value: object) -> object:
 
 
 def entries(
-    value: object, known: Collection[str] | None = None, hints: Mapping[str, str] = {}
+    value: object,
+    known: Collection[str] | None = None,
+    hints: Mapping[str, str] = {},
+    otherwise: str = "",
 ) -> dict[str, Any]:
-    """Check that a value is a table. `hints` explain keys that belong elsewhere."""
+    """Check that a value is a table.
+
+    `hints` explain keys that belong elsewhere. `otherwise` is said of one that is near no key.
+    """
     if not isinstance(value, dict):
         raise GateError("this takes a table, with its name in single brackets.")
     for key in value:
         if known is not None and key not in known:
-            raise BadKey(key, hints.get(key) or f"this is not known. {suggest(key, known)}")
+            unknown = f"this is not known. {suggest(key, known, otherwise)}"
+            raise BadKey(key, hints.get(key, unknown))
     return value
 
 
@@ -143,15 +150,14 @@ def keys_of(struct: type[Struct]) -> dict[str, Key]:
 
 def read(struct: type[_Table], value: object, context: Context, **given: object) -> _Table:
     """Read a table into a struct whose annotations say how."""
-    hints = getattr(struct, "hints", {})
-    return struct(**given, **_fields(keys_of(struct), value, context, hints))
+    keys = keys_of(struct)
+    written = entries(value, keys, getattr(struct, "hints", {}), getattr(struct, "otherwise", ""))
+    return struct(**given, **_fields(keys, written, context))
 
 
-def _fields(
-    keys: Mapping[str, Key], value: object, context: Context, hints: Mapping[str, str] = {}
-) -> dict[str, Any]:
+def _fields(keys: Mapping[str, Key], value: object, context: Context) -> dict[str, Any]:
     """Read a table's keys in the given order, so that a later one may refer to an earlier one."""
-    written, fields = entries(value, keys, hints), {}
+    written, fields = entries(value, keys), {}
     for name, key in keys.items():
         with under(name):
             if name in written:

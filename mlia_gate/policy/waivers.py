@@ -12,7 +12,7 @@ from mlia_gate.policy.profiles import ON
 from mlia_gate.policy.tables import BadKey, Context, Key, of, table_of, tables, under
 from mlia_gate.rules import values
 from mlia_gate.rules.rule import Rule, Shortfall
-from mlia_gate.rules.table import WAIVABLE
+from mlia_gate.rules.table import SEE_THE_RULES, WAIVABLE
 from mlia_gate.rules.waivers import FEWEST_DIGITS, Waiver
 
 _DIGEST = f"[0-9a-fA-F]{{{FEWEST_DIGITS},64}}"
@@ -93,7 +93,7 @@ _TABLE = table_of(
         "model": Key(
             lambda value, _: values.model(value), values.PATH.schema, '"models/kws.tflite"'
         ),
-        "rule": of(values.one_of(WAIVABLE), '"max-sram"'),
+        "rule": of(values.one_of(WAIVABLE, SEE_THE_RULES), '"max-sram"'),
         "on": ON,
         "sha256": Key(_sha256, {"type": "string", "pattern": f"^{_DIGEST}$"}),
         "up-to": Key(lambda value, _: value, {"anyOf": [values.SIZE.schema, values.TEXTS]}),

@@ -45,3 +45,4 @@ RULES = {
 _ON_GENERATED_FILES = (generated.up_to_date, generated.compiled_for_target)
 KEYLESS = (keyless.readable, keyless.converts, keyless.keeps_limits, *_ON_GENERATED_FILES)
 WAIVABLE = RULES | {rule.name: rule for rule in _ON_GENERATED_FILES}
+SEE_THE_RULES = "`mlia-gate rules` lists the rules."  # for a name that is near none of them

@@ -71,12 +71,13 @@ def model(value: object) -> str:
     return name
 
 
-def choice(value: object, options: Collection[str]) -> str:
+def choice(value: object, options: Collection[str], otherwise: str = "") -> str:
+    """Return the option that a value names. `otherwise` is as for `suggest`."""
     name = text(value)
     for option in options:
         if option.lower() == name.lower():
             return option
-    raise GateError(f"`{name}` is not known. {suggest(name, options)}")
+    raise GateError(f"`{name}` is not known. {suggest(name, options, otherwise)}")
 
 
 def words(value: object) -> tuple[str, ...]:
@@ -244,8 +245,8 @@ def _kernel_names(value: object) -> tuple[str, ...]:
     return names
 
 
-def one_of(options: Collection[str]) -> Kind:
-    return Kind(lambda value: choice(value, options), {"enum": list(options)})
+def one_of(options: Collection[str], otherwise: str = "") -> Kind:
+    return Kind(lambda value: choice(value, options, otherwise), {"enum": list(options)})
 
 
 TEXTS: Schema = {"type": ["array", "string"], "items": {"type": "string"}}

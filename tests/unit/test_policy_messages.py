@@ -3,6 +3,7 @@
 import pytest
 import zoo
 
+import mlia_gate
 from mlia_gate.errors import GateError
 from mlia_gate.policy import load
 from mlia_gate.policy.citing import citations
@@ -73,5 +74,64 @@ def test_an_override_with_no_effect_is_cited_by_its_pattern(project):
         "In the override for `kws/*`, the pattern matches no model.",
         "In the override for `a.*`, `b.*`, the pattern `b.*` matches no model.",
     ]
-    project.write("mlia-gate.toml", f'{policy}on = "ethos-u65-256"\nrules.max-sram = 1')
+    project.write("mlia-gate.toml", f'{policy}on = "ethos-u65-256"\nrules.max-sram = false')
     assert "In the override for `a.*`, `b.*`, `on` names" in project.check()["errors"][0]
+
+
+NAMING_A_RULE = {
+    "rules": "{} = 1",
+    "warnings": "[warnings]\n{} = 1",
+    "an override": KWS + "rules.{} = 1",
+    "an override's warnings": KWS + "warnings.{} = 1",
+    "a waiver": WAIVER + 'rule = "{}"',
+    "a total": TOTAL + "{} = 1",
+}
+
+
+@pytest.mark.parametrize("place", NAMING_A_RULE.values(), ids=NAMING_A_RULE)
+def test_an_unknown_rule_gets_its_nearest_names_or_else_the_command(project, place):
+    assert error_of(project, HEAD + place.format("max-flsh")).endswith("Did you mean `max-flash`?")
+    far = error_of(project, HEAD + place.format("banana"))
+    assert "`mlia-gate rules`" in far and "min-npu-ratio" not in far
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("MAX_SRAM", "Did you mean `max-sram`?"),
+        ("sram", "Did you mean `max-sram` or `max-sram-growth`?"),
+        ("latency", "Did you mean `max-npu-latency`, `max-latency` or `max-npu-latency-growth`?"),
+        ("max", "`mlia-gate rules` lists the rules."),
+    ],
+)
+def test_only_a_few_names_are_offered(project, typed, offered):
+    assert error_of(project, f"{HEAD}{typed} = 1") == f"rules.{typed}: this is not known. {offered}"
+
+
+def test_the_command_line_and_the_api_offer_the_same(project):
+    for name, offered in (("max-flsh", "`max-flash`?"), ("banana", "`mlia-gate rules` lists")):
+        done = project.run("waive", "--reason", "x", "--rule", name)
+        assert done.returncode == 2 and offered in done.stderr
+        assert offered in mlia_gate.check(zoo.GOOD, policy={"rules": {name: 1}}).errors[0]
+
+
+def test_a_total_says_which_rules_it_takes(project):
+    assert "for one model. A total takes" in error_of(project, f"{HEAD}{TOTAL}max-sram = 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        pytest.param(KWS + 'targets = "zzz"', "targets", id="a target"),
+        pytest.param("[profiles.p]\nzzz = 1", "schema", id="a key of a profile"),
+        pytest.param('[profiles.p]\nignore-ops = "zzz"', "operators", id="an operator"),
+    ],
+)
+def test_other_long_lists_are_left_to_their_commands(project, text, command):
+    error = error_of(project, HEAD + text)
+    assert f"`mlia-gate {command}" in error and len(error) < 150
+
+
+def test_a_short_list_is_given_whole(project):
+    error = error_of(project, f'{HEAD}[profiles.p]\noptimise = "zzz"')
+    assert error.endswith("Choose from: Performance, Size.")
