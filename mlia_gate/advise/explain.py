@@ -34,7 +34,7 @@ from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import settings_of
 from mlia_gate.rules import cpu_time, keyless, remedies
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
-from mlia_gate.what_if import changes
+from mlia_gate.what_if import changes, newer_vela
 from mlia_gate.what_if.trials import trial, tried
 
 _WORTH_NAMING = 0.05  # of the cycles
@@ -124,6 +124,7 @@ def _trials(session: Session, subject: Subject, everything: bool, extras: Extras
     found = [changes.reweighted(board, *pair) for pair in settings if any(pair)]
     if everything:
         sram = subject.metrics.sram_bytes or 0
+        found += newer_vela.upgrades(subject, board)
         found += changes.schedules(board, [sram * part // 4 // 1024 * 1024 for part in (3, 2)])
         found += changes.integer_io(subject, board) + changes.weight_changes(subject, board)
         found += changes.other_npus(board)

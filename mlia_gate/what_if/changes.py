@@ -29,7 +29,7 @@ class Setting(Struct, frozen=True):
 
 class TrialChange(Struct, frozen=True):
     # Of a family's changes that fix a rule, only the first is advised.
-    family: Literal["npu", "schedule", "io", "prune", "cluster", "2:4"]
+    family: Literal["npu", "vela", "schedule", "io", "prune", "cluster", "2:4"]
     label: str
     board: Board
     edit: Edit | None = None

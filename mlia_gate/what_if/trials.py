@@ -1,7 +1,7 @@
 """Try changes that could fix a failed rule, by compiling again. Only what helps is advised."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ from mlia_gate.measure.session import Session
 from mlia_gate.rules.quantization import io_types
 from mlia_gate.rules.rule import Limit
 from mlia_gate.rules.subject import NO_SAMPLES, Subject
+from mlia_gate.what_if import newer_vela
 from mlia_gate.what_if.changes import TrialChange, candidates
 
 Tried = tuple[TrialChange, Subject | Unknown]  # the subject as the change leaves it
@@ -27,6 +28,7 @@ _RETRAIN = "Accuracy was not measured, and the model needs retraining with this.
 def tried(
     session: Session, plans: Sequence[tuple[Subject, Sequence[TrialChange]]]
 ) -> list[list[Tried]]:
+    """Measure each change. An upgrade of Vela that takes no layer is left out."""
     # In turn across the models and in the order given, so that all get some of the time.
     turns = [(turn, subject, change) for subject, row in plans for turn, change in enumerate(row)]
     turns.sort(key=lambda each: each[0])
@@ -55,7 +57,15 @@ def tried(
             subject, network=network, target=target, placement=fact, figures=fact, score=score
         )
 
-    return [[(change, outcome(subject, change)) for change in row] for subject, row in plans]
+    def outcomes(subject: Subject, changes: Sequence[TrialChange]) -> Iterator[Tried]:
+        for change in changes:
+            after = outcome(subject, change)
+            if change.family != "vela" or isinstance(after, Unknown):
+                yield change, after
+            elif upgrade := newer_vela.with_its_layers(change, subject, after):
+                yield upgrade, after
+
+    return [list(outcomes(subject, row)) for subject, row in plans]
 
 
 def _request(subject: Subject, change: TrialChange) -> Request:
@@ -128,13 +138,15 @@ def _attempt(general: Case, case: Case, checks: Sequence[Check]) -> _Attempt | N
     failed = [limit for limit in failed if not limit.holds(subject)]  # a rule may have two limits
     passed = [limit for limit in blocking if statuses[limit.rule.name] == "pass"]
     changes = [change for limit in failed for change in candidates(subject, board, limit)]
+    if any(limit.rule.needs in ("placement", "figures") for limit in failed):
+        changes = newer_vela.upgrades(subject, board) + changes
     return _Attempt(subject, list(dict.fromkeys(changes)), failed, passed) if changes else None
 
 
 def _advised(
     result: Result, outcomes: list[Tried], failed: list[Limit], passed: list[Limit]
 ) -> Result:
-    trials = []
+    trials, notes = [], result.notes
     # For each rule and family, the first change among those that break the fewest other rules.
     best: dict[tuple[str, str], tuple[int, str]] = {}
     for change, after in outcomes:
@@ -144,6 +156,8 @@ def _advised(
         fixes = [limit for limit in _fair(change, failed) if limit.holds(after)]
         broken = [limit for limit in _fair(change, passed) if not limit.holds(after)]
         trials.append(trial(change, after, fixes, broken))
+        if change.family == "vela" and not fixes:  # it still takes a layer, which is worth knowing
+            notes += (f"{change.note} That alone fixes no rule.{_but(broken, after.metrics)}",)
         for place in ((limit.rule.name, change.family) for limit in fixes):
             if place not in best or len(broken) < best[place][0]:
                 line = _sentence(change, fixes, result.metrics, after.metrics, broken)
@@ -154,7 +168,6 @@ def _advised(
         lines = [line for (rule, _), (_, line) in best.items() if rule == check.rule]
         return replace(check, advice=(*check.advice, *lines)) if check.status == "fail" else check
 
-    notes = result.notes
     if missed := [found.note for found in trials if found.metrics is None]:
         notes += (f"{len(missed)} of {len(trials)} changes could not be measured. {missed[0]}",)
     checks = tuple(map(advised, result.checks))
@@ -172,15 +185,7 @@ def _fair(change: TrialChange, limits: list[Limit]) -> list[Limit]:
 def _sentence(
     change: TrialChange, fixes: list[Limit], before: Metrics, after: Metrics, broken: list[Limit]
 ) -> str:
-    def listed(limits: list[Limit], verb: str) -> str:
-        names = " and ".join(f"`{limit.rule.name}`" for limit in limits)
-        return f"{names} {verb}s" if len(limits) == 1 else f"{names} {verb}"
-
-    def shown(limits: list[Limit]) -> str:
-        figures = dict.fromkeys(limit.rule.figure or NPU_RATIO for limit in limits)
-        return ", ".join(f"{each.label} {each.shown(after)}" for each in figures)
-
-    how, figures = f"with {change.label}", shown(fixes)
+    how, figures = f"with {change.label}", _shown(fixes, after)
     if change.family == "npu":
         how = f"on {change.label}, the smallest Ethos-U that passes"
     elif setting := change.setting:
@@ -194,5 +199,18 @@ def _sentence(
         if (now := figure.of(after)) is not None:
             was = "" if (old := figure.of(before)) is None else f" against {figure.show(old)}"
             figures += f", {figure.label.lower()} {figure.show(now)}{was}"
-    but = f" But then {listed(broken, 'fail')}: {shown(broken)}." if broken else ""
-    return f"Measured: {listed(fixes, 'hold')} {how}: {figures}.{but}"
+    return f"Measured: {_listed(fixes, 'hold')} {how}: {figures}.{_but(broken, after)}"
+
+
+def _but(broken: list[Limit], after: Metrics) -> str:
+    return f" But then {_listed(broken, 'fail')}: {_shown(broken, after)}." if broken else ""
+
+
+def _listed(limits: list[Limit], verb: str) -> str:
+    names = " and ".join(f"`{limit.rule.name}`" for limit in limits)
+    return f"{names} {verb}s" if len(limits) == 1 else f"{names} {verb}"
+
+
+def _shown(limits: list[Limit], after: Metrics) -> str:
+    figures = dict.fromkeys(limit.rule.figure or NPU_RATIO for limit in limits)
+    return ", ".join(f"{each.label} {each.shown(after)}" for each in figures)

@@ -14,10 +14,17 @@ import zoo
 from builder import Net
 from test_hook import commit, install_hook
 
+from mlia_gate.data.facts import Build, Placed
+from mlia_gate.data.targets import Board
+from mlia_gate.engines import installed
 from mlia_gate.errors import GateError
+from mlia_gate.rules.subject import UNMEASURED, Network, Subject
+from mlia_gate.what_if import newer_vela
 
 OLD = "4.2.0"
 PIN = f'vela-version = "{OLD}"'
+NEWER = f"Vela {installed.version(installed.VELA)}"
+TAKES = f"{NEWER} takes `#0 CONV_2D down`, which the pinned {OLD} leaves on the CPU."
 ALL_NPU = "min-npu-ratio = 1.0"
 BASE = ("--base", "main")
 STRIDED = zoo.long_stride()
@@ -123,6 +130,59 @@ def test_explain_and_what_if_use_it(project, old, tmp_path):
     )
     sizes = [trial["metrics"]["sram_bytes"] for trial in result["what_if"] if trial["metrics"]]
     assert float(small["sram_memory_used"]) * 1024 in sizes
+
+
+def upgrades(result):
+    return [trial for trial in result["what_if"] if trial["change"].startswith("Vela")]
+
+
+def test_what_if_names_the_layer_that_a_newer_vela_takes(project, old):
+    project.write("m.tflite", STRIDED)
+    project.policy(f"{ALL_NPU}\nmax-npu-segments = 0", top=PIN)
+    report = project.check("--what-if", "--html", "p.html")
+    (trial,) = upgrades(report.result())
+    assert (trial["change"], trial["metrics"]["npu_ratio"]) == (NEWER, 1)
+    assert (trial["fixes"], trial["breaks"]) == (["min-npu-ratio"], ["max-npu-segments"])
+    assert trial["note"].startswith(TAKES)
+    assert (report["verdict"], report.result()["vela"]) == ("fail", OLD)
+    page = (project.path / "p.html").read_text("utf-8")
+    assert f"{NEWER} takes" in page and "breaks max-npu-segments" in page
+    printed = " ".join(project.run("check", "--what-if").stdout.split())
+    assert f"holds with {NEWER}" in printed and f"{NEWER} takes" in printed
+    assert f"{NEWER} takes" in project.run("explain", "m.tflite", "--what-if").stdout
+
+
+def test_a_newer_vela_is_named_even_if_that_alone_fixes_no_rule(project, old):
+    project.write("m.tflite", STRIDED)
+    project.policy("max-flash = 1", top=PIN)
+    report = project.check("--what-if")
+    assert upgrades(report.result())[0]["fixes"] == []
+    assert NEWER not in " ".join(report.check("max-flash")["advice"])
+    assert any(TAKES in note and "fixes no rule" in note for note in report.result()["notes"])
+
+
+@pytest.mark.parametrize(
+    ("model", "top"),
+    [
+        pytest.param(zoo.with_operator("FLOOR"), PIN, id="no release takes the layer"),
+        pytest.param(zoo.GOOD, PIN, id="no layer is on the CPU"),
+        pytest.param(zoo.REGRESSED, "", id="no pin"),
+    ],
+)
+def test_a_newer_vela_is_not_offered_where_it_takes_no_layer(project, old, model, top):
+    project.write("m.tflite", model)
+    project.policy(f"{ALL_NPU}\nmax-sram = 1", top=top)
+    result = project.check("--what-if").result()
+    assert result["what_if"] and not upgrades(result)
+    assert NEWER not in " ".join(result["advice"] + result["notes"])
+
+
+@pytest.mark.parametrize(("own", "is_tried"), [("4.10.0rc1", True), (OLD, False), ("4.1.0", False)])
+def test_only_a_newer_vela_is_tried(monkeypatch, own, is_tried):
+    monkeypatch.setattr(installed, "version", lambda _: own)
+    subject = Subject("m", Network(UNMEASURED), placement=Build((Placed(0, 0, "constraint"),), 0))
+    board = Board("ethos-u55-128", "", "", release=OLD)
+    assert bool(newer_vela.upgrades(subject, board)) == is_tried
 
 
 @pytest.mark.parametrize("release", [OLD, "5.2.0"])
