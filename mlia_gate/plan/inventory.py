@@ -122,11 +122,11 @@ def _search(tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern) ->
         return _Search([path] if patterns.matches(pattern.text) else [], is_outright=True)
 
     found = walk.candidates(tree, pattern, patterns, policy.folder)
-    alone = Patterns((pattern,))
+    deciding = {Patterns((pattern,)), patterns}
     paths = [
         policy.locate(table.model_name(name))
         for name in (candidate.removesuffix(walk.DVC_SUFFIX) for candidate in found)
-        if table.by_name(name) and alone.selects(name) and patterns.selects(name)
+        if table.by_name(name) and all(each.selects(name) for each in deciding)
     ]
     unpulled = absent.left_out_by_dvc(tree, policy, patterns, pattern, found)
     return _Search(paths, absences=list(unpulled))

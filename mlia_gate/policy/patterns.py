@@ -16,6 +16,8 @@ from mlia_gate.system.files import anchored, encodable, relative, repository_roo
 
 _WILDCARD = re.compile(r"[*?[{]")
 
+_Ways = frozenset[tuple[str, ...]]  # each is the steps of a path that are still to be matched
+
 
 class Pattern(Struct, frozen=True):
     text: str  # relative, with `/`
@@ -60,17 +62,25 @@ class Pattern(Struct, frozen=True):
     def takes_all_in(self, folder: str) -> bool:
         return self.matches(folder) if self.literal else ("**",) in self._left_after(folder)
 
-    def _left_after(self, name: str) -> set[tuple[str, ...]]:
+    def _left_after(self, name: str) -> _Ways:
         """The steps that are left to match, for each way in which the pattern can take a name."""
         start = self.prefix and self.prefix + "/"
         if not name.startswith(start):
-            return set()
-        ways = set(_alternatives(self.text[len(start) :]))
-        for part in name[len(start) :].lower().split("/"):
-            ways |= {steps[1:] for steps in ways if steps[:1] == ("**",)}
-            taken = [steps for steps in ways if steps and fnmatchcase(part, steps[0])]
-            ways = {steps[1:] for steps in taken} | {steps for steps in taken if steps[0] == "**"}
-        return ways
+            return frozenset()
+        ways = _alternatives(self.text[len(start) :])
+        folder, slash, last = name[len(start) :].lower().rpartition("/")
+        return _after_step(_after_folder(ways, folder) if slash else ways, last)
+
+
+@functools.lru_cache(1024)  # the files of a folder are matched one after another
+def _after_folder(ways: _Ways, folder: str) -> _Ways:
+    return functools.reduce(_after_step, folder.split("/"), ways)
+
+
+def _after_step(ways: _Ways, part: str) -> _Ways:
+    ways |= {steps[1:] for steps in ways if steps[:1] == ("**",)}
+    taken = [steps for steps in ways if steps and fnmatchcase(part, steps[0])]
+    return frozenset([steps[1:] for steps in taken] + [s for s in taken if s[0] == "**"])
 
 
 class Patterns(Struct, frozen=True):
@@ -125,10 +135,10 @@ def _holds(folder: str, name: str) -> bool:
 
 
 @functools.cache
-def _alternatives(text: str) -> list[tuple[str, ...]]:
+def _alternatives(text: str) -> _Ways:
     """Case is ignored, so that `*.tflite` finds MODEL.TFLITE on every system."""
     text = re.sub(r"(?<![^/])(\*\*/)+(?=\*\*(/|$))", "", text).replace("[^", "[!")
-    return [tuple(alternative.lower().split("/")) for alternative in _without_braces(text)]
+    return frozenset(tuple(one.lower().split("/")) for one in _without_braces(text))
 
 
 def _without_braces(text: str) -> list[str]:
