@@ -57,13 +57,15 @@ def _environment() -> jinja2.Environment:
         amounts_of=figures.amounts_of,
         charts=html_charts,
         network=html_network.network,
+        box_label=html_network.box_label,
+        has_npu=_has_npu,
         URGENCY=URGENCY,
         ordered_checks=_ordered_checks,
         operator_rows=_operator_rows,
         new_ops=_new_ops,
         known_fields=_known_fields,
     )
-    environment.filters.update(prose=_prose, shape=units.show_shape)
+    environment.filters.update(prose=_prose, breakable=_breakable, shape=units.show_shape)
     return environment
 
 
@@ -72,10 +74,15 @@ def _plain(value: object) -> object:
     return plain(value) if type(value) is str else value
 
 
+def _breakable(name: str) -> Markup:
+    """Let a line break between the parts of a path or a name."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/_;])(?=[^/_;])", plain(name)))
+
+
 def _prose(sentence: str) -> Markup:
     parts = re.split(r"`([^`]+)`", plain(sentence))
     return Markup().join(
-        Markup("<code>{}</code>").format(part) if place % 2 else part
+        Markup("<code>{}</code>").format(_breakable(part)) if place % 2 else part
         for place, part in enumerate(parts)
     )
 
@@ -98,6 +105,13 @@ def _ordered_checks(result: Result) -> list[Check]:
     brief = {(check.rule, check.message): check for check in text.notable_checks(result)}
     checks = sorted(result.checks, key=lambda check: URGENCY.index(check.status))
     return [brief.pop((check.rule, check.message), check) for check in checks]
+
+
+def _has_npu(result: Result) -> bool:
+    """Whether its target has an NPU, so that a layer on the CPU has fallen from it."""
+    if result.metrics.npu_ratio is not None:
+        return True
+    return any(layer.runs_on == "npu" for layer in result.layers)
 
 
 def _new_ops(result: Result) -> set[tuple[int | None, int | None]]:

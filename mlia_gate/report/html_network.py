@@ -16,6 +16,17 @@ MOST_BOXES = 400  # with more, neighbours that run in the same place share a box
 _GAP = 20  # to the left of each box, where edges change lanes
 _STUB = 4  # to its right
 _SPACE = 8  # above it
+_LONGEST_LABEL = 12
+_SHORT_TYPES = {
+    "DEPTHWISE_CONV_2D": "DEPTHWISE",
+    "FULLY_CONNECTED": "DENSE",
+    "CONCATENATION": "CONCAT",
+    "AVERAGE_POOL_2D": "AVG_POOL",
+    "STRIDED_SLICE": "STRIDED_SL.",
+    "READ_VARIABLE": "READ_VAR",
+    "ASSIGN_VARIABLE": "ASSIGN_VAR",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "LSTM",
+}
 
 
 class Box(Struct, frozen=True):
@@ -39,6 +50,12 @@ class Diagram(Struct, frozen=True):
     box_width: int
     box_height: int
     column_width: int
+
+
+def box_label(operator_type: str) -> str:
+    """Shorten an operator's type to fit in a box."""
+    label = _SHORT_TYPES.get(operator_type, operator_type)
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
 
 
 def network(layers: Sequence[Layer], new: Collection[tuple[int | None, int | None]]) -> Diagram:

@@ -64,6 +64,33 @@ FAILING = Result(
 )
 
 
+FOLDER = "firmware/applications/keyword_spotting/models"
+
+
+def crowd(count):
+    """Passing results for this many models on three targets, with many gated figures."""
+    metrics = Metrics(
+        npu_ratio=1.0,
+        sram_needed_bytes=300 * KIB,
+        arena_needed_bytes=410 * KIB,
+        flash_bytes=2345 * KIB,
+        npu_latency_ms=12.5,
+        cpu_instructions=28_439_373,
+        latency_ms=83.6,
+    )
+    checks = (
+        Check("max-sram", "pass", "", 300 * KIB, 512 * KIB),
+        Check("max-arena", "pass", "", 410 * KIB, 1024 * KIB),
+        Check("max-flash", "pass", "", 2345 * KIB, 4096 * KIB),
+        Check("max-cpu-instructions", "pass", "", 28_439_373, 50_000_000),
+    )
+    return [
+        Result(f"{FOLDER}/wake_word_int8_v{number}.tflite", target, metrics, checks=checks)
+        for number in range(count)
+        for target in ("ethos-u55-128", "ethos-u65-256", "ethos-u85-1024")
+    ]
+
+
 def texts(page, selector):
     return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
 

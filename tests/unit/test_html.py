@@ -165,7 +165,8 @@ def hostile_report(bad):
 def test_hostile_names_stay_text(show):
     bad = "\"'></title></svg></script><img src=x onerror=alert(1)>{{7*7}}&lt;"
     page, tame = show(hostile_report(bad)), show(hostile_report("x" * len(bad) + ";y"))
-    shape = "[...document.querySelectorAll('*')].map(e => [e.tagName, e.getAttributeNames()])"
+    shape = "[...document.querySelectorAll(':not(wbr)')]"
+    shape += ".map(e => [e.tagName, e.getAttributeNames()])"
     assert page.evaluate(shape) == tame.evaluate(shape)
     assert texts(page, ".overview a")[0] == texts(page, "pre")[0] == bad
 

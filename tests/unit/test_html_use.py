@@ -4,7 +4,7 @@ import pytest
 import zoo
 from builder import classifier
 from msgspec.structs import replace
-from pages import FAILING, KIB, PASSING, chain, listed, report_of, texts
+from pages import FAILING, KIB, PASSING, chain, crowd, layer, listed, report_of, texts
 
 from mlia_gate.data.results import Changes, Check, Metrics, Trial
 
@@ -15,7 +15,8 @@ def test_a_trial_on_another_clock_is_compared_by_time_and_sorts(show):
     now = Metrics(npu_cycles=1000, npu_latency_ms=1.0)
     page = show(report_of(replace(FAILING, metrics=now, what_if=(fast, slow))))
     page.click(".what-if th:has-text('time')")
-    first, _, last = texts(page, ".what-if tbody tr")
+    baseline, first, last = texts(page, ".what-if tbody tr")
+    assert baseline.startswith("As it is")
     assert "1.7 ms +70%" in first and "500 µs −50%" in last
 
 
@@ -112,3 +113,82 @@ def test_with_dedicated_sram_the_failure_and_the_chart_name_one_layer(project, s
     (op,) = project.check("--html", "page.html").check("max-sram")["ops"]
     peak = show(project.path / "page.html").inner_text(".sram").partition("Peak")[2]
     assert f"#{op['index']} " in peak
+
+
+OVERFLOWING = """[document.documentElement, ...document.querySelectorAll(".scroll")]
+    .filter(box => box.checkVisibility() && box.scrollWidth > box.clientWidth)
+    .map(box => box.getAttribute("aria-label") ?? "the page")"""
+
+
+def test_no_table_is_wider_than_its_card(show):
+    page = show(report_of(FAILING, *crowd(2)), viewport={"width": 844, "height": 390})
+    assert page.evaluate(OVERFLOWING) == []
+    for width in (320, 768, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_timeout(200)
+        assert page.evaluate(OVERFLOWING) == [], width
+    assert page.locator(".cards").count() == 0
+
+
+def test_on_a_phone_names_break_between_words_and_buttons_fit_a_finger(show):
+    page = show(report_of(*crowd(2)), viewport={"width": 320, "height": 700})
+    broken_words = """link => [...link.childNodes].filter(part => {
+        const range = new Range();
+        range.selectNodeContents(part);
+        return new Set([...range.getClientRects()].map(line => line.top)).size > 1;
+    }).map(part => part.textContent)"""
+    assert page.locator(".overview a").first.evaluate(broken_words) == []
+    assert page.locator(".overview button").first.bounding_box()["height"] >= 44
+
+
+def test_the_focused_bar_shows_its_value_and_home_and_end_move_it(show):
+    page = show(report_of(FAILING))
+    page.locator(".sram .bar").first.focus()
+    assert texts(page, ".readout:visible") == ["#2 CONV_2D conv2: 2 KiB"]
+    page.keyboard.press("End")
+    assert texts(page, ".readout:visible") == ["#0 CONV_2D conv0: 6 KiB"]
+    page.keyboard.press("Home")
+    assert texts(page, ".readout:visible") == ["#2 CONV_2D conv2: 2 KiB"]
+    reaches_the_browser = """bar => bar.dispatchEvent(new KeyboardEvent(
+        "keydown", {key: "ArrowLeft", altKey: true, bubbles: true, cancelable: true}))"""
+    assert page.locator(".sram .bar").first.evaluate(reaches_the_browser)
+
+
+def test_the_focus_follows_a_link_and_comes_back_with_back(show):
+    page = show(report_of(*crowd(10)))
+    link = page.locator(".overview a").nth(4)
+    link.focus()
+    page.keyboard.press("Enter")
+    page.wait_for_selector(f"{link.get_attribute('href')}[open] > summary:focus")
+    page.evaluate("history.back()")
+    page.wait_for_selector(".overview a:focus")
+    assert link.evaluate("link => link === document.activeElement")
+    assert 0 <= link.bounding_box()["y"] < 720
+
+
+def test_a_reload_keeps_the_sort(show):
+    page = show(report_of(FAILING))
+    for _ in range(2):
+        page.click(".clipped th:has-text('Cycles')")
+    page.reload()
+    page.wait_for_selector("th[aria-sort=ascending]")
+    assert listed(page) == ["#3", "#0", "#2", "#1"]
+
+
+def test_the_filter_finds_each_label_in_the_picture(show):
+    types = ("FULLY_CONNECTED", "AVERAGE_POOL_2D", "RESIZE_NEAREST_NEIGHBOR")
+    layers = tuple(replace(layer(index), type=name) for index, name in enumerate(types))
+    page = show(report_of(replace(PASSING, layers=layers)))
+    labels = page.locator(".flow .type").all_text_contents()
+    assert labels == ["DENSE", "AVG_POOL", "RESIZE_NEAR…"]
+    for index, label in enumerate(labels):
+        page.fill("[type=search]", label)
+        assert listed(page) == [f"#{index}"]
+
+
+def test_layers_are_hatched_only_where_there_is_an_npu(show):
+    plain = replace(PASSING, target="cortex-m55", layers=chain(3, cpu=range(3)))
+    fallen = replace(plain, target="ethos-u55-128", metrics=Metrics(npu_ratio=0.0))
+    page = show(report_of(plain, fallen))
+    assert page.locator(".result:has-text('cortex-m55') .cpu").count() == 0
+    assert page.locator(".result:has-text('ethos-u55') .flow .cpu").count() == 3
