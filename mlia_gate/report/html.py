@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mlia_gate.data import figures, units
 from mlia_gate.data.results import URGENCY, Check, Layer, Op, Report, Result
-from mlia_gate.report import causes, html_charts, html_network, numbers, text
+from mlia_gate.report import causes, html_charts, html_network, html_overview, numbers, text
 from mlia_gate.report.plain import plain
 
 MOST_OPERATORS = 15_000  # drawn on one page; results past this keep their checks and figures
@@ -31,6 +31,8 @@ def render(report: Report) -> str:
         judged=judged,
         results=results,
         changed=text.changed_models(report),
+        problems=_problems(results),
+        shared_notes={note: of for note, of in text.notes(results).items() if len(of) > 1},
         drawn=_drawn(results),
         style=Markup(style),
         script=Markup(script),
@@ -57,6 +59,7 @@ def _environment() -> jinja2.Environment:
         amounts_of=figures.amounts_of,
         charts=html_charts,
         network=html_network.network,
+        overview_rows=html_overview.rows,
         box_label=html_network.box_label,
         has_npu=_has_npu,
         URGENCY=URGENCY,
@@ -100,11 +103,19 @@ def _drawn(results: Sequence[Result]) -> list[bool]:
     return drawn
 
 
+def _problems(results: Sequence[Result]) -> list[tuple[causes.Problem, int]]:
+    """Return each problem that blocks the merge, with the number of its result's card."""
+    cards = {id(result): number for number, result in enumerate(results, 1)}
+    blocking = [result for result in results if result.status in ("error", "fail")]
+    return [(problem, cards[id(problem.result)]) for problem in causes.told_once(blocking)]
+
+
 def _ordered_checks(result: Result) -> list[Check]:
     """Every check, worst first. Failures that share operators or advice show them once."""
-    brief = {(check.rule, check.message): check for check in causes.notable_checks(result)}
-    checks = sorted(result.checks, key=lambda check: URGENCY.index(check.status))
-    return [brief.pop((check.rule, check.message), check) for check in checks]
+    notable = causes.notable_checks(result)
+    told = {(check.rule, check.status) for check in notable}
+    rest = [check for check in result.checks if (check.rule, check.status) not in told]
+    return sorted([*notable, *rest], key=lambda check: URGENCY.index(check.status))
 
 
 def _has_npu(result: Result) -> bool:

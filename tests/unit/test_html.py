@@ -28,7 +28,7 @@ def test_failures_come_first_and_open(show):
     assert texts(page, ".overview a") == ["b.tflite", "a.tflite"]
     assert texts(page, ".result[open] h2") == ["b.tflite on ethos-u55-128"]
     assert texts(page, ".check .ops") == ["#1 CONV_2D conv1 new The stride is over 3"]
-    assert texts(page, ".advice code") == ["strides=2", "int8"]
+    assert texts(page, ".result .advice code") == ["strides=2", "int8"]
     page.click("text=a.tflite")
     assert page.locator(".result[open]").count() == 2
 
@@ -159,7 +159,8 @@ def hostile_report(bad):
     lines = (bad,)
     changes = Changes(bad, lines, lines, lines, (Rename(bad, bad),), lines)
     said = {"errors": lines, "warnings": lines, "notes": lines, "engines": {bad: bad}}
-    return report_of(result, replace(result, target=None), PASSING, changes=changes, **said)
+    total = replace(result, model=f"{bad} 2", members=lines, shares={"flash_bytes": {bad: 1}})
+    return report_of(result, replace(result, target=None), total, PASSING, changes=changes, **said)
 
 
 def test_hostile_names_stay_text(show):

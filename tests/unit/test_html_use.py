@@ -127,7 +127,7 @@ def test_no_table_is_wider_than_its_card(show):
         page.set_viewport_size({"width": width, "height": 800})
         page.wait_for_timeout(200)
         assert page.evaluate(OVERFLOWING) == [], width
-    assert page.locator(".cards").count() == 0
+    assert page.locator(".clipped .cards").count() == 0
 
 
 def test_on_a_phone_names_break_between_words_and_buttons_fit_a_finger(show):
