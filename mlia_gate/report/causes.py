@@ -70,11 +70,21 @@ def told_once(results: Sequence[Result]) -> list[Problem]:
     for result in sorted(results, key=lambda each: URGENCY.index(each.status)):
         if result.status != "pass":
             families[lineages[result.model][-1]].append(result)
+
+    def order(result: Result) -> tuple[int, int, float]:
+        return URGENCY.index(result.status), len(lineages[result.model]), -_overshoot(result)
+
     problems: list[Problem] = []
     for family in families.values():
-        family.sort(key=lambda each: (URGENCY.index(each.status), len(lineages[each.model])))
+        family.sort(key=order)
         problems += _of_one_family(family)
     return sorted(problems, key=lambda problem: URGENCY.index(problem.result.status))
+
+
+def _overshoot(result: Result) -> float:
+    """Add up by what share a result is past each of its budgets."""
+    budgets = (check for check in _notable(result) if check.limit)
+    return sum((numbers.excess(check) or 0) / (check.limit or 1) for check in budgets)
 
 
 def _lineage(model: str, sources: dict[str, str]) -> list[str]:
@@ -129,7 +139,8 @@ def _covers(told: Check, check: Check) -> bool:
     layers = {(op.type, op.name) for op in told.ops}
     if told.code != check.code or any((op.type, op.name) not in layers for op in check.ops):
         return False
-    if told.message == check.message:
+    are_growths = told.base_limit is not None and check.base_limit is not None
+    if told.message == check.message or are_growths:
         return True
     excess, told_excess = numbers.excess(check), numbers.excess(told)
     return excess is not None and told_excess is not None and excess <= told_excess

@@ -132,6 +132,16 @@ def test_one_bad_retrain_among_thirty_models(project):
     assert "Every check and figure" in summary
 
 
+def test_a_growth_on_several_targets_is_told_for_the_one_that_is_furthest_over(project):
+    rules = 'max-flash-growth = "10%"\nmax-sram = "1 KiB"'
+    targets = ("cortex-m55", *reversed(NPUS))
+    log, _ = retrained(project, rules, classifier(filters=64), targets=targets)
+    report = project.check("--base", "main")
+    worst = max(targets, key=lambda target: report.check("max-sram", target=target)["value"])
+    assert [line for line in log.splitlines() if line[0] == "✗"] == [f"✗ m.tflite on {worst}"]
+    assert all(target in log for target in targets)
+
+
 def test_a_made_file_with_a_fault_of_its_own_is_told(project):
     project.write("kws.tflite", zoo.GOOD), project.write("kws.cc", zoo.as_c_array(zoo.GOOD))
     own_limit = '[[overrides]]\nmodels = ["kws.cc"]\nrules.max-flash = 100'
