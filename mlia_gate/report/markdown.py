@@ -129,7 +129,7 @@ def _context(report: Report, detail: Detail, whole: bool) -> dict[str, object]:
         "passes_left_out": len(quiet[detail.quiet_rows :]),
         "if_intended": text.IF_INTENDED,
         "waive_commands": list(map(text.waive_command, report.acceptances)),
-        "releases": text.releases(report.results),
+        "releases": text.releases(results),
         "model_notes": text.notes(results),
         "shown_status": functools.partial(text.shown_status, report),
         "shares": numbers.shares,

@@ -29,7 +29,6 @@ def _lines(report: Report) -> Iterator[_Line]:
         yield from ((f"▲ The policy was loosened: {line}", "warn") for line in changes.loosened)
         yield from ((line, None) for line in text.change_lines(changes))
     yield from _models(report)
-    yield from ((line, "skipped") for line in text.releases(report.results))
     yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
     yield from ((f"! {error}", "error") for error in report.errors)
     if any(map(text.could_be_tuned, report.results)):
@@ -64,7 +63,8 @@ def _models(report: Report) -> Iterator[_Line]:
         yield f"{text.MARKS['pass']} Also passed: {text.counted(report, folded)}", "pass"
     for note, models in notes.items():
         if len(models) > 1:
-            yield f"{some(models)}: {note}", "skipped"
+            yield f"{some(models, 5)}: {note}", "skipped"
+    yield from ((line, "skipped") for line in text.releases(results))
 
 
 def _folded(report: Report) -> set[str]:
