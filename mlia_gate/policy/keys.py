@@ -13,10 +13,12 @@ from mlia_gate.data.options import Resources
 from mlia_gate.data.targets import Target
 from mlia_gate.engines.installed import TOSA_ENGINES
 from mlia_gate.errors import GateError
+from mlia_gate.policy.citing import citations, override_label, waiver_label
 from mlia_gate.policy.patterns import Patterns
 from mlia_gate.policy.profiles import ON, PROFILES, RELEASE, TARGETS
 from mlia_gate.policy.tables import (
     BadKey,
+    BadTable,
     Context,
     Key,
     closed,
@@ -28,10 +30,10 @@ from mlia_gate.policy.tables import (
     tables,
     under,
 )
-from mlia_gate.policy.waivers import WAIVER
+from mlia_gate.policy.waivers import WAIVERS
 from mlia_gate.rules import values
 from mlia_gate.rules.rule import Limit
-from mlia_gate.rules.table import RULES
+from mlia_gate.rules.table import RULES, SEE_THE_RULES
 from mlia_gate.rules.values import Schema
 from mlia_gate.rules.waivers import Waiver
 from mlia_gate.system.files import relative
@@ -42,7 +44,7 @@ Rules = dict[str, Any]  # rule names to limits; None turns a rule off
 def _rules(value: object, context: Context) -> Rules:
     hints = dict.fromkeys(keys_of(Policy), "this is no rule. Move it above the first [table].")
     rules: Rules = {}
-    for name, limit in entries(value, RULES, hints).items():
+    for name, limit in entries(value, RULES, hints, SEE_THE_RULES).items():
         kind = RULES[name].kind
         with under(name):
             rules[name] = None if limit is False else kind.parse(limit)
@@ -155,6 +157,9 @@ class Override(Struct, frozen=True):
         return self.on is None or (target is not None and target.name in self.on)
 
 
+_LIMITS_OF_A_TOTAL = "A total takes `max-flash`, `max-arena`, `max-npu-latency` and `max-latency`"
+
+
 class TotalTable(Struct, frozen=True, kw_only=True):
     name: Annotated[str, of(values.TEXT, '"face pipeline"')]
     models: Annotated[Patterns, Key(_patterns, values.TEXTS, '["models/face/*.tflite"]')]
@@ -163,6 +168,9 @@ class TotalTable(Struct, frozen=True, kw_only=True):
     max_arena: Annotated[Any, of(values.BUDGET)] = None
     max_npu_latency: Annotated[Any, of(values.TIME)] = None
     max_latency: Annotated[Any, of(values.TIME)] = None
+
+    hints: ClassVar = dict.fromkeys(RULES, f"this rule is for one model. {_LIMITS_OF_A_TOTAL}.")
+    otherwise: ClassVar = f"{_LIMITS_OF_A_TOTAL}, which `mlia-gate rules` describes."
 
     @property
     def limits(self) -> list[Limit]:
@@ -175,6 +183,18 @@ class TotalTable(Struct, frozen=True, kw_only=True):
         written = [str(limit.value) for limit in self.limits]
         if any("{folder}" in value or "{stem}" in value for value in written):
             raise GateError("a total has no one `{folder}` or `{stem}`. Write the path out.")
+
+
+def _override_label(written: dict[str, Any], context: Context) -> str:
+    return override_label(_patterns(written.get("models", []), context))
+
+
+def _total_label(written: dict[str, Any], _: Context) -> str:
+    return f"`{values.text(written.get('name'))}`"
+
+
+_OVERRIDES = tables(table(Override), "override", _override_label)
+_TOTALS = tables(table(TotalTable), "total", _total_label)
 
 
 class Policy(Struct, frozen=True, dict=True):
@@ -194,10 +214,10 @@ class Policy(Struct, frozen=True, dict=True):
     targets: Annotated[tuple[Target, ...], TARGETS] = ()
     rules: Annotated[Rules, _RULES] = {}
     warnings: Annotated[Rules, _RULES] = {}
-    overrides: Annotated[tuple[Override, ...], tables(table(Override), "overrides")] = ()
-    waivers: Annotated[tuple[Waiver, ...], tables(WAIVER, "waivers")] = ()
+    overrides: Annotated[tuple[Override, ...], _OVERRIDES] = ()
+    waivers: Annotated[tuple[Waiver, ...], WAIVERS] = ()
     samples: Annotated[Samples, _SAMPLES] = Samples()
-    totals: Annotated[tuple[TotalTable, ...], tables(table(TotalTable), "totals")] = ()
+    totals: Annotated[tuple[TotalTable, ...], _TOTALS] = ()
     vela_version: Annotated[str, RELEASE] = ""
     tosa_engine: Annotated[str, of(values.one_of(TOSA_ENGINES))] = "converter"
     convert: Annotated[ConvertTable, table(ConvertTable)] = ConvertTable()
@@ -206,13 +226,21 @@ class Policy(Struct, frozen=True, dict=True):
     hints: ClassVar = dict.fromkeys(RULES, "this is a rule. Move it under [rules].")
 
     def __post_init__(self) -> None:
-        if len({total.name for total in self.totals}) < len(self.totals):
-            raise BadKey("totals", "two totals have the same name.")
-        totals = {total.name for total in self.totals}
-        for number, waiver in enumerate(self.waivers, 1):
+        totals = set()
+        for total in self.totals:
+            if total.name in totals:
+                raise BadKey("totals", f"two totals have the same name, `{total.name}`.")
+            totals.add(total.name)
+        for index, waiver in enumerate(self.waivers):
             if waiver.sha256 and waiver.model in totals:
-                message = "a total has no bytes. Use `up-to` or `over-by`."
-                raise BadKey(f"waivers[{number}].sha256", message)
+                labels = [waiver_label(other.rule, other.model) for other in self.waivers]
+                error = BadKey("sha256", "a total has no bytes. Use `up-to` or `over-by`.")
+                raise BadTable(citations("waiver", labels)[index], error)
+
+    def cited_overrides(self) -> list[tuple[str, Override]]:
+        """Return each override with the words that a message names it by."""
+        labels = [override_label(override.models) for override in self.overrides]
+        return list(zip(citations("override", labels), self.overrides, strict=True))
 
     @property
     def own_files(self) -> frozenset[str]:
