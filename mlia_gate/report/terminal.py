@@ -12,7 +12,6 @@ from mlia_gate.report.plain import for_log
 _COLOURS = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "waived": 33, "skipped": 2}
 _MOST_BESIDE_A_FAILURE = 5  # models that pass
 _Line = tuple[str, Status | None]
-_Failed = set[tuple[str, str | None]]  # models, with the figures that they fail on
 
 
 def render(report: Report, colour: bool = False) -> str:
@@ -53,10 +52,9 @@ def _models(report: Report) -> Iterator[_Line]:
         *(Problem(result, [result.target or ""], [], []) for result in passes),
     ]
     notes, last = text.notes(results), {entry.result.model: entry for entry in entries}
-    failed = {(r.model, c.figure) for r in results for c in r.checks if c.status == "fail"}
     for entry in entries:
         model = entry.result.model
-        yield from _entry(entry, failed)
+        yield from _entry(entry)
         if last[model] is entry:
             yield from ((f"    {note}", "skipped") for note in notes if notes[note] == [model])
     if folded:
@@ -77,9 +75,9 @@ def _folded(report: Report) -> set[str]:
     return quiet if len(quiet) > _MOST_BESIDE_A_FAILURE else set()
 
 
-def _entry(problem: Problem, failed: _Failed) -> Iterator[_Line]:
+def _entry(problem: Problem) -> Iterator[_Line]:
     result, status = problem.result, problem.result.status
-    summary = _summary(result, failed) if status in ("pass", "warn", "waived") else ""
+    summary = _summary(result) if status in ("pass", "warn", "waived") else ""
     title = ", ".join((text.title(result), *problem.targets[1:]))
     yield f"{text.MARKS[status]} {title}{summary and '   '}{summary}", status
     for check in problem.checks:
@@ -94,14 +92,13 @@ def _entry(problem: Problem, failed: _Failed) -> Iterator[_Line]:
     yield from ((f"    {line}", None) for line in problem.also)
 
 
-def _summary(result: Result, failed: _Failed) -> str:
+def _summary(result: Result) -> str:
     """The NPU ratio, the headroom of each budget, and what moved."""
     ratio = result.metrics.npu_ratio
     parts = [] if ratio is None else [f"NPU {show_ratio(ratio)}"]
     parts += numbers.headrooms(result)
     for figure in figures.ON_HOST:
-        value = figure.of(result.metrics)
-        if value is not None and (result.model, figure.field) not in failed:
+        if (value := figure.of(result.metrics)) is not None:
             parts.append(f"{figure.label} {figure.show(value)}")
     if result.status == "pass" and (moved := numbers.movements(result)):
         parts.append(f"changed: {moved}")

@@ -223,7 +223,7 @@ def test_what_a_change_loosens_is_said_up_front(project):
         f"a new waiver of `max-cpu-ops` for `m.tflite`, until {expires}: Soon",
     ]
     comment = project.run("check", "--base", "main", "--markdown", "-").stdout
-    assert comment.index("loosens the policy") < comment.index("| Model")
+    assert comment.index("loosens the policy") < comment.index("<details>")
 
 
 def test_judging_by_the_bases_policy(project):

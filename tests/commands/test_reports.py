@@ -111,16 +111,16 @@ def test_the_terminal_report(mixed):
     done = mixed.run("check")
     assert done.returncode == 2
     assert re.sub(r"about [\d,]+", "about N", done.stdout).splitlines() == [
-        "✓ good.tflite on ethos-u55-128   NPU 100%",
+        "! torn.tflite",
+        "    readable (error)  the file is cut short or damaged (it points past its own end). "
+        "Copy or export it again.",
         "✗ slow.tflite on ethos-u55-128",
         "    min-npu-ratio  80% (4 of 5 operators), needs 95%",
         "      #1 CONV_2D conv2, about N instructions: "
         "Unsupported kernel stride: 4, 4. "
         "Stride>3 is only supported IF (dilation = 1 AND padding = VALID)",
         '      Use a stride of 3 or less, or VALID padding (`padding="valid"`), which is slower.',
-        "! torn.tflite",
-        "    readable (error)  the file is cut short or damaged (it points past its own end). "
-        "Copy or export it again.",
+        "✓ good.tflite on ethos-u55-128   NPU 100%",
         f"The figures are from Vela {version('ethos-u-vela')}.",
         "Could not check 1 of 3 models; 1 check failed",
     ]

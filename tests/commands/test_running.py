@@ -152,8 +152,8 @@ def test_a_figure_that_fails_is_not_shown_beside_a_tick(project):
     project.write("m.tflite", largest(0.001))
     project.write("s.npz", npz(x=X, y=Y))
     project.policy('min-accuracy = 0.9\nmax-flash = "1 MiB"', top='samples = "s.npz"')
-    (ticked,) = (line for line in project.run("check").stdout.splitlines() if "✓" in line)
-    assert "Flash" in ticked and "Accuracy" not in ticked
+    output = project.run("check").stdout
+    assert "min-accuracy" in output and "✓" not in output
 
 
 def test_a_compiled_file_is_judged_by_its_source(project, tmp_path):

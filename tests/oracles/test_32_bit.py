@@ -59,7 +59,7 @@ def test_the_arena_is_at_most_256_bytes_above_the_least_that_works(runs):
 
 def worked(name, target, real):
     """With CMSIS-NN, a streaming LSTM runs, but forgets its state after each step."""
-    forgets = "dtln" in name and target != "reference"
+    forgets = "dtln" in name and target in ("dsp", "helium")
     return real["ok"] and real.get("invoke", True) is True and not forgets
 
 

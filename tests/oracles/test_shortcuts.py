@@ -76,7 +76,7 @@ def test_the_hook_and_named_models(everything, monkeypatch):
     project, cache, plain = everything
     monkeypatch.setenv(*next(iter(cache.items())))
     monkeypatch.chdir(project.path)
-    whole = terminal.render(mlia_gate.check(base="HEAD", figures=False)).splitlines()
+    whole = mlia_gate.check(base="HEAD", figures=False)
     for model in sorted({result["model"] for result in plain["results"]}):
         statuses = {
             check["status"]
@@ -87,7 +87,9 @@ def test_the_hook_and_named_models(everything, monkeypatch):
         done = project.run("hook", model)
         assert done.returncode >= (2 if "error" in statuses else "fail" in statuses), model
         assert model in done.stdout
-        assert set(done.stdout.splitlines()[:-1]) <= set(whole), model
+        told = tuple(result for result in whole.results if result.model in done.stdout)
+        lines = terminal.render(msgspec.structs.replace(whole, results=told)).splitlines()
+        assert set(done.stdout.splitlines()[:-1]) <= set(lines), model
         named = json.loads(msgspec.json.encode(mlia_gate.check(model, base="HEAD", figures=False)))
         assert (model, None) in checks(named)
         assert checks(named).items() <= checks(plain).items(), model

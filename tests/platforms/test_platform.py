@@ -95,7 +95,9 @@ def test_a_time_limit_ends_a_pinned_vela(project, pinned, tmp_path, monkeypatch)
     shutil.copytree(release := pinned("4.2.0"), folder / os.path.basename(release))
     monkeypatch.setenv("MLIA_GATE_VELA_DIR", str(folder))
     assert gate(project, "install", "4.2.0")[0] == 0
-    project.write("m.tflite", zoo.chain(["RELU"] * 3000))
+    for entry in folder.glob("*/ethosu/vela/__main__.py"):  # no model is slow on every machine
+        entry.write_text(f"import time\ntime.sleep(600)\n{entry.read_text()}")
+    project.write("m.tflite", zoo.GOOD)
     project.policy('max-cpu-ops = 0\n[limits]\ntime = "8 s"', top='vela-version = "4.2.0"')
     with start(project, "check") as process:
         while not (was_started := velas(folder.name)) and process.poll() is None:

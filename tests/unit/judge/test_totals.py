@@ -24,7 +24,7 @@ def total_of(*models, rule="max-flash", most=12000, required=None, target=U55):
 def test_a_failure_names_the_largest_share_first():
     (check,) = total_of(measured("a", 5504), measured("b", 10032)).checks
     assert (check.status, check.value, check.figure) == ("fail", 15536, "flash_bytes")
-    assert check.advice[0].startswith("Shrink one of them: `b` takes")
+    assert check.advice[0].startswith("Shrink one of its models. `b` takes")
 
 
 @pytest.mark.parametrize(("required", "status"), [(("a", "b"), "error"), (("a",), "pass")])
