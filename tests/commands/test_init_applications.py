@@ -359,7 +359,8 @@ def test_each_environment_of_platformio_has_its_arena(project):
         "src/main.cpp": main(arena="ARENA_SIZE"),
         "src/model.cpp": array(zoo.GOOD),
     }
-    initialised(project, files)
+    text, _ = initialised(project, files)
+    assert list(tomllib.loads(text)["profiles"]) == ["build-cortex-m", "build-2-cortex-m"]
     assert blocking(project, {"platformio.ini": ("50000", "50")}) == ARENA
     assert blocking(project, {"platformio.ini": ("90000", "90")}) == ARENA
     first = ("[env:nano]", section.format("new", 70000) + "[env:nano]")

@@ -86,7 +86,7 @@ def boards_by_use(wiring: Wiring) -> list[tuple[Use, list[Board]]]:
         return [(use, use.boards) for use in uses]
     found = []
     for number, use in enumerate(uses):
-        name = use.application.name if use.application else "build"
+        name = use.application.name if use.application and use.application.folder else "build"
         if namesakes := sum(other.application is use.application for other in uses[:number]):
             name += f"-{namesakes + 1}"
         found.append((use, [board.for_application(name) or board for board in use.boards]))
