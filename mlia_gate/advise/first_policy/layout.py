@@ -68,9 +68,8 @@ def _rank(key: Key) -> int:
 
 def as_comment(message: str) -> str:
     """Return a message's first sentence, on one line."""
-    return "".join(c if c.isprintable() else " " for c in message.partition(". ")[0].rstrip("."))[
-        :200
-    ]
+    sentence = message.partition(". ")[0].rstrip(".")[:200]
+    return "".join(c if c.isprintable() else " " for c in sentence)
 
 
 def _written(own: Lines) -> list[str]:

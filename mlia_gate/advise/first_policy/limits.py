@@ -109,7 +109,8 @@ class Limits:
         """Return the sizes that a C file gives an arena in the branches that are not compiled."""
         file, reader = wire.reference.path, Reader(self._firmware, application.project)
         code = self._repository.code(file)
-        for name in constants_in(code).get("arena", []) + constants_in(code).get("method pool", []):
+        constants = constants_in(code)
+        for name in constants.get("arena", []) + constants.get("method pool", []):
             lines = branches.lines_that_set(code, name)
             found = [reader.under_its_heading(file, name, line) for line in lines if lines[1:]]
             if any(one and one.size == wire.size for one in found):
@@ -135,10 +136,12 @@ class Limits:
 
     def _in_its_own_code(self, model: Candidate, run: Run | None) -> Iterator[Reference]:
         """Yield the arena in a generated file or in its header, unless the run has another."""
+        if not model.is_array:
+            return
         stem = table.stems(model.name)[0]
         header = self._repository.code(posixpath.join(model.folder, f"{stem}.h"))
         texts = {".h": header, model.file_name.removeprefix(stem): model.code}
-        for suffix, code in reversed(texts.items()) if model.is_array else ():
+        for suffix, code in reversed(texts.items()):
             names = constants_in(code).get("arena", [])
             if not names or (run and run.sizes and run.sizes[0] not in names):
                 continue

@@ -146,11 +146,10 @@ def _build_products(
     pointers = {name for name in repository.names if name.endswith(DVC_SUFFIX)}
     for name in ignored:
         place = name.rstrip("/")
-        steps = place.split("/")[
-            -1 if name.endswith("/") else -2 :
-        ]  # a file goes by its folder too
+        is_a_file = name == place
+        steps = place.split("/")[-2 if is_a_file else -1 :]  # a file goes by its folder too
         if not words.isdisjoint(steps) or place + DVC_SUFFIX in pointers:
-            files = [place] if name == place else _files_in(repository.policy, place)
+            files = [place] if is_a_file else _files_in(repository.policy, place)
             yield from (
                 file for file in files if _holds_a_model(repository.policy, file, inspector)
             )

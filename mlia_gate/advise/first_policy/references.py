@@ -86,9 +86,8 @@ class Reader:
         defines = where.defines or ()
         for macro in (macro for macro in macros if macro not in map(_macro, defines)):
             if sizes := self._set_by_project(macro):
-                return replace(where, defines=(*defines, f"{macro}={sizes[0].size}")), sizes[
-                    0
-                ].doubt
+                first = sizes[0]
+                return replace(where, defines=(*defines, f"{macro}={first.size}")), first.doubt
             found = self._project.definition(macro)
             doubt = f"if your build has `{found.define}`" if found.is_conditional else ""
             if found.define.startswith("!") and only_set:

@@ -57,9 +57,9 @@ class Repository:
         """`with_others` takes vendored code and tests for the team's own."""
         self.policy, self.tree = policy, WorkingTree(policy.root, top=policy.folder)
         listed, submodules = _listed(policy)
-        self.passed_over = dict.fromkeys(submodules, "a submodule")  # folders and files, with why
+        self.passed_over = dict.fromkeys(submodules)  # folders and files, in order
         if not with_others:
-            self.passed_over |= _not_their_own(listed)
+            self.passed_over |= dict.fromkeys(_not_their_own(listed))
         is_own = functools.cache(self.is_own)
         self.names = [
             name
@@ -125,26 +125,20 @@ def _listed(policy: Policy) -> tuple[list[str], list[str]]:
     return sorted(set(filter(str.isprintable, names))), submodules
 
 
-def _not_their_own(names: list[str]) -> dict[str, str]:
+def _not_their_own(names: list[str]) -> list[str]:
     """Return the outermost folders of vendored code and of tests, and the other files of tests."""
     code = [name for name in names if table.by_name(name)]
     code_folders = {posixpath.dirname(name) for name in code}
-    found = {}
-    for folder in {above for inner in code_folders for above in (inner, *folders_above(inner))}:
-        if is_others(posixpath.basename(folder)):
-            found[folder] = "tests" if _TESTS.fullmatch(posixpath.basename(folder)) else "vendored"
+    folders = {above for inner in code_folders for above in (inner, *folders_above(inner))}
+    found = {folder for folder in folders if is_others(posixpath.basename(folder))}
     for name in code:
         if f"/{name}".endswith(f"/{_TFLITE_MICRO}"):
-            found[_copy_of_tflite_micro(name, code_folders)] = "vendored"
+            found.add(_copy_of_tflite_micro(name, code_folders))
         elif name.endswith(f"/{_EXECUTORCH}"):
-            found[name.removesuffix(f"/{_EXECUTORCH}")] = "vendored"
+            found.add(name.removesuffix(f"/{_EXECUTORCH}"))
         elif _TEST_FILE.search(posixpath.basename(name)):
-            found[name] = "tests"
-    return {
-        name: why
-        for name, why in sorted(found.items())
-        if found.keys().isdisjoint(folders_above(name))
-    }
+            found.add(name)
+    return sorted(name for name in found if found.isdisjoint(folders_above(name)))
 
 
 def _copy_of_tflite_micro(header: str, code_folders: set[str]) -> str:

@@ -144,9 +144,8 @@ def _builtin(operator: Operator, inputs: list[Tensor], output: Tensor, build: Ke
             window = Window.of(operator, data, second, output)
             if operator.type == "CONV_2D":
                 return tables, convolution_scratch(window, data.type, build)
-            return tables, depthwise_scratch(
-                window, data, second, channels, build
-            ) if is_int8 else []
+            scratch = depthwise_scratch(window, data, second, channels, build) if is_int8 else []
+            return tables, scratch
         case "FULLY_CONNECTED":
             return _dense(inputs, output, build)
         case "TRANSPOSE_CONV":
