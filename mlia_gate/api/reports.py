@@ -21,7 +21,7 @@ class Report(results.Report, frozen=True):
         blocked = {
             name
             for result in self.results
-            if result.status in ("fail", "error")
+            if result.status in results.BLOCKING
             for name in (result.model, *(result.members or ()))
         }
         names = dict.fromkeys(result.model for result in self.results if result.members is None)

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 Status = Literal["pass", "fail", "warn", "waived", "skipped", "error"]
 URGENCY: tuple[Status, ...] = ("error", "fail", "warn", "waived", "pass", "skipped")
 NOTABLE = URGENCY[: URGENCY.index("pass")]  # these need a reader
+BLOCKING = URGENCY[: URGENCY.index("warn")]  # these keep a change from being merged
 Verdict = Literal["pass", "fail", "error"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2}
 _OF_THE_FILE = ("readable", "converts-to-tflite", "compiled-for-target")

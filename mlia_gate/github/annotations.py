@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mlia_gate.data.results import Check, Report, Status
+from mlia_gate.data.results import BLOCKING, Check, Report, Status
 from mlia_gate.github.runner import Level, annotate
 from mlia_gate.report.text import check_lines, file_of
 
@@ -11,7 +11,7 @@ LIMIT = 10  # GitHub shows no more of one level for a step
 
 def write(report: Report) -> None:
     """One annotation for each file and level, so that the allowance covers the most files."""
-    _write("error", report.errors, _by_file(report, ("error", "fail")))
+    _write("error", report.errors, _by_file(report, BLOCKING))
     _write("warning", report.warnings, _by_file(report, ("warn",)))
 
 

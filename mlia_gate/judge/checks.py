@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.data.results import URGENCY, Check, Status
+from mlia_gate.data.results import BLOCKING, URGENCY, Check, Status
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import waivers
@@ -93,7 +93,7 @@ def _holds(examination: Examination, limit: Limit) -> bool:
 def _check(limit: Limit, status: Status, finding: Finding) -> Check:
     """Make a check. Under [warnings], what does not pass only warns."""
     message = finding.message
-    if not limit.blocking and status in ("fail", "error"):
+    if not limit.blocking and status in BLOCKING:
         message = f"could not be decided: {message}" if status == "error" else message
         status = "warn"
     return Check(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mlia_gate.data.results import NOTABLE, URGENCY, Check, Op, Result
+from mlia_gate.data.results import BLOCKING, NOTABLE, URGENCY, Check, Op, Result
 from mlia_gate.data.units import some
 from mlia_gate.report import numbers
 
@@ -53,7 +53,7 @@ def notable_checks(result: Result) -> list[Check]:
 def _notable(result: Result) -> list[Check]:
     """The worst come first, and among those the ones that name a layer that has just fallen."""
     checks = [check for check in result.checks if check.status in NOTABLE]
-    blocked = {check.rule for check in checks if check.status in ("fail", "error")}
+    blocked = {check.rule for check in checks if check.status in BLOCKING}
     checks = [check for check in checks if check.status != "warn" or check.rule not in blocked]
 
     def order(check: Check) -> tuple[int, bool, bool]:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from mlia_gate.data import figures, units
-from mlia_gate.data.results import URGENCY, Check, Layer, Op, Report, Result
+from mlia_gate.data.results import BLOCKING, URGENCY, Check, Layer, Op, Report, Result
 from mlia_gate.report import causes, html_charts, html_network, html_overview, numbers, text
 from mlia_gate.report.plain import plain
 
@@ -63,6 +63,7 @@ def _environment() -> jinja2.Environment:
         box_label=html_network.box_label,
         has_npu=_has_npu,
         URGENCY=URGENCY,
+        BLOCKING=BLOCKING,
         ordered_checks=_ordered_checks,
         operator_rows=_operator_rows,
         new_ops=_new_ops,
@@ -106,7 +107,7 @@ def _drawn(results: Sequence[Result]) -> list[bool]:
 def _problems(results: Sequence[Result]) -> list[tuple[causes.Problem, int]]:
     """Return each problem that blocks the merge, with the number of its result's card."""
     cards = {id(result): number for number, result in enumerate(results, 1)}
-    blocking = [result for result in results if result.status in ("error", "fail")]
+    blocking = [result for result in results if result.status in BLOCKING]
     return [(problem, cards[id(problem.result)]) for problem in causes.told_once(blocking)]
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mlia_gate.data.figures import Figure
-from mlia_gate.data.results import Check, Report, Result
+from mlia_gate.data.results import NOTABLE, Check, Report, Result
 from mlia_gate.report import numbers, text
 
 NEARLY = 0.05  # with less of a limit left than this, a figure is nearly over it
@@ -50,10 +50,8 @@ def rows(report: Report, results: Sequence[Result]) -> list[Row]:
 
 def _rules(report: Report, result: Result) -> list[str]:
     """Name a result's notable rules, and those with no target that block its model."""
-    rules = [check.rule for check in result.checks if check.status not in ("pass", "skipped")]
-    for other in report.results:
-        if other.model == result.model and other.target is None:
-            rules += (check.rule for check in other.checks if check.status in ("fail", "error"))
+    rules = [check.rule for check in result.checks if check.status in NOTABLE]
+    rules += (check.rule for check in text.blocks_with_no_target(report, result.model))
     return list(dict.fromkeys(rules))
 
 

@@ -106,9 +106,9 @@ def _context(report: Report, detail: Detail, whole: bool) -> dict[str, object]:
     problems = causes.told_once(shown)
     with_targets = {result.model for result in shown if result.target}
     in_table = [result for result in shown if result.target or result.model not in with_targets]
-    blocked = {result.model for result in results if result.status != "pass"}
-    loud = [result for result in in_table if result.model in blocked]
-    quiet = [result for result in in_table if result.model not in blocked]
+    notable = {result.model for result in results if result.status != "pass"}
+    loud = [result for result in in_table if result.model in notable]
+    quiet = [result for result in in_table if result.model not in notable]
     listed = text.in_order(report, loud[: detail.problems] + quiet[: detail.quiet_rows])
     rows = numbers.gated(report, listed)
     targets = {result.target for result in listed if result.target}

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from mlia_gate.data import figures
 from mlia_gate.data.results import (
+    BLOCKING,
     URGENCY,
     Acceptance,
     Changes,
@@ -150,11 +151,16 @@ def grown_layers(result: Result) -> list[MovedLayer]:
     return [layer for layer in changed if (layer.subgraph, layer.index) not in named]
 
 
+def blocks_with_no_target(report: Report, model: str) -> list[Check]:
+    """Return the checks that block a model on all its targets, since they need none."""
+    general = (each for each in report.results if each.model == model and each.target is None)
+    return [check for each in general for check in each.checks if check.status in BLOCKING]
+
+
 def shown_status(report: Report, result: Result) -> Status:
     """A model that is blocked by a rule with no target is so on each of its targets too."""
-    general = (r.status for r in report.results if r.model == result.model and r.target is None)
-    blocking = (status for status in general if status in ("fail", "error"))
-    return min((result.status, *blocking), key=URGENCY.index)
+    blocks = blocks_with_no_target(report, result.model)
+    return min((result.status, *(check.status for check in blocks)), key=URGENCY.index)
 
 
 def notes(results: Iterable[Result]) -> dict[str, list[str]]:
@@ -211,7 +217,7 @@ def counted(report: Report, names: Collection[str], adjective: str = "") -> str:
 def in_order(report: Report, results: Iterable[Result]) -> list[Result]:
     """What blocks comes first, then the changed models, and then the worst."""
     changed = changed_models(report)
-    blocked = {result.model for result in report.results if result.status in ("fail", "error")}
+    blocked = {result.model for result in report.results if result.status in BLOCKING}
 
     def order(result: Result) -> tuple[bool, bool, int]:
         return (

@@ -7,7 +7,7 @@ from mlia_gate.advise import waive
 from mlia_gate.advise.first_policy import lines
 from mlia_gate.advise.first_policy.origins import Origin
 from mlia_gate.advise.first_policy.wiring import Bound, Home, Wiring
-from mlia_gate.data.results import Check, Report, Result
+from mlia_gate.data.results import BLOCKING, Check, Report, Result
 from mlia_gate.rules.table import RULES
 
 # These fail on the board, so they are waived, and stay in every report.
@@ -20,7 +20,7 @@ _NO_SOURCE = Origin(None, is_written=True)
 
 def faults(report: Report) -> Iterator[tuple[Result, Check]]:
     for result in report.results:
-        yield from ((result, check) for check in result.checks if check.status in ("fail", "error"))
+        yield from ((result, check) for check in result.checks if check.status in BLOCKING)
 
 
 def correct(homes: Sequence[Home], report: Report, is_pinned: bool) -> dict[str, str]:
