@@ -8,11 +8,13 @@ from typing import Any
 from msgspec.structs import astuple
 
 from mlia_gate.data.options import Options, Resources
-from mlia_gate.engines.vela import releases
+from mlia_gate.engines import installed
+from mlia_gate.engines.vela import command, releases
 from mlia_gate.errors import GateError, Unknown
-from mlia_gate.measure.requests import Request
+from mlia_gate.measure.requests import Compile, Request
 from mlia_gate.system import workers
 from mlia_gate.system.hosts import Hosts
+from mlia_gate.system.programs import Launchers
 
 
 class Runner:
@@ -20,7 +22,11 @@ class Runner:
         self._resources, self._options = resources, options
         self._done = self._total = 0
         self._install_errors: dict[str, Unknown | None] = {"": None}  # by the release of Vela
-        self.hosts = Hosts()
+        self._hosts, self._launchers = Hosts(), Launchers()
+
+    def close(self) -> None:
+        self._hosts.close()
+        self._launchers.close()
 
     def answers(
         self, requests: Sequence[Request], deadline: float, preload: str
@@ -58,12 +64,19 @@ class Runner:
                 astuple(request),
                 *allowed,
                 module=request.module,
+                launcher=self._launcher(request),
             )
             for request in requests
         )
         if preload:
             return workers.run_preloaded(list(jobs), cores, _engine(preload), self._show_progress)
-        return workers.run(jobs, cores, deadline, self._show_progress, self.hosts)
+        return workers.run(jobs, cores, deadline, self._show_progress, self._hosts)
+
+    def _launcher(self, request: Request) -> str:
+        """Return the address of a launcher, for a request that takes Vela's command."""
+        if isinstance(request, Compile) and not installed.uses_core(request.board):
+            return self._launchers.address(command.program(request.board))
+        return ""
 
     def _why_not_installed(self, release: str) -> Unknown | None:
         """Install a release of Vela, the first time that it is needed. Return why that failed."""

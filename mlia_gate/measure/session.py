@@ -67,7 +67,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         from mlia_gate.measure.running import Runner  # noqa: PLC0415 - it starts the engines
 
         runner = Runner(self.resources, self.options)
-        self._cleanup.callback(runner.hosts.close)
+        self._cleanup.callback(runner.close)
         return runner
 
     def _key(self, request: Request) -> str:

@@ -23,6 +23,11 @@ def is_secret(variable: str) -> bool:
     return any(word in variable.upper() for word in _SECRET_WORDS)
 
 
+def without_secrets() -> dict[str, str]:
+    """Return the environment for a process that reads models."""
+    return {name: value for name, value in os.environ.items() if not is_secret(name)}
+
+
 class _Host:
     def __init__(self) -> None:
         # The host ends when this pipe closes, even if the gate itself is killed.
@@ -36,7 +41,7 @@ class _Host:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=() if sys.platform == "win32" else (lifeline,),
-                env={name: value for name, value in os.environ.items() if not is_secret(name)},
+                env=without_secrets(),
             )
         finally:
             os.close(lifeline)

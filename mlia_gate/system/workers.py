@@ -10,12 +10,11 @@ import itertools
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol
 
 import msgspec
@@ -45,6 +44,7 @@ class Job(msgspec.Struct, frozen=True):
     has_policy_limits: bool = True  # so messages can say which key raises them
     shares_process: bool = False  # where none can be forked, it may follow others in one process
     module: str = ""  # that it imports. A host does that once, before it forks
+    launcher: str = ""  # the address of one that has imported the program that it runs
 
     def over(self, key: str, what: str) -> str:
         """Say that the job went over a limit, and which key raises that."""
@@ -99,23 +99,18 @@ def _keep_temporary_files_here() -> None:
     tempfile.tempdir = os.environ["TMPDIR"] = scratch_folder()
 
 
-def run_program(command: Sequence[str], folder: str) -> tuple[int, str]:
-    """Inside a job: run a program that ends with the job. Return its exit code and its output."""
-    printed()
-    lifeline, held = os.pipe()
-    try:
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdin=lifeline, stdout=1, stderr=1
-        )
-        _end_with(lifeline, process.pid)
-        write_atomically(f"{_own_path}.pid", str(process.pid).encode())
-        code = process.wait()
-        os.remove(f"{_own_path}.pid")
-        return code, printed()
-    finally:
-        os.close(lifeline)
-        os.close(held)
+def launcher() -> str:
+    """Inside a job: the address of the launcher for the program that it runs, if it has one."""
+    return _own_job.launcher
+
+
+@contextlib.contextmanager
+def tied_to_the_job(process: int, lifeline: int) -> Iterator[None]:
+    """Inside a job: have a process, which holds this pipe, end if the job is ended meanwhile."""
+    end_with(lifeline, process)
+    write_atomically(f"{_own_path}.pid", str(process).encode())
+    yield
+    os.remove(f"{_own_path}.pid")
 
 
 def run(
@@ -241,11 +236,14 @@ def fate(code: int, on_crash: str = _CRASHED) -> tuple[Cause, str]:
     return "crashed", f"{on_crash} ({how})."
 
 
+def forks_are_allowed() -> bool:
+    return sys.platform == "linux" and os.environ.get("MLIA_GATE_WORKERS") != "spawn"
+
+
 def _may_fork() -> bool:
     """Forking is quick, but only safe on Linux and with one thread."""
     foreign = not _own_path and any(name in sys.modules for name in _FRAMEWORKS)
-    alone = not foreign and threading.active_count() == 1
-    return sys.platform == "linux" and alone and os.environ.get("MLIA_GATE_WORKERS") != "spawn"
+    return forks_are_allowed() and not foreign and threading.active_count() == 1
 
 
 class _Fork:
@@ -283,7 +281,7 @@ class _Fork:
 
 def serve(lifeline: int) -> None:
     """Be a host: do each job whose path arrives, in a forked child where that is possible."""
-    _end_with(lifeline, os.getpid())
+    end_with(lifeline, os.getpid())
     for line in sys.stdin:
         path = os.fsdecode(bytes.fromhex(line))
         job: Job = pickle.loads(read_bytes(f"{path}.job"))
@@ -342,7 +340,7 @@ def _answer(job: Job) -> bytes | Unknown:
         return Unknown("unchecked", f"{job.label} failed: {type(error).__name__}: {error}")
 
 
-def _end_with(lifeline: int, process: int) -> None:
+def end_with(lifeline: int, process: int) -> None:
     """Have the kernel end a process when the other end of this pipe closes."""
     if sys.platform == "linux":
         import fcntl  # noqa: PLC0415 - Windows lacks it
@@ -363,7 +361,7 @@ def _confine(job: Job, lifeline: int) -> None:
     signal.alarm(int(min(job.seconds, 10**8)) + 10)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
-        _end_with(lifeline, os.getpid())
+        end_with(lifeline, os.getpid())
         with open("/proc/self/statm", "rb") as statm:
             inherited = int(statm.read().split()[5]) * resource.getpagesize()
         _, hard = resource.getrlimit(resource.RLIMIT_DATA)

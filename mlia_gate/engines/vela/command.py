@@ -14,16 +14,10 @@ from mlia_gate.data.targets import Board
 from mlia_gate.engines import installed, vela_config
 from mlia_gate.engines.vela import releases
 from mlia_gate.errors import GateError, ModelError, Unknown
-from mlia_gate.system import workers
+from mlia_gate.system import programs, workers
 from mlia_gate.system.files import Scratch, read_bytes, text_of
+from mlia_gate.system.programs import Program
 
-# Its path has only the standard library, and the folders in the first argument.
-_START = (
-    "import runpy, sys; sys.path += sys.argv.pop(1).split('\\n'); "
-    "runpy.run_module('ethosu.vela', run_name='__main__')"
-)
-# Isolated, and unbuffered so that the last line of its output is the last thing that happened.
-_PYTHON = ("-I", "-S", "-u", "-Xutf8", "-Wignore")
 _AREAS = {
     "Sram": "sram",
     "Dram": "dram",
@@ -40,6 +34,12 @@ class Output(NamedTuple):
     steps: list[_Row]
 
 
+def program(board: Board) -> Program:
+    """Return the board's release of Vela."""
+    folders = sys.path if installed.is_own_vela(board) else [releases.folder(board.release)]
+    return Program("ethosu.vela", tuple(folders))
+
+
 def run(data: bytes, board: Board) -> Output:
     try:
         return _run(data, board, "--verbose-performance")
@@ -51,27 +51,26 @@ def run(data: bytes, board: Board) -> Output:
 
 def _run(data: bytes, board: Board, *options: str) -> Output:
     title = f"Vela {installed.vela_release(board)}"
-    paths = sys.path if installed.is_own_vela(board) else [releases.folder(board.release)]
     with Scratch(workers.scratch_folder()) as scratch:
         os.mkdir(folder := scratch.path())
-        for name, contents in (("m.tflite", data), ("board.ini", _ini(board, paths).encode())):
+        for name, contents in (("m.tflite", data), ("board.ini", _ini(board).encode())):
             with open(os.path.join(folder, name), "wb") as file:
                 file.write(contents)
-        python = [sys.executable, *_PYTHON, "-c", _START, "\n".join(paths)]
         ini = os.path.join(folder, "board.ini")
-        command = [*python, "m.tflite", "--output-dir", ".", *board.arguments(ini)]
-        code, log = workers.run_program([*command, *options], folder)
+        arguments = ["m.tflite", "--output-dir", ".", *board.arguments(ini), *options]
+        code, log = programs.run(program(board), arguments, folder)
         written, summary = os.path.join(folder, "m_vela.tflite"), _table(folder, "m_summary*")
         if code or not (os.path.exists(written) and summary):
             raise _failure(title, code, log.replace(folder + os.sep, ""))
         return Output(read_bytes(written), log, summary[-1], _table(folder, "m_per-layer"))
 
 
-def _ini(board: Board, paths: list[str]) -> str:
+def _ini(board: Board) -> str:
     """The board's own file, or else the release's with any section that it lacks."""
     if board.ini is not None or installed.is_own_vela(board):
         return board.ini or installed.vela_ini()
-    own = text_of(read_bytes(os.path.join(paths[0], "ethosu", "config_files", "Arm", "vela.ini")))
+    folder = releases.folder(board.release)
+    own = text_of(read_bytes(os.path.join(folder, "ethosu", "config_files", "Arm", "vela.ini")))
     return own + vela_config.sections_missing_from(own, board)
 
 
