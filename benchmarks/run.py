@@ -1,6 +1,6 @@
 """Time the gate beside its peers. Run it with Python 3.12, on Linux.
 
-    python3.12 benchmarks/run.py CORPUS [--wide | --features]
+    python3.12 benchmarks/run.py CORPUS [--wide | --features | --against COMMIT]
 
 CORPUS is a folder of public models with `mlperf-tiny/kws_ref_model.tflite` in it. Environments and
 built models are kept in --work between runs.
@@ -8,12 +8,13 @@ built models are kept in --work between runs.
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +28,13 @@ THREE_RULES = 'min-npu-ratio = "90%"\nno-flex-ops = true\ntosa-compatible = true
 REPORTS = ["--junit", "junit.xml", "--markdown", "comment.md"]
 PINNED = "4.2.0"
 ANY_VERDICT = (0, 1, 2)
+READ_EACH_FILE = """
+import os
+for folder, _, names in os.walk("sdk"):
+    for name in names:
+        with open(os.path.join(folder, name), "rb") as file:
+            file.read()
+"""
 
 
 def call(*command: str | Path, **options: Path) -> None:
@@ -58,14 +66,17 @@ def shown(timing: Timing) -> str:
 
 
 class Bench:
-    def __init__(self, work: Path, corpus: Path, scratch: Path) -> None:
+    def __init__(self, work: Path, corpus: Path, scratch: Path, source: Path = ROOT) -> None:
+        """`source` is the checkout of the gate that is timed."""
         stdlib = sysconfig.get_path("stdlib")
         subprocess.run(
             [sys.executable, "-m", "compileall", "-qq", "-x", "site-packages|/test", stdlib]
         )
         self.peers = environment(work / "peers", "mlia", "mlia-ethos-u", "ethos-u-vela")
-        self.own = environment(work / "gate", ROOT)
-        self.full = environment(work / "tensorflow", f"{ROOT}[tensorflow,run]", "pre-commit")
+        self.source, suffix = source, "" if source == ROOT else f"-{source.name}"
+        self.own = environment(work / f"gate{suffix}", source)
+        extras = f"{source}[tensorflow,run]", "pre-commit"
+        self.full = environment(work / f"tensorflow{suffix}", *extras)
         self.work, self.models, self.scratch = work, work / "models", scratch
         if not (self.models / "done").exists():
             call(self.full / "python", ROOT / "benchmarks/inputs.py", self.models)
@@ -88,6 +99,13 @@ class Bench:
     def mlia(self, model: Path, target: str, *flags: str) -> Argv:
         output = tempfile.mkdtemp(dir=self.scratch)
         return [self.peers / "mlia", "check", model, "-t", target, "--output-dir", output, *flags]
+
+    def own_work(self) -> Iterator[tuple[str, Work]]:
+        """All that the gate does in `pairs` and in `breadth`."""
+        yield from ((name, work) for name, work, _, _ in self.pairs())
+        for name, work in self.breadth():
+            yield name, work
+            yield f"{name}, cached", replace(work, cached=True)
 
     def pairs(self) -> Iterator[tuple[str, Work, str, Work]]:
         """Some work, and the peer that it is compared with."""
@@ -147,6 +165,19 @@ class Bench:
             command = self.gate("check", *hundred)
             yield name, Work([[*sweep, *options]], one), "the command on their files", command
         yield from self._scale(corpus)
+        yield from self._among_c_files()
+
+    def _among_c_files(self) -> Iterator[tuple[str, Work, str, Work]]:
+        sdk = self.features / "sdk20000"
+        loop = (
+            "a Python loop that reads them",
+            Work([[self.own / "python", "-c", READ_EACH_FILE]], sdk),
+        )
+        check = self.gate("check", "--base", "HEAD", folder=sdk)
+        yield "One model among 20,000 C files, with `--base`", check, *loop
+        yield "The same C files, cached", replace(check, cached=True), *loop
+        hook = self.gate("hook", "sdk/0/0.c", folder=sdk, cached=True)
+        yield "The hook on one of the C files, cached", hook, *loop
 
     def _scale(self, corpus: list[Path]) -> Iterator[tuple[str, Work, str, Work]]:
         plain = self.gate("check", folder=self.repository, cached=True, codes=ANY_VERDICT)
@@ -214,6 +245,11 @@ class Bench:
                 f"{count:,} operators, all figures",
                 self.gate("check", models / f"deep{count}.tflite", *REPORTS),
             )
+        scored = self.features / "accuracy1000"
+        yield (
+            "Accuracy of `vww_96_int8` on 1,000 samples",
+            Work([[self.full / "mlia-gate", "check", "--base", "HEAD"]], scored, codes=(0, 1)),
+        )
         yield from self._commands()
         yield from self._in_repositories()
         yield from self._action()
@@ -242,7 +278,7 @@ class Bench:
     def _action(self) -> Iterator[tuple[str, Work]]:
         """The steps that need no server. An install in the cache folder goes when that does."""
         runner = interfaces.RUNNER
-        install = f"{self.own}/python -I {ROOT}/mlia_gate/github/install.py install"
+        install = f"{self.own}/python -I {self.source}/mlia_gate/github/install.py install"
         yield "The Action's install", Work([["sh", "-c", f"{runner}; {install}"]], self.one)
         inputs = "MLIA_FETCHED_BASE=HEAD MLIA_INPUT_WHAT_IF=true"
         check = f"{inputs} {self.own}/mlia-gate action check"
@@ -298,40 +334,77 @@ def commit(folder: Path) -> None:
     )
 
 
+def beside_the_peers(bench: Bench, wanted: Callable[[str], object], seconds: float) -> None:
+    print("| Work | Gate | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|")
+    for name, work, peer, other in (row for row in bench.pairs() if wanted(row[0])):
+        ours, theirs = side_by_side([work, other], seconds)
+        gain = theirs.seconds / ours.seconds
+        ratio = f"{gain:.1f}× faster" if gain > 1 else f"{1 / gain:.2f}× its time"
+        print_row(name, shown(ours), peer, shown(theirs), ratio)
+
+
+def without_a_peer(bench: Bench, wanted: Callable[[str], object], seconds: float) -> None:
+    print("| Work | Empty cache | Cached |\n|---|--:|--:|")
+    for name, work in (row for row in bench.breadth() if wanted(row[0])):
+        print_row(name, *map(shown, side_by_side([work, replace(work, cached=True)], seconds)))
+
+
+def through_each_interface(bench: Bench, wanted: Callable[[str], object], seconds: float) -> None:
+    print(f"| Work | {' | '.join(interfaces.COLUMNS)} |\n|---|--:|--:|--:|--:|--:|")
+    for name, works in interfaces.rows(bench.features, bench.full):
+        if wanted(name):
+            print_row(name, *map(time_of, side_by_side(works, seconds)))
+
+
+def beside_a_commit(
+    new: Bench, old: Bench, wanted: Callable[[str], object], seconds: float
+) -> None:
+    print(f"| Work | Now | At {old.source.name} | Change |\n|---|--:|--:|--:|")
+    for (name, work), (_, other) in zip(new.own_work(), old.own_work(), strict=True):
+        if wanted(name):
+            now, then = side_by_side([work, other], seconds)
+            print_row(name, time_of(now), time_of(then), f"{now.seconds / then.seconds - 1:+.0%}")
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def checkout(commit: str, work: Path) -> Path:
+    if not (folder := work / commit).exists():
+        call("git", "clone", "--quiet", "--no-checkout", ROOT, folder)
+        call("git", "checkout", "--quiet", "--detach", commit, cwd=folder)
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("--work", type=Path, default=ROOT / ".venv-benchmarks")
-    parser.add_argument("--wide", action="store_true", help="time the work that has no peer")
-    parser.add_argument("--features", action="store_true", help="time each through each interface")
-    parser.add_argument("--only", default="", help="only the rows whose name holds this")
-    parser.add_argument("--seconds", type=float, default=10, help="to spend on each row")
+    add = parser.add_argument
+    add("corpus", type=Path)
+    add("--work", type=Path, default=ROOT / ".venv-benchmarks")
+    add("--wide", action="store_true", help="time the work that has no peer")
+    add("--features", action="store_true", help="time each through each interface")
+    add("--against", metavar="COMMIT", help="time the gate beside an earlier one")
+    add("--only", type=re.compile, default="", help="only the rows whose name matches this")
+    add("--seconds", type=float, default=10, help="to spend on each row")
     args = parser.parse_args()
+    work, corpus, rows = (
+        args.work.resolve(),
+        args.corpus.resolve(),
+        (args.only.search, args.seconds),
+    )
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(args.work.resolve(), args.corpus.resolve(), Path(scratch))
+        bench = Bench(work, corpus, Path(scratch, "new"))
         print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores\n")
-        if args.features:
-            print(f"| Work | {' | '.join(interfaces.COLUMNS)} |\n|---|--:|--:|--:|--:|--:|")
-            for name, works in interfaces.rows(bench.features, bench.full):
-                if args.only in name:
-                    times = map(time_of, side_by_side(works, args.seconds))
-                    print(f"| {name} | {' | '.join(times)} |", flush=True)
-            return
-        if args.wide:
-            print("| Work | Empty cache | Cached |\n|---|--:|--:|")
-            for name, work in (row for row in bench.breadth() if args.only in row[0]):
-                pair = [work, Work(work.commands, work.folder, True, work.codes)]
-                print(
-                    f"| {name} | {' | '.join(map(shown, side_by_side(pair, args.seconds)))} |",
-                    flush=True,
-                )
-            return
-        print("| Work | Gate | Peer | Its time | Ratio |\n|---|--:|---|--:|--:|")
-        for name, work, peer, other in (row for row in bench.pairs() if args.only in row[0]):
-            ours, theirs = side_by_side([work, other], args.seconds)
-            gain = theirs.seconds / ours.seconds
-            ratio = f"{gain:.1f}× faster" if gain > 1 else f"{1 / gain:.2f}× its time"
-            print(f"| {name} | {shown(ours)} | {peer} | {shown(theirs)} | {ratio} |", flush=True)
+        if args.against:
+            old = Bench(work, corpus, Path(scratch, "old"), checkout(args.against, work))
+            beside_a_commit(bench, old, *rows)
+        elif args.features:
+            through_each_interface(bench, *rows)
+        elif args.wide:
+            without_a_peer(bench, *rows)
+        else:
+            beside_the_peers(bench, *rows)
 
 
 if __name__ == "__main__":
