@@ -29,7 +29,7 @@ with atheris.instrument_imports(include=["mlia_gate"]):
     from mlia_gate.errors import GateError
     from mlia_gate.formats import networks
     from mlia_gate.formats.c import array as c_array
-    from mlia_gate.formats.c import cpp, declaration, interpreter, resolver, taken
+    from mlia_gate.formats.c import cpp, declaration, interpreter, resolver, screening, taken
     from mlia_gate.formats.c.constants import Constants
     from mlia_gate.formats.executorch import container, selection
     from mlia_gate.formats.limits import elf, in_c, in_json, kconfig
@@ -146,7 +146,8 @@ def models():
 
 
 def array(data):
-    taken.names(data)
+    is_found = taken.names(data) or c_array.holds_model(data)
+    assert screening.may_concern_a_model(data) or not is_found
     held = c_array.holds_model(data) or c_array.is_bare_model(data)
     assert model_in(data)[4:8] == b"TFL3"
     assert held

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -43,7 +44,7 @@ ENDINGS = tuple(_BY_SUFFIX)
 
 def by_name(path: str) -> Format | None:
     """None for a file that is no model at all."""
-    last = os.path.basename(path).lower()
+    last = path.replace(os.sep, "/").rpartition("/")[2].lower()
     if last.startswith("._"):  # macOS leaves one beside each file on a foreign disk
         return None
     return SAVED_MODEL if last == SAVED_MODEL_FILE else _BY_SUFFIX.get(last[last.rfind(".") :])
@@ -74,6 +75,14 @@ def why_unread(path: str) -> str:
 def model_name(name: str) -> str:
     """A SavedModel goes by its folder."""
     return (posixpath.dirname(name) or ".") if by_name(name) is SAVED_MODEL else name
+
+
+def model_paths(folder: str, files: Iterable[str]) -> Iterator[str]:
+    """Yield the path of the model that each of a folder's files may be."""
+    start = os.path.join(folder, "")
+    for file in files:
+        if found := by_name(file):
+            yield folder if found is SAVED_MODEL else start + file
 
 
 def stems(path: str) -> tuple[str, str | None]:

@@ -41,11 +41,11 @@ def left_out_by_git(tree: Tree, policy: Policy, patterns: Patterns) -> Iterator[
 
 
 def left_out_by_dvc(
-    tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern, found: Iterable[str]
+    tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern, in_dvc: Iterable[str]
 ) -> Iterator[Absence]:
-    """Yield each folder that DVC has not pulled whole, given what one pattern's search found."""
+    """Yield each folder that DVC has not pulled whole, of those that a pattern's search met."""
     start = policy.locate(pattern.prefix)
-    below = (policy.locate(n.removesuffix(DVC_SUFFIX)) for n in found if n.endswith(DVC_SUFFIX))
+    below = map(policy.locate, sorted(in_dvc))
     above = (path for path in (start, *ancestors(start)) if _is_below(path, policy))
     for path in (*below, *above):
         name = policy.name(path)

@@ -12,10 +12,11 @@ from mlia_gate.data.graph import Graph
 from mlia_gate.data.options import Options
 from mlia_gate.errors import READ_ERRORS
 from mlia_gate.formats import eon, networks, table
-from mlia_gate.formats.c import array, taken
+from mlia_gate.formats.c import array, screening, taken
 from mlia_gate.system.cache import Cache
 from mlia_gate.system.contents import File
 from mlia_gate.system.files import sha256
+from mlia_gate.system.passed_over import PassedOver
 
 _LARGEST_CODE = 64 << 20  # a larger C file is taken to hold a model
 _LARGEST_MODEL = 1 << 30
@@ -27,28 +28,42 @@ class CodeContents(Struct, frozen=True, array_like=True):
     is_from_eon: bool = False  # it is a model in a form that the gate does not read
 
 
+PLAIN_CODE = CodeContents(holds_model=False)
+
+
 class Inspector:
     """Its methods never raise. Measuring meets the same fault, and reports it."""
 
     def __init__(self, options: Options) -> None:
         self.cache, self.tell = Cache(options.cache), options.tell
+        self._passed_over = PassedOver(self.cache, self._unless_plain)
         # The head and the base share most files.
         self.code_contents = functools.cache(self._code_contents)
 
     def _code_contents(self, file: File) -> CodeContents:
         """Look into a C file. One that cannot be read counts as a model, so that it is reported."""
         try:
-            code = file.read(_LARGEST_CODE)
+            return self._passed_over.find_in(file) or PLAIN_CODE
         except READ_ERRORS:
             return CodeContents(holds_model=True)
+
+    def _unless_plain(self, file: File) -> CodeContents | None:
+        code = file.read(_LARGEST_CODE)
+        if not screening.may_concern_a_model(code):
+            return None
         key = self.cache.key("c-contents", sha256(code))
         if entry := self.cache.get(key):
-            return msgpack.decode(entry, type=CodeContents)
-        contents = CodeContents(
-            array.holds_model(code), tuple(taken.names(code)), eon.is_its_output(code)
-        )
-        self.cache.put(key, msgpack.encode(contents))
-        return contents
+            contents = msgpack.decode(entry, type=CodeContents)
+        else:
+            contents = CodeContents(
+                array.holds_model(code), tuple(taken.names(code)), eon.is_its_output(code)
+            )
+            self.cache.put(key, msgpack.encode(contents))
+        return None if contents == PLAIN_CODE else contents
+
+    def remember_plain_code(self) -> None:
+        """Spare later runs the reading of each C file that had nothing to do with a model."""
+        self._passed_over.save()
 
     def is_model(self, path: str, file: File) -> bool:
         """Tell whether a file that a C file takes in is a model, or cannot be read."""

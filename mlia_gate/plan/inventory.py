@@ -11,7 +11,7 @@ from mlia_gate.data.units import some
 from mlia_gate.errors import Cause, GateError, Unknown
 from mlia_gate.formats import eon, table
 from mlia_gate.plan import absent, model_file, walk
-from mlia_gate.plan.inspector import Inspector
+from mlia_gate.plan.inspector import PLAIN_CODE, Inspector
 from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import Pattern, Patterns, leave_out
@@ -44,13 +44,11 @@ def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
     """List the models that a policy's patterns find in a tree, and what keeps them from more."""
     patterns = policy.models or Patterns(())
     searches = {pattern: _search(tree, policy, patterns, pattern) for pattern in patterns.finding}
-    paths = {path for search in searches.values() for path in search.paths}
+    paths = dict.fromkeys(path for search in searches.values() for path in search.paths)
     outright = {path for search in searches.values() if search.is_outright for path in search.paths}
 
-    unread = {p: table.why_unread(p) for p in paths if table.is_unread(p, p in outright)}
-    to_open = sorted(paths - unread.keys())
-    models, plain_code, unread_code = _open(tree, policy, inspector, to_open, outright)
-    refused, notes = _refuse_unread(tree, policy, unread | unread_code, models, outright)
+    models, plain_code, unread = _open(tree, policy, inspector, list(paths), outright)
+    refused, notes = _refuse_unread(tree, policy, unread, models, outright)
     models |= refused
 
     absences = list(absent.left_out_by_git(tree, policy, patterns))
@@ -122,14 +120,14 @@ def _search(tree: Tree, policy: Policy, patterns: Patterns, pattern: Pattern) ->
         return _Search([path] if patterns.matches(pattern.text) else [], is_outright=True)
 
     found = walk.candidates(tree, pattern, patterns, policy.folder)
-    deciding = {Patterns((pattern,)), patterns}
-    paths = [
-        policy.locate(table.model_name(name))
-        for name in (candidate.removesuffix(walk.DVC_SUFFIX) for candidate in found)
-        if table.by_name(name) and all(each.selects(name) for each in deciding)
-    ]
-    unpulled = absent.left_out_by_dvc(tree, policy, patterns, pattern, found)
-    return _Search(paths, absences=list(unpulled))
+    paths: list[str] = []
+    for folder, files in found.items():
+        names = {name.removesuffix(walk.DVC_SUFFIX) for name in files}
+        for deciding in {Patterns((pattern,)), patterns}:
+            names = deciding.selected(folder, names)
+        paths += table.model_paths(policy.locate(folder), names)
+    unpulled = absent.left_out_by_dvc(tree, policy, patterns, pattern, walk.in_dvc(found))
+    return _Search(sorted(paths), absences=list(unpulled))
 
 
 def _open(
@@ -141,6 +139,12 @@ def _open(
     for path in paths:
         inspector.tell("Looking for models")
         file = files.get(path)
+        if path not in outright and _is_plain_code(path, file, inspector):
+            plain_code.append(path)
+            continue
+        if table.is_unread(path, path in outright):
+            unread[path] = table.why_unread(path)
+            continue
         is_unadded = _is_unadded(tree, path, file)
         if is_unadded and path not in outright:  # no wildcard will find it in the commit
             continue
@@ -159,7 +163,13 @@ def _open(
         if encodable(name := policy.name(path)) != name:
             raise GateError(f"the name of `{encodable(name)}` is not UTF-8. Rename the file.")
         models[path] = model
+    inspector.remember_plain_code()
     return models, plain_code, unread
+
+
+def _is_plain_code(path: str, file: File | Unknown | None, inspector: Inspector) -> bool:
+    is_code = table.by_name(path) is table.C_ARRAY
+    return is_code and isinstance(file, File) and inspector.code_contents(file) is PLAIN_CODE
 
 
 def _is_unadded(tree: Tree, path: str, file: File | Unknown | None) -> bool:

@@ -3,7 +3,8 @@
 import itertools
 import os
 import posixpath
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from mlia_gate.formats import table
 from mlia_gate.policy.patterns import Pattern, Patterns
@@ -13,45 +14,59 @@ from mlia_gate.system.tree import Tree
 
 DVC_SUFFIX = ".dvc"  # DVC commits `NAME.dvc` in place of the file or folder `NAME`
 _MANY_FOLDERS = 100  # with more than these to list, it pays to ask git which it ignores
+Found = dict[str, set[str]]  # the names of files, by their folder
 
 
-def candidates(tree: Tree, pattern: Pattern, patterns: Patterns, folder: str) -> list[str]:
+def candidates(tree: Tree, pattern: Pattern, patterns: Patterns, folder: str) -> Found:
     """Return each file under the pattern's prefix that could be a model, and each `.dvc` file.
 
-    Names are relative to `folder`, as the pattern is. It is one of `patterns`, and a folder that
+    Folders are relative to `folder`, as the pattern is. It is one of `patterns`, and a folder that
     those leave out is not searched.
     """
-    layers = tree.layers()
-    return sorted({name for layer in layers for name in _walk(layer, pattern, patterns, folder)})
+    found: Found = defaultdict(set)
+    for layer in tree.layers():
+        for parent, files in _walk(layer, pattern, patterns, folder):
+            found[parent].update(files)
+    return found
 
 
-def _walk(tree: Tree, pattern: Pattern, patterns: Patterns, folder: str) -> Iterator[str]:
+def _walk(
+    tree: Tree, pattern: Pattern, patterns: Patterns, folder: str
+) -> Iterator[tuple[str, list[str]]]:
     start = "" if pattern.prefix == "." else pattern.prefix
     steps = pattern.text[len(start) :].lower().strip("/").split("/")
     recursive = pattern.literal or "**" in pattern.text
     ignored = _IgnoredFolders(start, steps, folder, tree.git_root if recursive else None)
     endings = (*pattern.endings, DVC_SUFFIX)
-    found: list[str] = []
+    found: dict[str, list[str]] = {}
     level, depth = [start], 0
     while level and (recursive or depth <= len(steps)):
         below: list[str] = []
         for parent in level:
             path = os.path.normpath(os.path.join(folder, parent))
             files, folders = _worth_searching(tree, path, not recursive, is_start=not depth)
-            prefix = parent and parent + "/"
-            likely = [prefix + name for name in files if name.lower().endswith(endings)]
-            ignored.keep_dvc_folders(likely)
-            found += likely
-            below += [prefix + name for name in folders]
+            if likely := [name for name in files if name.lower().endswith(endings)]:
+                found[parent] = likely
+                ignored.keep_dvc_folders(in_dvc({parent: likely}))
+            below += [posixpath.join(parent, name) for name in folders]
         if any(item.excludes for item in patterns.items):
             below = [name for name in below if not patterns.leave_out_all_in(name)]
         level = ignored.without(below) if len(below) > _MANY_FOLDERS else below
         depth += 1
     # The folders of the smaller levels have not been asked about yet.
-    searched = set(ignored.without(list({posixpath.dirname(name) for name in found})))
-    names = [name for name in found if posixpath.dirname(name) in searched]
-    names += _committed_anyway(tree, ignored.passed_over, folder)
-    return (name for name in names if table.by_name(name) or name.endswith(DVC_SUFFIX))
+    yield from ((parent, found[parent]) for parent in ignored.without(list(found)))
+    for parent, name in map(posixpath.split, _committed_anyway(tree, ignored.passed_over, folder)):
+        yield parent, [name]
+
+
+def in_dvc(found: Mapping[str, Iterable[str]]) -> list[str]:
+    """Return the files and folders that the `.dvc` files among these stand for."""
+    return [
+        posixpath.join(folder, name.removesuffix(DVC_SUFFIX))
+        for folder, names in found.items()
+        for name in names
+        if name.endswith(DVC_SUFFIX)
+    ]
 
 
 def _worth_searching(
@@ -79,9 +94,8 @@ class _IgnoredFolders:
         self._in_dvc: tuple[str, ...] = ()
         self.passed_over: list[str] = []
 
-    def keep_dvc_folders(self, files: list[str]) -> None:
-        pointers = (name for name in files if name.endswith(DVC_SUFFIX))
-        self._in_dvc += tuple(f"{name.removesuffix(DVC_SUFFIX)}/" for name in pointers)
+    def keep_dvc_folders(self, names: list[str]) -> None:
+        self._in_dvc += tuple(f"{name}/" for name in names)
 
     def without(self, folders: list[str]) -> list[str]:
         """Return the folders to search, and add the others to `passed_over`."""

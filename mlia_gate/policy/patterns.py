@@ -1,11 +1,11 @@
 """Lists of wildcard patterns, in which the last one that matches decides."""
 
+import fnmatch
 import functools
 import os
 import posixpath
 import re
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from mlia_gate.formats import table
 from mlia_gate.system.files import anchored, encodable, relative, repository_root
 
 _WILDCARD = re.compile(r"[*?[{]")
+_NOTHING = "(?!)"
 
 _Ways = frozenset[tuple[str, ...]]  # each is the steps of a path that are still to be matched
 
@@ -49,9 +50,18 @@ class Pattern(Struct, frozen=True):
         return names + [f"{name}.tflite" for name in names if self.text.endswith("*")]
 
     def matches(self, name: str) -> bool:
-        if self.literal:  # a folder stands for what is in it
-            return _holds(self.text, name)
-        return () in self._left_after(name)
+        folder, _, last = name.rpartition("/")
+        return bool(self.matching(folder, [last]))
+
+    def matching(self, folder: str, names: Collection[str]) -> set[str]:
+        """Return those of the names in one folder that it matches."""
+        if not self.literal:
+            is_last_step = _last_step(self._left_after(folder))
+            return {name for name in names if is_last_step(name.lower())}
+        if _holds(self.text, folder):  # a folder stands for what is in it
+            return set(names)
+        own_folder, _, own_name = self.text.rpartition("/")
+        return {own_name} if own_folder == folder and own_name in names else set()
 
     def enters(self, folder: str) -> bool:
         """Whether it could match something in this folder."""
@@ -62,14 +72,14 @@ class Pattern(Struct, frozen=True):
     def takes_all_in(self, folder: str) -> bool:
         return self.matches(folder) if self.literal else ("**",) in self._left_after(folder)
 
-    def _left_after(self, name: str) -> _Ways:
-        """The steps that are left to match, for each way in which the pattern can take a name."""
+    def _left_after(self, folder: str) -> _Ways:
+        """The steps that are left to match, for each way in which the pattern can take a folder."""
         start = self.prefix and self.prefix + "/"
-        if not name.startswith(start):
+        if not f"{folder}/".startswith(start):
             return frozenset()
+        below = folder[len(start) :].lower()
         ways = _alternatives(self.text[len(start) :])
-        folder, slash, last = name[len(start) :].lower().rpartition("/")
-        return _after_step(_after_folder(ways, folder) if slash else ways, last)
+        return _after_folder(ways, below) if below else ways
 
 
 @functools.lru_cache(1024)  # the files of a folder are matched one after another
@@ -78,9 +88,20 @@ def _after_folder(ways: _Ways, folder: str) -> _Ways:
 
 
 def _after_step(ways: _Ways, part: str) -> _Ways:
-    ways |= {steps[1:] for steps in ways if steps[:1] == ("**",)}
-    taken = [steps for steps in ways if steps and fnmatchcase(part, steps[0])]
+    taken = [steps for steps in _with_skips(ways) if steps and fnmatch.fnmatchcase(part, steps[0])]
     return frozenset([steps[1:] for steps in taken] + [s for s in taken if s[0] == "**"])
+
+
+def _with_skips(ways: _Ways) -> _Ways:
+    """Add the ways in which a `**` stands for no folder at all."""
+    return ways | {steps[1:] for steps in ways if steps[:1] == ("**",)}
+
+
+@functools.cache
+def _last_step(ways: _Ways) -> Callable[[str], object]:
+    """Return the test for a name that completes one of these ways."""
+    last = [fnmatch.translate(steps[0]) for steps in _with_skips(ways) if len(steps) == 1]
+    return re.compile("|".join(last) or _NOTHING).match
 
 
 class Patterns(Struct, frozen=True):
@@ -122,7 +143,19 @@ class Patterns(Struct, frozen=True):
 
     def selects(self, name: str) -> bool:
         """Whether they take a file, or the SavedModel that it stands for."""
-        return self.matches(*{name, table.model_name(name)})
+        folder, _, file = name.rpartition("/")
+        return bool(self.selected(folder, [file]))
+
+    def selected(self, folder: str, files: Collection[str]) -> set[str]:
+        """Return those of one folder's files that they select."""
+        saved_models = {file for file in files if file.lower() == table.SAVED_MODEL_FILE}
+        chosen: set[str] = set()
+        for item in self.items:
+            taken = item.matching(folder, files)
+            if saved_models and item.matches(folder or "."):
+                taken |= saved_models
+            chosen = chosen - taken if item.excludes else chosen | taken
+        return chosen
 
 
 def leave_out(name: str) -> str:

@@ -32,8 +32,10 @@ class CommitTree(Tree):
 
     def load(self, paths: Iterable[str]) -> None:
         """List what lies under the top-level names of these paths, with one round of git calls."""
+        if "." in self._loaded:
+            return
         tops = [top for top in git.top_names(self.root, paths) if top not in self._loaded]
-        if not tops or "." in self._loaded:
+        if not tops:
             return
         tops = git.within_reason(tops)
         self._loaded.update(tops)

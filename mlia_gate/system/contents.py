@@ -2,6 +2,7 @@
 
 import functools
 import os
+import stat
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
@@ -94,7 +95,8 @@ class File(Struct, frozen=True):
 
     def read(self, most: int) -> bytes:
         if not self.blobs:
-            return read_bytes(self._checked(self.path, most))
+            self._check(self.path, most)
+            return _unless_pointer(read_bytes(self.path), self.path)
         if self.is_folder:
             raise GateError("this is not a regular file.")
         _limit(self.size, most)
@@ -107,7 +109,9 @@ class File(Struct, frozen=True):
     def snapshot(self, most: int, scratch: Scratch) -> Snapshot:
         if not self.blobs:
             for path in files_of(self.path):
-                self._checked(path, most)
+                self._check(path, most)
+                with open(path, "rb") as file:  # which also shows that it can be read
+                    _unless_pointer(file.read(lfs.POINTER_SIZE), path)
             return Snapshot(self.path)
         copy = scratch.path(os.path.splitext(self.path)[1])
         for blob in self.blobs:
@@ -118,15 +122,19 @@ class File(Struct, frozen=True):
                 file.write(blob.read())
         return Snapshot(copy)
 
-    def _checked(self, path: str, most: int) -> str:
-        size = os.path.getsize(confine(path, self.root))
-        if not os.path.isfile(path):
+    def _check(self, path: str, most: int) -> None:
+        """Raise unless this is a regular file within the root, and within the limit."""
+        status = os.stat(confine(path, self.root))
+        if not stat.S_ISREG(status.st_mode):
             raise GateError("this is not a regular file.")
-        _limit(size, most)
-        with open(path, "rb") as file:  # which also shows that it can be read
-            if size < lfs.POINTER_SIZE:
-                lfs.refuse_pointer(file.read(), os.path.basename(path))
-        return path
+        _limit(status.st_size, most)
+
+
+def _unless_pointer(data: bytes, path: str) -> bytes:
+    """Return a file's bytes, or raise if Git LFS has left only its pointer there."""
+    if len(data) < lfs.POINTER_SIZE:
+        lfs.refuse_pointer(data, os.path.basename(path))
+    return data
 
 
 def download(files: Iterable[File], most: int, tick: Callable[[], None] = lambda: None) -> None:

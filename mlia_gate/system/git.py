@@ -58,8 +58,8 @@ def paths(root: str, names: Iterable[str]) -> list[str]:
 def top_names(root: str, paths: Iterable[str]) -> list[str]:
     """Return the first name of each path that lies in a repository. For the root it is `.`."""
     start = len(os.path.join(root, ""))
-    tops = {path[start:].partition(os.sep)[0] or "." for path in paths if is_inside(path, root)}
-    return sorted(tops)
+    tops = {path[:start] + path[start:].partition(os.sep)[0] for path in paths}
+    return sorted({top[start:] or "." for top in tops if is_inside(top, root)})
 
 
 def within_reason(names: list[str]) -> list[str]:

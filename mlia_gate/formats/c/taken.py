@@ -19,13 +19,18 @@ def names(source: bytes) -> list[str]:
     macros: dict[bytes, list[bytes]] = {}
     operands = [(match[1], match[2]) for match in re.finditer(_INCBIN, code)]
     operands += [(match[1], None) for match in re.finditer(_ASSEMBLER, code)]
-    before, end = b"", 0  # the last character of code, directives aside
+    before, end = b"", 0  # the last stretch of code between directives
     for match in re.finditer(_DIRECTIVE, code):
-        before, end = code[end : match.start()].rstrip()[-1:] or before, match.end()
+        before, end = code[end : match.start()].rstrip() or before, match.end()
         directive, quoted, bracketed, word, rest = match.groups()
         if directive == b"define" and (text := re.fullmatch(rb'"([^"]+)"', rest.strip())):
             macros.setdefault(word, []).append(text[1])
-        elif directive == b"embed" or (directive == b"include" and before in (b"{", b"=")):
+        elif directive == b"embed" or (directive == b"include" and _opens_initializer(before)):
             operands.append((quoted or bracketed, word))
     found = (name for text, word in operands for name in ([text] if text else macros.get(word, [])))
     return list(dict.fromkeys(name.decode(errors="replace") for name in found if b"\0" not in name))
+
+
+def _opens_initializer(code: bytes) -> bool:
+    """Tell whether this code ends by waiting for data. The brace of `extern "C"` does not."""
+    return code.endswith((b"{", b"=")) and not re.search(rb'"\s*\{\Z', code[-100:])
