@@ -37,9 +37,11 @@ def carry_out(plan: Plan, options: Options) -> Report:
             found += [*judged, *totals.of_totals(plan.totals, batch)]
             modified += [model.name for model in models if batch[model.name].is_modified]
             digests |= waivers.digests(batch)
-    found.sort(key=lambda result: result.order)
     if plan.uses_base_policy:
         found = list(map(acceptance.under_the_bases_policy, found))
+    if plan.once_merged and verdict_of(found, ()) == "pass":
+        found = acceptance.with_own_failures(found, carry_out(plan.once_merged, options).results)
+    found.sort(key=lambda result: result.order)
     report = plan.report
     errors = (*dict.fromkeys(plan.absent.values()), *report.errors)
     return replace(

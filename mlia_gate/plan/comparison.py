@@ -1,7 +1,7 @@
 """Set the head's inventory against the base's: what became of each model."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,9 +14,11 @@ from mlia_gate.plan.inventory import Inventory, Models, inventory
 from mlia_gate.plan.model_file import ModelFile, readable_files
 from mlia_gate.plan.pairing import Identity, pair
 from mlia_gate.plan.unknown_past import unknown_pasts
+from mlia_gate.policy import load
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.patterns import leave_out
 from mlia_gate.system.contents import File
+from mlia_gate.system.files import encodable
 from mlia_gate.system.tree import Tree, WorkingTree
 
 
@@ -101,6 +103,8 @@ def compare(
     identities = [Identity(path, path) for path in (*head.models, *emptied) if path in old.models]
     if gone and arrived:
         identities += pair(gone, arrived, _renamed_in_git(base, [*gone, *arrived]), inspector)
+    paired = {identity.old_path for identity in identities}
+    errors += tuple(_moved_out_of_sight(policy, base, gone.keys() - paired))
     return Comparison(
         identities={identity.path: identity for identity in identities},
         old_models={
@@ -113,6 +117,22 @@ def compare(
         gone=gone,
         errors=errors,
     )
+
+
+def _moved_out_of_sight(policy: Policy, base: Base, removed: Collection[str]) -> Iterator[str]:
+    """Yield an error for each of these models that git finds at a path that no policy speaks of."""
+    if not (removed and policy.path and policy.models and policy.root):
+        return
+    for old, new in _renamed_in_git(base, [policy.root]):
+        if old not in removed or table.by_name(new) is None:
+            continue
+        name, nearest = policy.name(new), load.nearest(os.path.dirname(new)) or policy
+        is_mentioned = any(pattern.matches(name) for pattern in policy.models.items)
+        if nearest.path == policy.path and not is_mentioned:
+            yield encodable(
+                f"`{policy.name(old)}` has moved to `{name}`, where the policy does not look. Add "
+                f"a pattern for it or, if it no longer ships, {leave_out(name)}."
+            )
 
 
 def _emptied(old: ModelFile, policy: Policy, base: Base) -> ModelFile:

@@ -36,10 +36,17 @@ def make(policy: Policy, options: Options, tree: WorkingTree | None = None) -> P
     """Plan a run on the working tree, or on the view of it that the hook or the Action has."""
     inspector = Inspector(options)
     scope = scope_of(tree or working_tree(policy, options), policy, options, inspector)
-    judging_policy = scope.judging_policy
-    targets = load.targets(judging_policy, options.targets)
-    coverage.refuse_idle(judging_policy, targets)
+    coverage.refuse_idle(scope.judging_policy, load.targets(scope.judging_policy, options.targets))
+    plan = _plan_for(scope, options, inspector)
+    if scope.uses_base_policy and scope.policy_changed:
+        plan = replace(plan, once_merged=_plan_for(scope.by_the_head(), options, inspector))
+    inspector.cache.tidy()
+    return plan
 
+
+def _plan_for(scope: Scope, options: Options, inspector: Inspector) -> Plan:
+    policy, judging_policy = scope.policy, scope.judging_policy
+    targets = load.targets(judging_policy, options.targets)
     base_policy = judging_policy if scope.uses_base_policy else None
     settings = {
         path: effective_settings(base_policy, policy, scope.identity(path), targets)
@@ -62,7 +69,6 @@ def make(policy: Policy, options: Options, tree: WorkingTree | None = None) -> P
         if paths.issuperset(members.settings)
         for total in totals.on_each_target(members, scope, reader)
     ]
-    inspector.cache.tidy()
 
     in_use = {waiver for own in settings.values() for waiver in own.waivers}
     in_use.update(waiver for members in sums for waiver in members.waivers)

@@ -103,6 +103,7 @@ class Plan(Struct, frozen=True, dict=True, kw_only=True):
     waivers: tuple[Waiver, ...] = ()  # of any model, also one that this run leaves out
     has_own_targets: bool = True  # those of the policy, so a waiver that is not needed is unused
     uses_base_policy: bool = False  # so a waiver that the change itself adds does not count
+    once_merged: "Plan | None" = None  # then the head's policy applies, if that is another
     invocation: Invocation = Invocation()
     files: frozenset[str] = frozenset()  # every verdict depends on these
     model_files: frozenset[str] = frozenset()  # also of the models that this run leaves out
@@ -112,6 +113,11 @@ class Plan(Struct, frozen=True, dict=True, kw_only=True):
     @functools.cached_property
     def by_name(self) -> dict[str, Model]:
         return {model.name: model for model in self.models}
+
+    @property
+    def _all_models(self) -> tuple[Model, ...]:
+        """Its models, also as the head's policy has them."""
+        return self.models + (self.once_merged.models if self.once_merged else ())
 
     def chain(self, model: Model) -> Iterator[Model]:
         """Yield a model, its source, that one's source, and so on."""
@@ -127,26 +133,27 @@ class Plan(Struct, frozen=True, dict=True, kw_only=True):
     @property
     def inputs(self) -> frozenset[str]:
         """Each file that a report may not replace."""
-        return self.files_of_verdicts | self.model_files
+        own = self.files_of_verdicts | self.model_files
+        return own | self.once_merged.inputs if self.once_merged else own
 
     @property
     def old_files(self) -> list[File]:
         """The files of the old versions that lie in git."""
-        olds = (model.old for model in self.models if isinstance(model.old, Version))
+        olds = (model.old for model in self._all_models if isinstance(model.old, Version))
         files = (file for old in olds for file in (old.file, old.calibration, *old.weights))
         return [file for file in dict.fromkeys(files) if file and file.blobs]
 
     @property
     def releases(self) -> list[str]:
         """The releases of Vela that the run may need, besides the gate's own."""
-        places = (place for model in self.models for place in model.places)
+        places = (place for model in self._all_models for place in model.places)
         targets = (target for place in places for target in (place.target, place.old_target))
         boards = (target.board for target in targets if target and target.board)
         return sorted({board.release for board in boards if not installed.is_own_vela(board)})
 
     @property
     def needs(self) -> set[Need | None]:
-        places = (place for model in self.models for place in (model.general, *model.places))
+        places = (place for model in self._all_models for place in (model.general, *model.places))
         return {limit.rule.needs for place in places for limit in place.limits}
 
     @property
@@ -158,7 +165,8 @@ class Plan(Struct, frozen=True, dict=True, kw_only=True):
             "tensorflow": any(isinstance(v, Version) and v.format.converted for v in versions),
             "run": bool(self.needs & set(RUNS)) or any(model.samples for model in self.models),
         }
-        return sorted(name for name in wanted if wanted[name])
+        more = self.once_merged.extras if self.once_merged else []
+        return sorted({name for name in wanted if wanted[name]}.union(more))
 
     @property
     def base_name(self) -> str:

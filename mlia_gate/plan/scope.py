@@ -80,6 +80,15 @@ class Scope(Struct, frozen=True, dict=True, kw_only=True):
         to_judge = replace(self.to_judge, models=self.to_judge.models | more)
         return replace(self, to_judge=to_judge, models=dict(sorted((self.models | more).items())))
 
+    def by_the_head(self) -> "Scope":
+        """Return the scope that this run would have without `--base-policy`."""
+
+        def listed(models: Models) -> Models:
+            return {path: model for path, model in models.items() if path not in self.dropped}
+
+        to_judge = replace(self.to_judge, models=listed(self.to_judge.models))
+        return replace(self, to_judge=to_judge, models=listed(self.models), uses_base_policy=False)
+
 
 def scope_of(tree: WorkingTree, policy: Policy, options: Options, inspector: Inspector) -> Scope:
     """List the head's models and, if there is a base, list its models too and compare the two."""

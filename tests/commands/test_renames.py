@@ -175,3 +175,27 @@ def test_a_total_that_is_renamed_is_still_read_twice(project):
     project.commit()
     project.policy(total.format("new", []))
     assert project.check(*BY_BASE).check("max-arena")["limit"] == 100
+
+
+@pytest.mark.parametrize("options", [BASE, BY_BASE], ids=["head's policy", "base's policy"])
+def test_a_model_that_moves_out_of_the_patterns(project, options):
+    project.policy("no-flex-ops = true", "models/*.tflite")
+    project.write("models/kws.tflite", zoo.GOOD), project.write("models/b.tflite", RETRAINED)
+    project.commit()
+    project.git("mv", "models/kws.tflite", ".")
+    (error,) = project.check(*options)["errors"]
+    assert "`models/kws.tflite` has moved to `kws.tflite`" in error and '"!kws.tflite"' in error
+    assert project.run("hook").returncode == 2
+    text = (project.path / "mlia-gate.toml").read_text()
+    for pattern in ("!kws.tflite", "kws.tflite"):
+        project.write("mlia-gate.toml", text.replace('.tflite"', f'.tflite", "{pattern}"'))
+        assert project.check(*options)["verdict"] == "pass"
+
+
+def test_a_model_may_move_to_another_policy(project):
+    project.policy("no-flex-ops = true", "models/*.tflite")
+    project.write("models/kws.tflite", zoo.GOOD), project.write("models/b.tflite", RETRAINED)
+    project.write("lab/mlia-gate.toml", 'models = "*.tflite"\nrules.no-flex-ops = true')
+    project.commit()
+    project.git("mv", "models/kws.tflite", "lab")
+    assert project.check(*BASE)["verdict"] == "pass"
