@@ -85,7 +85,7 @@ def report_for(
     with output.progress_line() as progress:
         try:
             part = None if shard is None else parse_shard(shard)
-            options = replace(options, shard=part, progress=progress)
+            options = replace(options, shard=part, progress=progress, while_idle=outputs.prepare)
             policy = load.find(policy_path, have_models=bool(options.models))
             inputs += policy.files
             plan = make_plan(policy, options)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -11,7 +12,7 @@ from typing import TextIO
 from msgspec import Struct
 
 from mlia_gate.data.options import Progress
-from mlia_gate.data.results import Report
+from mlia_gate.data.results import Report, error_report
 from mlia_gate.errors import GateError, describe
 from mlia_gate.formats import table
 from mlia_gate.report import stored, terminal
@@ -88,12 +89,18 @@ class Outputs(Struct, frozen=True):
         for path in earlier:
             os.remove(path)
 
+    def prepare(self) -> None:
+        """Load what the reports need, ahead of their writing. A fault shows only then."""
+        for name in self.paths:
+            with contextlib.suppress(Exception):
+                _load_renderer(name)
+
     def emit(self, report: Report, text: TerminalText = terminal.render) -> int:
         """Write each file, show the report, and return the exit code."""
         problems = []
         for name, path in self.paths.items():
             try:
-                _write(path, self._render(name, report))
+                _write(path, self.render(name, report))
             except Exception as error:  # the other reports are still written
                 cause = error.strerror if isinstance(error, OSError) else describe(error)
                 problems.append(f"cannot write `{path}`: {cause}")
@@ -102,7 +109,7 @@ class Outputs(Struct, frozen=True):
             raise GateError("; ".join(problems))
         return report.exit_code
 
-    def _render(self, name: str, report: Report) -> str:
+    def render(self, name: str, report: Report) -> str:
         """Render one format. Jinja and junit-xml are loaded only for those that use them."""
         if name == "junit":
             from mlia_gate.report import junit  # noqa: PLC0415
@@ -117,6 +124,12 @@ class Outputs(Struct, frozen=True):
 
             return html.render(report)
         return stored.render(report)
+
+
+@functools.cache
+def _load_renderer(name: str) -> None:
+    """Render an empty report, which imports the libraries and compiles the template."""
+    Outputs().render(name, error_report(""))
 
 
 def _real_files(paths: Iterable[str | None]) -> set[str]:

@@ -42,6 +42,7 @@ class Options(Struct, frozen=True, kw_only=True):
     cache: bool = True
     jobs: int | None = None
     progress: Progress | None = None
+    while_idle: Callable[[], None] | None = None  # it may be called while the last jobs run
 
     def tell(self, what: str) -> None:
         if self.progress:

@@ -2,6 +2,7 @@
 
 import configparser
 import difflib
+import functools
 import itertools
 from collections.abc import Mapping
 
@@ -87,6 +88,7 @@ def sections_missing_from(ini: str, board: Board) -> str:
     return text
 
 
+@functools.cache
 def _parse(ini: str) -> configparser.ConfigParser:
     parser = configparser.ConfigParser(
         delimiters="=", interpolation=None, inline_comment_prefixes=(";", "#")

@@ -1,5 +1,6 @@
 """Run requests in worker processes. Only a request that the cache cannot answer gets here."""
 
+import contextlib
 import importlib
 import math
 from collections.abc import Callable, Generator, Sequence
@@ -8,7 +9,8 @@ from typing import Any
 from msgspec.structs import astuple
 
 from mlia_gate.data.options import Options, Resources
-from mlia_gate.engines import installed
+from mlia_gate.data.targets import Board
+from mlia_gate.engines import installed, vela_config
 from mlia_gate.engines.vela import command, releases
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.measure.requests import Compile, Request
@@ -20,6 +22,7 @@ from mlia_gate.system.programs import Launchers
 class Runner:
     def __init__(self, resources: Resources, options: Options) -> None:
         self._resources, self._options = resources, options
+        self._cores = options.jobs or workers.default_parallelism()
         self._done = self._total = 0
         self._install_errors: dict[str, Unknown | None] = {"": None}  # by the release of Vela
         self._hosts, self._launchers = Hosts(), Launchers()
@@ -54,29 +57,29 @@ class Runner:
     def _start(
         self, requests: list[Request], deadline: float, preload: str
     ) -> Generator[tuple[int, bytes | Unknown], None, None]:
-        cores = self._options.jobs or workers.default_parallelism()
-        allowed = self._resources.time / 1000, self._resources.memory, cores
         # They are made one by one, so that the first runs while the next one's engine is imported.
-        jobs = (
-            workers.Job(
-                request.label,
-                _engine(request.function),
-                astuple(request),
-                *allowed,
-                module=request.module,
-                launcher=self._launcher(request),
-            )
-            for request in requests
-        )
+        jobs = map(self._job, requests)
         if preload:
-            return workers.run_preloaded(list(jobs), cores, _engine(preload), self._show_progress)
-        return workers.run(jobs, cores, deadline, self._show_progress, self._hosts)
+            return workers.run_preloaded(list(jobs), self._cores, _engine(preload), self._tick)
+        return workers.run(jobs, self._cores, deadline, self._tick, self._hosts)
 
-    def _launcher(self, request: Request) -> str:
-        """Return the address of a launcher, for a request that takes Vela's command."""
-        if isinstance(request, Compile) and not installed.uses_core(request.board):
-            return self._launchers.address(command.program(request.board))
-        return ""
+    def _job(self, request: Request) -> workers.Job:
+        return workers.Job(
+            request.label,
+            _engine(request.function),
+            astuple(request),
+            seconds=self._resources.time / 1000,
+            memory=self._resources.memory,
+            cores=self._cores,
+            module=request.module,
+            launcher=self._prepare_vela(request.board) if isinstance(request, Compile) else "",
+        )
+
+    def _prepare_vela(self, board: Board) -> str:
+        """Do once what each compile would repeat. Return the launcher, if it takes the command."""
+        with contextlib.suppress(GateError):  # the job meets this too, and reports it
+            vela_config.resolve(board)  # which keeps the parsed configuration
+        return "" if installed.uses_core(board) else self._launchers.address(command.program(board))
 
     def _why_not_installed(self, release: str) -> Unknown | None:
         """Install a release of Vela, the first time that it is needed. Return why that failed."""
@@ -88,8 +91,10 @@ class Runner:
                 self._install_errors[release] = Unknown.of(error)
         return self._install_errors[release]
 
-    def _show_progress(self) -> None:
+    def _tick(self) -> None:
         self._options.tell(f"Measuring: {self._done} of {self._total} done")
+        if self._options.while_idle and self._total - self._done <= self._cores:
+            self._options.while_idle()
 
 
 def _engine(function: str) -> Callable[..., Any]:

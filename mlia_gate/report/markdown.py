@@ -63,6 +63,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        optimized=False,  # it has no constants to fold, and looking for them takes time
     )
     environment.filters |= {"code": escape.code, "cell": escape.cell, "block": escape.block}
     return environment

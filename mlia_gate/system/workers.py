@@ -9,12 +9,13 @@ import importlib
 import itertools
 import os
 import pickle
+import select
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol
 
 import msgspec
@@ -28,6 +29,7 @@ from mlia_gate.system.hosts import Hosts, is_secret
 _FRAMEWORKS = ("tensorflow", "keras", "torch", "jax")
 _CANNOT_WRITE = 74
 _HAS_LIFELINES = sys.platform == "linux"  # its kernel can end a process when a pipe closes
+_TICK_SECONDS = 0.1
 _CRASHED = "crashed on this model"
 _own_path = ""  # inside a job: how the names of its files start
 _own_job: "Job"
@@ -43,7 +45,7 @@ class Job(msgspec.Struct, frozen=True):
     on_crash: str = _CRASHED  # what messages say then
     has_policy_limits: bool = True  # so messages can say which key raises them
     shares_process: bool = False  # where none can be forked, it may follow others in one process
-    module: str = ""  # that it imports. A host does that once, before it forks
+    module: str = ""  # that it imports. That is done once, before the first fork
     launcher: str = ""  # the address of one that has imported the program that it runs
 
     def over(self, key: str, what: str) -> str:
@@ -139,14 +141,26 @@ def run(
                 for index in ended:
                     yield index, running.pop(index).result()
                 if time.monotonic() > next_tick:
-                    next_tick = time.monotonic() + 0.1
+                    next_tick = time.monotonic() + _TICK_SECONDS
                     tick()
                 if not ended:
-                    age = time.monotonic() - max(worker.started for worker in running.values())
-                    time.sleep(min(max(age / 100, 0.0003), 0.01))
+                    _wait_for_any(running.values())
         finally:
             for worker in running.values():
                 worker.stop()
+
+
+def _wait_for_any(workers: Collection["_Worker"]) -> None:
+    """Sleep until a job may have ended. A fork closes its pipe then, but a host gives no sign."""
+    forks = [worker.process for worker in workers if isinstance(worker.process, _Fork)]
+    if sys.platform == "linux" and len(forks) == len(workers):
+        pipes = select.poll()
+        for fork in forks:
+            pipes.register(fork.lifeline, select.POLLERR)
+        pipes.poll(_TICK_SECONDS * 1000)
+    else:
+        age = time.monotonic() - max(worker.started for worker in workers)
+        time.sleep(min(max(age / 100, 0.0003), 0.01))
 
 
 def run_preloaded(
@@ -248,13 +262,16 @@ def _may_fork() -> bool:
 
 class _Fork:
     def __init__(self, job: Job, path: str) -> None:
+        if job.module:
+            with contextlib.suppress(ImportError):  # the job meets this too, and reports it
+                importlib.import_module(job.module)
         self._code: int | None = None
         # The child ends when this pipe closes, even if the gate itself is killed.
-        lifeline, self._lifeline = os.pipe()
+        lifeline, self.lifeline = os.pipe()
         try:
             self._pid = os.fork()
             if self._pid == 0:
-                os.close(self._lifeline)
+                os.close(self.lifeline)
                 _work_and_exit(job, path, lifeline)
         finally:
             os.close(lifeline)
@@ -275,7 +292,7 @@ class _Fork:
 
     def wait(self) -> int:
         code = self._reap(0) or 0
-        os.close(self._lifeline)
+        os.close(self.lifeline)
         return code
 
 
@@ -288,9 +305,6 @@ def serve(lifeline: int) -> None:
         if job.shares_process:
             code = _work(job, path, lifeline)
         elif _may_fork():
-            if job.module:
-                with contextlib.suppress(ImportError):  # the job meets this too, and reports it
-                    importlib.import_module(job.module)
             gc.disable()  # a collection would only copy the host's pages into the child
             code = _Fork(job, path).wait()
         else:
