@@ -26,6 +26,11 @@ def render(report: Report) -> str:
     if not judged:
         bare = [replace(result, checks=()) for result in results]
         results = [r for r in bare if r.target or r.layers or r.notes or r.advice] or bare
+    first_cards: dict[str, int] = {}
+    for number, result in enumerate(results, 1):
+        first_cards.setdefault(result.model, number)
+    # An imported macro sees only the globals.
+    environment.globals.update(shown_status=text.shown_statuses(report), first_cards=first_cards)
     return environment.get_template("report.html.j2").render(
         report=report,
         judged=judged,
@@ -60,6 +65,7 @@ def _environment() -> jinja2.Environment:
         charts=html_charts,
         network=html_network.network,
         overview_rows=html_overview.rows,
+        overview_columns=html_overview.columns,
         box_label=html_network.box_label,
         has_npu=_has_npu,
         URGENCY=URGENCY,

@@ -38,8 +38,9 @@ def rows(report: Report, results: Sequence[Result]) -> list[Row]:
     A model's checks that need no target get a row only when there is something to say.
     """
     targeted = {result.model for result in results if result.target}
+    blocks = text.blocks_with_no_target(report)
     found = [
-        Row(result, number, gates, _headrooms(result, gates), _rules(report, result))
+        Row(result, number, gates, _headrooms(result, gates), _rules(result, blocks[result.model]))
         for number, (result, gates) in enumerate(numbers.gated(report, results), 1)
         if result.target or result.status != "pass" or result.model not in targeted
     ]
@@ -48,11 +49,14 @@ def rows(report: Report, results: Sequence[Result]) -> list[Row]:
     return [by_result[id(result)] for result in text.in_order(report, (r.result for r in found))]
 
 
-def _rules(report: Report, result: Result) -> list[str]:
+def columns(shown: Sequence[Row]) -> list[Figure]:
+    return numbers.columns([(row.result, row.gates) for row in shown])
+
+
+def _rules(result: Result, blocks: Sequence[Check]) -> list[str]:
     """Name a result's notable rules, and those with no target that block its model."""
-    rules = [check.rule for check in result.checks if check.status in NOTABLE]
-    rules += (check.rule for check in text.blocks_with_no_target(report, result.model))
-    return list(dict.fromkeys(rules))
+    notable = (check.rule for check in (*result.checks, *blocks) if check.status in NOTABLE)
+    return list(dict.fromkeys(notable))
 
 
 def _headrooms(result: Result, gates: dict[Figure, Check]) -> dict[Figure, Headroom]:

@@ -1,8 +1,9 @@
 """The Markdown of the pull-request comment and the job summary."""
 
 import functools
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jinja2
@@ -10,7 +11,7 @@ import msgspec
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from mlia_gate.data.figures import movement_of
-from mlia_gate.data.results import Report
+from mlia_gate.data.results import Report, Result
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.report import causes, escape, numbers, picture, text
 from mlia_gate.system import workers
@@ -65,6 +66,21 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters |= {"code": escape.code, "cell": escape.cell, "block": escape.block}
+    environment.globals.update(
+        icons={status: escape.Safe(icon) for status, icon in ICONS.items()},
+        if_intended=text.IF_INTENDED,
+        shares=numbers.shares,
+        moved=numbers.moved,
+        headroom=numbers.headroom,
+        figure_rows=numbers.figure_rows,
+        op_groups=text.op_groups,
+        op_label=text.op_label,
+        op_cost=text.op_cost,
+        grown_layers=text.grown_layers,
+        tally=text.tally,
+        movement_of=movement_of,
+        mermaid=picture.mermaid,
+    )
     return environment
 
 
@@ -76,15 +92,24 @@ def _fitted(report: Report, source: str | None, max_bytes: int | None, whole: bo
         )
     except jinja2.TemplateSyntaxError as error:
         raise GateError(f"line {error.lineno}: {error.message}") from None
-    for detail in _less_and_less(len(report.results)):
-        page = template.render(_context(report, detail, whole))
-        size = len(page.encode())
-        is_wordy = detail.folded and not whole and size > _SHORT_COMMENT
-        if not is_wordy and (max_bytes is None or size <= max_bytes):
+    room = math.inf if max_bytes is None else max_bytes
+    for detail, variables in _variables(report, whole):
+        most = min(room, _SHORT_COMMENT) if detail.folded and not whole else room
+        if (page := _joined(template.generate(variables), most)) is not None:
             return page
     if source:
         return _fitted(report, None, max_bytes, whole)
     return f"### {ICONS[report.verdict]} mlia-gate: {report.verdict}\n\nSee the job's log.\n"
+
+
+def _joined(pieces: Iterable[str], most_bytes: float) -> str | None:
+    """Join a page as it is rendered, and give up as soon as it is too long."""
+    page = bytearray()
+    for piece in pieces:
+        page += piece.encode()
+        if len(page) > most_bytes:
+            return None
+    return page.decode()
 
 
 def _less_and_less(results: int) -> Iterator[Detail]:
@@ -99,7 +124,8 @@ def _less_and_less(results: int) -> Iterator[Detail]:
     yield Detail(False, False, 0, 0, 0, 1)
 
 
-def _context(report: Report, detail: Detail, whole: bool) -> dict[str, object]:
+def _variables(report: Report, whole: bool) -> Iterator[tuple[Detail, dict[str, object]]]:
+    """Yield each level of detail, the fullest first, with what a template is given for it."""
     unchanged = dict.fromkeys([] if whole else text.unchanged_passes(report))
     results = [result for result in report.results if result.model not in unchanged]
     shown = text.in_order(report, text.worth_showing(results))
@@ -109,38 +135,31 @@ def _context(report: Report, detail: Detail, whole: bool) -> dict[str, object]:
     notable = {result.model for result in results if result.status != "pass"}
     loud = [result for result in in_table if result.model in notable]
     quiet = [result for result in in_table if result.model not in notable]
-    listed = text.in_order(report, loud[: detail.problems] + quiet[: detail.quiet_rows])
-    rows = numbers.gated(report, listed)
-    targets = {result.target for result in listed if result.target}
-    return {
+    at_any_detail = {
         "report": report,
-        "detail": detail,
-        "icons": {status: escape.Safe(icon) for status, icon in ICONS.items()},
         "headline": text.headline(report),
         "changes": text.change_lines(report.changes) if report.changes else [],
-        "columns": numbers.columns(rows),
-        "only_target": targets.pop() if len(targets) == 1 else None,
-        "rows": rows,
-        "problems": problems[: detail.problems],
         "results": results,
         "unchanged": list(unchanged),
         "unchanged_count": text.counted(report, unchanged, "unchanged "),
-        "problems_left_out": len(problems[detail.problems :]),
-        "passes_left_out": len(quiet[detail.quiet_rows :]),
-        "if_intended": text.IF_INTENDED,
         "waive_commands": list(map(text.waive_command, report.acceptances)),
         "releases": text.releases(results),
         "model_notes": text.notes(results),
-        "shown_status": functools.partial(text.shown_status, report),
-        "shares": numbers.shares,
-        "moved": numbers.moved,
-        "headroom": numbers.headroom,
-        "op_groups": text.op_groups,
-        "op_label": text.op_label,
-        "op_cost": text.op_cost,
-        "grown_layers": text.grown_layers,
-        "movement_of": movement_of,
-        "tally": text.tally,
-        "figure_rows": numbers.figure_rows,
-        "mermaid": picture.mermaid,
+        "shown_status": text.shown_statuses(report),
     }
+    for detail in _less_and_less(len(report.results)):
+        at_this_detail = {
+            "detail": detail,
+            "problems": problems[: detail.problems],
+            "problems_left_out": len(problems[detail.problems :]),
+            "passes_left_out": len(quiet[detail.quiet_rows :]),
+            **_table(report, loud[: detail.problems] + quiet[: detail.quiet_rows]),
+        }
+        yield detail, at_any_detail | at_this_detail
+
+
+def _table(report: Report, listed: list[Result]) -> dict[str, object]:
+    rows = numbers.gated(report, text.in_order(report, listed))
+    targets = {result.target for result in listed if result.target}
+    only_target = targets.pop() if len(targets) == 1 else None
+    return {"rows": rows, "columns": numbers.columns(rows), "only_target": only_target}

@@ -46,7 +46,8 @@ def _models(report: Report) -> Iterator[_Line]:
     folded = _folded(report)
     results = [result for result in report.results if result.model not in folded]
     shown = text.in_order(report, text.worth_showing(results))
-    passes = (result for result in shown if text.shown_status(report, result) == "pass")
+    shown_status = text.shown_statuses(report)
+    passes = (result for result in shown if shown_status(result) == "pass")
     entries = [
         *causes.told_once(shown),
         *(Problem(result, [result.target or ""], [], []) for result in passes),

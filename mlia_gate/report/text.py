@@ -3,7 +3,7 @@
 import posixpath
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from mlia_gate.data import figures
 from mlia_gate.data.results import (
@@ -151,16 +151,24 @@ def grown_layers(result: Result) -> list[MovedLayer]:
     return [layer for layer in changed if (layer.subgraph, layer.index) not in named]
 
 
-def blocks_with_no_target(report: Report, model: str) -> list[Check]:
-    """Return the checks that block a model on all its targets, since they need none."""
-    general = (each for each in report.results if each.model == model and each.target is None)
-    return [check for each in general for check in each.checks if check.status in BLOCKING]
+def blocks_with_no_target(report: Report) -> dict[str, list[Check]]:
+    """Return for each model the checks that block it on all its targets, since they need none."""
+    blocks: dict[str, list[Check]] = defaultdict(list)
+    for result in report.results:
+        if result.target is None:
+            blocks[result.model] += (check for check in result.checks if check.status in BLOCKING)
+    return blocks
 
 
-def shown_status(report: Report, result: Result) -> Status:
-    """A model that is blocked by a rule with no target is so on each of its targets too."""
-    blocks = blocks_with_no_target(report, result.model)
-    return min((result.status, *(check.status for check in blocks)), key=URGENCY.index)
+def shown_statuses(report: Report) -> Callable[[Result], Status]:
+    """Return what gives a result's status, with the rules that block its model on all targets."""
+    blocks = blocks_with_no_target(report)
+
+    def shown_status(result: Result) -> Status:
+        statuses = (result.status, *(check.status for check in blocks[result.model]))
+        return min(statuses, key=URGENCY.index)
+
+    return shown_status
 
 
 def notes(results: Iterable[Result]) -> dict[str, list[str]]:
