@@ -8,6 +8,7 @@ from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.layout import as_comment
 from mlia_gate.advise.first_policy.wiring import ARENA, RESOLVER, TEMP_POOL, Use, Wiring
 from mlia_gate.data.units import plural, short_name, some
+from mlia_gate.report import tables
 
 _NAMES = {ARENA: "arena", RESOLVER: "resolver", TEMP_POOL: "temp pool"}
 
@@ -15,20 +16,18 @@ _NAMES = {ARENA: "arena", RESOLVER: "resolver", TEMP_POOL: "temp pool"}
 def table(wirings: Sequence[Wiring]) -> list[str]:
     """Return a row for each set of models that have the same application and limits."""
     uses = [(one, use) for one in wirings for use in one.uses]
-    has_a_pool = any(TEMP_POOL in use.bounds for _, use in uses)
-    rules = [rule for rule in _NAMES if rule != TEMP_POOL or has_a_pool]
     groups: dict[tuple[str, ...], list[tuple[Wiring, Use]]] = defaultdict(list)
     for one, use in sorted(uses, key=lambda pair: _place(*pair)):
-        groups[_place(one, use), *(_cell(one, use, rule) for rule in rules)].append((one, use))
-    rows = [["Application", "Models", "Target", *(_NAMES[rule].capitalize() for rule in rules)]]
+        groups[_place(one, use), *(_cell(one, use, rule) for rule in _NAMES)].append((one, use))
+    rows = []
     for (place, *cells), members in groups.items():
         models = list(dict.fromkeys(one.model.file_name for one, _ in members))
         boards = list(dict.fromkeys(board.name for _, use in members for board in use.boards))
         which = short_name(models[0], 32) if len(models) == 1 else plural(len(models), "model")
         targets = ", ".join(boards) if len(boards) < 3 else plural(len(boards), "target")
         rows.append([place, which, targets, *cells])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    header = ("Application", "Models", "Target", *map(str.capitalize, _NAMES.values()))
+    return tables.aligned(header, rows)
 
 
 def _cell(wiring: Wiring, use: Use, rule: str) -> str:
