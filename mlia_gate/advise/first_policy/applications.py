@@ -25,6 +25,11 @@ class Application(Struct, frozen=True, eq=False):
         return [run for file in self.signs for run in file.runs]
 
     @property
+    def paths(self) -> list[str]:
+        """The headers and the models that its files name."""
+        return list(dict.fromkeys(path for file in self.signs for path in file.paths))
+
+    @property
     def is_a_library(self) -> bool:
         """Tell whether it only serves others, with no arena of its own."""
         return not (self.runs and any(file.arrays or file.constants for file in self.signs))

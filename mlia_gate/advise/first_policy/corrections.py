@@ -25,7 +25,6 @@ def faults(report: Report) -> Iterator[tuple[Result, Check]]:
 
 def correct(homes: Sequence[Home], report: Report, is_pinned: bool) -> dict[str, str]:
     """Answer each fault of a report. Return the models that cannot pass at all, with why."""
-    everyone = [one for home in homes for one in home.members]
     places = {one.model.name: (one, home) for home in homes for one in home.members}
     hopeless = {}
     for result, check in faults(report):
@@ -36,7 +35,7 @@ def correct(homes: Sequence[Home], report: Report, is_pinned: bool) -> dict[str,
             if not _answer_keyless(one, result, check, is_pinned):
                 hopeless[result.model] = check.message
         elif check.rule == "aligned-const-array":
-            for other in everyone:
+            for other, _ in places.values():
                 other.off[check.rule] = ""
         elif check.rule in ("min-npu-ratio", "tosa-compatible"):
             _lower_for_all(home, one, result, check)

@@ -33,9 +33,9 @@ def in_full(name: str) -> str:
     return f"./{name}" if name.startswith("!") else name
 
 
-def everything_in(folder: str) -> str:
+def everything_in(folder: str, steps: str = "**") -> str:
     """Return a folder's pattern. One with a wildcard in its name can only be named in full."""
-    return in_full(folder if _SPECIAL.search(folder) else posixpath.join(folder, "**"))
+    return in_full(folder if _SPECIAL.search(folder) else posixpath.join(folder, steps))
 
 
 def outermost(folders: Collection[str]) -> list[str]:
@@ -64,24 +64,19 @@ def _backwards(path: str) -> str:
 def without(
     repository: Repository, folders: Collection[str], own: Collection[str] = ()
 ) -> list[str]:
-    """Return patterns for the vendored code and the tests in some folders. None matches `own`."""
+    """Return patterns that exclude the vendored code and tests in some folders, but not `own`."""
     by_last_name = defaultdict(list)
     for name in repository.passed_over:
         if any(holds(folder, name) for folder in folders) and not table.by_name(name):
             by_last_name[posixpath.basename(name)].append(name)
-    own_names = {
-        posixpath.basename(folder) for folder in (*repository.folders_in, *repository.files_in)
-    }
-    own_names.update(part for name in own for part in name.split("/"))
+    own_folders = map(posixpath.basename, (*repository.folders_in, *repository.files_in))
+    own_steps = (step for name in own for step in name.split("/"))
+    own_names = {name.lower() for name in (*own_folders, *own_steps)}
     patterns = []
     for last, names in by_last_name.items():
-        is_general = (
-            len(names) > 1
-            and last.lower() not in map(str.lower, own_names)
-            and not _SPECIAL.search(last)
-        )
+        is_general = len(names) > 1 and last.lower() not in own_names and not _SPECIAL.search(last)
         patterns += [f"**/{last}/**"] if is_general else names
-    return patterns
+    return [f"!{pattern}" for pattern in patterns]
 
 
 def matching(
@@ -129,9 +124,3 @@ def widened(folders: Collection[str]) -> list[str]:
         for parent, inner in by_parent.items()
     )
     return outermost([folder for group in wider for folder in group])
-
-
-def ending_in(folder: str, suffix: str) -> str:
-    return in_full(
-        folder if _SPECIAL.search(folder) else posixpath.join(folder, "**", f"*{suffix}")
-    )

@@ -6,14 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from mlia_gate.advise.first_policy import covering, lines, overrides
 from mlia_gate.advise.first_policy.hardware import OFF, Board
-from mlia_gate.advise.first_policy.lines import (
-    TARGETS,
-    Key,
-    Line,
-    Lines,
-    Wanted,
-    listed,
-)
+from mlia_gate.advise.first_policy.lines import TARGETS, Key, Line, Lines, Wanted, listed
 from mlia_gate.advise.first_policy.overrides import NEWCOMER, Override
 from mlia_gate.advise.first_policy.repository import TOP, Repository, holds, is_others
 from mlia_gate.advise.first_policy.wiring import Home
@@ -101,19 +94,17 @@ def _models(
 ) -> list[str]:
     models = [one.model for home in homes for one in home.members]
     names = [model.name for model in models]
-    patterns = [
-        covering.everything_in(folder)
-        for folder in folders
-        if any(holds(folder, name) for name in names)
-    ]
-    if outside := [folder for folder in folders if not any(holds(folder, name) for name in names)]:
-        inside = [folder for folder in folders if folder not in outside][:1]
-        patterns[: len(inside)] = covering.any_of([*inside, *outside])
+    filled = [folder for folder in folders if any(holds(folder, name) for name in names)]
+    patterns = list(map(covering.everything_in, filled))
+    if empty := [folder for folder in folders if folder not in filled]:
+        patterns[:1] = covering.any_of([*filled[:1], *empty])
     patterns += ["*"] if any(home.is_at_the_top for home in homes) and TOP not in folders else []
     for suffix in sorted({posixpath.splitext(model.name)[1] for model in models if model.is_built}):
         built = [model.folder for model in models if model.is_built and model.name.endswith(suffix)]
-        patterns += (covering.ending_in(folder, suffix) for folder in covering.widened(built))
-    patterns += (f"!{pattern}" for pattern in covering.without(repository, folders, names))
+        patterns += (
+            covering.everything_in(one, f"**/*{suffix}") for one in covering.widened(built)
+        )
+    patterns += covering.without(repository, folders, names)
     if TOP in folders and not any(is_others(step) for name in names for step in name.split("/")):
         patterns.append(_NO_TESTS)
     taken = covering.parsed(patterns)

@@ -57,29 +57,23 @@ class Limits:
 
     def _arena(self, application: Application, run: Run | None) -> Search:
         """Prefer the size that is passed on, then the only declared arena, then a like name."""
-        passed = self._first(
-            application, (Reference(run.file, size) for size in run.sizes) if run else ()
-        )
+        sizes = [Reference(run.file, size) for size in run.sizes] if run else []
+        passed = self._first(application, sizes)
         if passed.wires:
             return replace(passed, is_plain=True)
         arrays = [Reference(file.file, name) for file in application.signs for name in file.arrays]
         if len(arrays) == 1 and (declared := self._first(application, arrays)).wires:
             return declared
-        named = self._pool(application, "arena")
+        named = self.pool(application, "arena")
         if named.wires and run:
-            doubt = "if the interpreter is given that size"
-            return Search(tuple(replace(wire, doubt=doubt) for wire in named.wires))
+            return _in_doubt(named.wires, "if the interpreter is given that size")
         return named if named.wires or not passed.why_not else passed
 
     def largest_arena(self, application: Application) -> Search:
         """Offer an arena to a model that any of an application's runs may be given."""
-        wires = [
-            wire for run in self.runs(application) for wire in self.arena(application, run).wires
-        ]
-        largest = sorted(wires, key=lambda wire: wire.size)[-1:]
-        return Search(
-            tuple(replace(wire, doubt="if this model runs in that arena") for wire in largest)
-        )
+        arenas = (self.arena(application, run) for run in self.runs(application))
+        by_size = sorted((wire for one in arenas for wire in one.wires), key=lambda wire: wire.size)
+        return _in_doubt(by_size[-1:], "if this model runs in that arena")
 
     def _pool(self, application: Application, size: str) -> Search:
         """Find a size by its name alone. The application's code goes before its configuration."""
@@ -155,9 +149,8 @@ class Limits:
 
     def _in_a_manifest(self, model: Candidate) -> Iterator[Reference]:
         namesake = posixpath.join(model.folder, f"{table.stems(model.name)[0]}.json")
-        beside = [
-            name for name in self._repository.files_in[model.folder] if name.endswith(".json")
-        ]
+        neighbours = self._repository.files_in[model.folder]
+        beside = [name for name in neighbours if name.endswith(".json")]
         naming = (name for name in beside if model.file_name in self._repository.code(name))
         for file in [namesake] if namesake in beside else naming:
             with contextlib.suppress(msgspec.DecodeError, RecursionError):
@@ -203,20 +196,21 @@ class Limits:
     def _having(self, pattern: str, files: Sequence[str]) -> list[str]:
         return [file for file in files if re.search(pattern, self._repository.code(file))]
 
-    def _paths(self, application: Application, file: str) -> list[str]:
-        return next((signs.paths for signs in application.signs if signs.file == file), [])
-
     def _folders_of_its_declaration(self, application: Application, file: str) -> tuple[str, ...]:
         """Return where the header lies that declares a file's resolver, if it is not beside it."""
         if "MutableOpResolver" in self._repository.code(file):
             return ()
-        for path in self._paths(application, file):
+        for path in (path for one in application.signs if one.file == file for path in one.paths):
             headers = [one.file for one in application.signs if f"/{one.file}".endswith(f"/{path}")]
             for header in nearest(headers, file):
                 folder = header.removesuffix(path).rstrip("/")
                 if "MutableOpResolver" in self._repository.code(header):
                     return () if folder == posixpath.dirname(file) else (folder or ".",)
         return ()
+
+
+def _in_doubt(wires: Iterable[Wire], doubt: str) -> Search:
+    return Search(tuple(replace(wire, doubt=doubt) for wire in wires))
 
 
 def _arena_keys(value: Any, start: str = "") -> Iterator[str]:

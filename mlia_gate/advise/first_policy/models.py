@@ -111,7 +111,7 @@ def _files(
 ) -> tuple[dict[str, ModelFile], dict[str, str]]:
     """Return the models' files, and the paths that the checkout lacks."""
     policy = repository.policy
-    outside = [f"!{pattern}" for pattern in covering.without(repository, [TOP])]
+    outside = covering.without(repository, [TOP])
     items = Patterns.parse(["**", *outside], policy.folder).items + covering.exactly(products).items
     found = inventory(repository.tree, replace(policy, models=Patterns(items)), inspector)
     files = {policy.name(path): file for path, file in found.models.items()}

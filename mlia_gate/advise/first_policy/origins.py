@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.models import Candidate, nearest_models
+from mlia_gate.advise.first_policy.repository import highest
 from mlia_gate.formats import table
 
 
@@ -66,9 +67,9 @@ def _before_vela(model: Candidate, others: Sequence[Candidate]) -> Candidate | N
     ports = model.graph.ports()
     alike = [other for other in others if not other.is_compiled and other.graph.ports() == ports]
     alike = [other for other in alike if table.by_name(other.name) is table.TFLITE] or alike
-    scores = {
-        other: SequenceMatcher(None, other.file_name, model.file_name).find_longest_match().size
-        for other in nearest_models(alike, model.name)
-    }
-    best = [other for other, score in scores.items() if score == max(scores.values())]
+
+    def shared_letters(other: Candidate) -> int:
+        return SequenceMatcher(None, other.file_name, model.file_name).find_longest_match().size
+
+    best = highest(nearest_models(alike, model.name), shared_letters)
     return best[0] if len({other.digest for other in best}) == 1 else None

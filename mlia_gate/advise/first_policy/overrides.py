@@ -55,9 +55,8 @@ class _Writer:
         """Write what some homes lack. Those that lack the same share an override."""
         alike: dict[object, tuple[Override, list[Home]]] = {}
         for home in homes:
-            for one in _by_targets(
-                self._lacking(_newcomer(home), self._newcomers[home], by_target)
-            ):
+            lacking = self._lacking(_newcomer(home), self._newcomers[home], by_target)
+            for one in _by_targets(lacking):
                 alike.setdefault((one.on, frozenset(one.lines.items())), (one, []))[1].append(home)
         for one, group in alike.values():
             self._add(Override(self._home_patterns(group, one), one.on, one.lines), at_the_end=True)
@@ -85,8 +84,8 @@ class _Writer:
             together[tuple(names)][key] = line
         for group, lines in sorted(together.items()):
             # The next file of a like name may well have another source.
-            if source := {_SOURCE: lines.pop(_SOURCE)} if _SOURCE in lines else {}:
-                self._add(Override(list(map(covering.in_full, group)), (), source))
+            if source := lines.pop(_SOURCE, None):
+                self._add(Override(list(map(covering.in_full, group)), (), {_SOURCE: source}))
             for one in _by_targets(lines):
                 patterns = self._matching(group, not _OF_THE_HARDWARE.isdisjoint(one.lines))
                 self._add(Override(patterns, one.on, one.lines))

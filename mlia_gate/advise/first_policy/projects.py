@@ -51,14 +51,14 @@ class Project:
     def _under(self, folder: str, depth: int, others: Collection[str]) -> Iterator[str]:
         names = self._repository.files_in.get(folder, ())
         yield from (name for name in names if PROJECT_FILE.fullmatch(posixpath.basename(name)))
-        if depth:
-            for child in sorted(self._repository.folders_in.get(folder, ())):
-                yield from () if child in others else self._under(child, depth - 1, others)
+        for child in sorted(self._repository.folders_in.get(folder, ())):
+            if depth and child not in others:
+                yield from self._under(child, depth - 1, others)
 
     def mentioning(self, text: str) -> list[str]:
         """Return its own files that have this text or, if none has, the nearest such file above."""
-        own = [name for name in self.own if text in self._repository.code(name)]
-        return own or [name for name in self.above if text in self._repository.code(name)][:1]
+        own = [name for name in self.own if text in self.code(name)]
+        return own or [name for name in self.above if text in self.code(name)][:1]
 
     @property
     def prj_conf(self) -> str | None:
@@ -68,11 +68,11 @@ class Project:
     def definition(self, macro: str) -> Definition:
         """Tell how the build sets a macro that chooses a branch."""
         if macro.startswith("CONFIG_") and self.prj_conf:
-            setting = re.findall(rf"(?m)^{macro}=(\w+)", self._repository.code(self.prj_conf))
+            setting = re.findall(rf"(?m)^{macro}=(\w+)", self.code(self.prj_conf))
             is_set = bool(setting) and setting[-1] != "n"
             return Definition(macro if is_set else f"!{macro}", is_conditional=not setting)
         for name in self.mentioning(macro):
-            code = self._repository.code(name)
+            code = self.code(name)
             if found := re.search(rf"(?:{'|'.join(_DEFINES)})(?:(?<=D)|\b){macro}\b{_VALUE}", code):
                 before = code[: found.end()]
                 is_in_an_if = len(re.findall(_OPENS, before)) > len(re.findall(_CLOSES, before))
@@ -80,8 +80,9 @@ class Project:
         return Definition(f"!{macro}", is_conditional=macro.startswith("__"))
 
 
-def has_a_project(repository: Repository, folder: str) -> bool:
-    return _has(repository, folder, _MARK)
+def has_a_project(repository: Repository, folder: str, mark: re.Pattern[str] = _MARK) -> bool:
+    names = repository.files_in.get(folder, ())
+    return any(mark.fullmatch(posixpath.basename(name)) for name in names)
 
 
 def project_folder(repository: Repository, source: str, with_firmware: Collection[str]) -> str:
@@ -98,13 +99,7 @@ def project_folder(repository: Repository, source: str, with_firmware: Collectio
     for folder in folders:
         children = repository.folders_in.get(folder, set()).difference(with_firmware)
         ide_folders = [*children, *(f"{child}/nbproject" for child in children)]
-        if _has(repository, folder, _MARK) or any(
-            _has(repository, child, _IDE_MARK) for child in ide_folders
-        ):
+        has_an_ide = any(has_a_project(repository, child, _IDE_MARK) for child in ide_folders)
+        if has_an_ide or has_a_project(repository, folder):
             return folder
     return folders[0] if folders else TOP
-
-
-def _has(repository: Repository, folder: str, mark: re.Pattern[str]) -> bool:
-    names = repository.files_in.get(folder, ())
-    return any(mark.fullmatch(posixpath.basename(name)) for name in names)

@@ -38,13 +38,13 @@ class Reader:
 
     def sizes(self, where: Reference) -> list[Wire]:
         """Return a size. If projects set the macro that gives it, return the size in each."""
-        if not where.path.lower().endswith(".conf"):
-            wire = self._resolved(values.BUDGET, where)
-            for define in wire.reference.defines or ():
-                if factor := self._factor(wire.reference, define):
-                    return [_times(one, factor) for one in self._set_by_project(_macro(define))]
-            return [wire]
-        return list(self._followed(where)) or [self._resolved(values.BUDGET, where)]
+        if where.path.lower().endswith(".conf"):
+            return list(self._followed(where)) or [self._resolved(values.BUDGET, where)]
+        wire = self._resolved(values.BUDGET, where)
+        for define in wire.reference.defines or ():
+            if factor := self._factor(wire.reference, define):
+                return [_times(one, factor) for one in self._set_by_project(_macro(define))]
+        return [wire]
 
     def resolver(self, where: Reference, variable: str) -> Wire:
         """Return a file's resolver. It is named only if the file has several."""
@@ -126,7 +126,7 @@ class Reader:
         value = self._firmware.read(values.BUDGET, where).value
         if isinstance(value, int):
             yield Wire(where, value)
-        ways = [way.reference for way in value.ways_out] if isinstance(value, Refusal) else []
+        ways = _ways_out(value)
         found = [(way, self._firmware.read(values.BUDGET, way)) for way in ways]
         read = [(way, reading) for way, reading in found if isinstance(reading.value, int)]
         if len(read) == 1 and not is_counted(read[0][0].pattern):
@@ -134,22 +134,18 @@ class Reader:
         elif read:
             yield from self._one_for_each_build(where.name, read)
         else:  # as from a variable to Zephyr's option, and from that to an overlay
-            yield from (
-                wire for way in ways if way.path != where.path for wire in self._followed(way)
-            )
+            elsewhere = (way for way in ways if way.path != where.path)
+            yield from (wire for way in elsewhere for wire in self._followed(way))
 
     def _one_for_each_build(self, name: str, read: list[tuple[Reference, Reading]]) -> list[Wire]:
         """Return each of a name's values under its heading, or else only offer the largest."""
         wires = []
         for way, reading in read:
             line = reading.origin.line if reading.origin else 0
-            is_whole_file = not way.pattern and way.name == name
-            wire = (
-                Wire(way, reading.value)
-                if is_whole_file
-                else self.under_its_heading(way.path, name, line)
-            )
-            wires += [wire] if wire and wire.size == reading.value else []
+            if not way.pattern and way.name == name:  # the whole file has one value
+                wires.append(Wire(way, reading.value))
+            elif wire := self.under_its_heading(way.path, name, line):
+                wires += [wire] if wire.size == reading.value else []
         if len(wires) == len(read):
             return wires
         way, reading = max(read, key=lambda pair: pair[1].value)
@@ -178,12 +174,14 @@ def _deciding_macros(value: object) -> tuple[str, ...]:
     return (*macros, *(macro for size in resolver.sizes for macro in size.depends))
 
 
+def _ways_out(value: object) -> list[Reference]:
+    return [way.reference for way in value.ways_out] if isinstance(value, Refusal) else []
+
+
 def _with_folders(where: Reference, value: object) -> Reference:
-    ways = (way.reference for way in value.ways_out) if isinstance(value, Refusal) else ()
-    folders = next(
-        (way.include_dirs for way in ways if way.include_dirs > where.include_dirs), None
-    )
-    return replace(where, include_dirs=folders) if folders else where
+    """Return a reference with the first further include folders that a refusal offers."""
+    more = (way.include_dirs for way in _ways_out(value) if way.include_dirs > where.include_dirs)
+    return replace(where, include_dirs=next(more, where.include_dirs))
 
 
 def _times(wire: Wire, factor: int) -> Wire:

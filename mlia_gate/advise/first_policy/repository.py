@@ -1,11 +1,13 @@
 """The files that are the team's own, apart from vendored code and tests."""
 
 import functools
+import itertools
 import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from mlia_gate.errors import READ_ERRORS
 from mlia_gate.formats import table
@@ -23,14 +25,13 @@ _OTHERS = re.compile(
 _TESTS = re.compile(r"(?i)_*(unit_?)?test(s|ing|_?data)?_*")
 _TEST_FILE = re.compile(r"(?i)(^test_.*|_(unit)?tests?)\.(c|cc|cpp|cxx)$")
 # A file of each runtime, from the folder that holds a copy of it.
-_TFLITE_MICRO, _EXECUTORCH = (
-    "tensorflow/lite/micro/micro_interpreter.h",
-    "runtime/executor/method.h",
-)
+_TFLITE_MICRO = "tensorflow/lite/micro/micro_interpreter.h"
+_EXECUTORCH = "runtime/executor/method.h"
 _RUNTIME_WRAPPER = re.compile(r"(?i)sdk|tflm|tflite|tensorflow|litert")
 _MODEL_SUBMODULE = re.compile(r"(?i)model|zoo")
 _LARGEST = 1 << 20
 TOP = ""  # the policy's own folder
+_T = TypeVar("_T")
 
 
 def folders_above(name: str) -> Iterator[str]:
@@ -43,11 +44,17 @@ def holds(folder: str, name: str) -> bool:
     return folder in (TOP, name) or name.startswith(f"{folder}/")
 
 
+def highest(items: Iterable[_T], score: Callable[[_T], int]) -> list[_T]:
+    """Return all the items that share the highest score."""
+    scores = {item: score(item) for item in items}
+    best = max(scores.values(), default=0)
+    return [item for item in scores if scores[item] == best]
+
+
 def nearest(names: Iterable[str], to: str) -> list[str]:
     """Return those of these names that share the most folders with another."""
     above = {to, *folders_above(to)}
-    shared = {name: len(above.intersection(folders_above(name))) for name in names}
-    return [name for name, count in shared.items() if count == max(shared.values())]
+    return highest(names, lambda name: len(above.intersection(folders_above(name))))
 
 
 class Repository:
@@ -71,9 +78,7 @@ class Repository:
         for name in self.names:
             self.files_in[posixpath.dirname(name)].append(name)
         for folder in list(self.files_in):
-            for child, parent in zip(
-                (folder, *folders_above(folder)), folders_above(folder), strict=False
-            ):
+            for child, parent in itertools.pairwise((folder, *folders_above(folder))):
                 self.folders_in[parent].add(child)
         self.code = functools.cache(self._code)
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from mlia_gate.advise.first_policy.applications import Application, owner
 from mlia_gate.advise.first_policy.models import Candidate, nearest_models
 from mlia_gate.advise.first_policy.projects import has_a_project
-from mlia_gate.advise.first_policy.repository import Repository, folders_above, holds
+from mlia_gate.advise.first_policy.repository import Repository, folders_above, highest, holds
 from mlia_gate.advise.first_policy.runs import Run, words_of
 from mlia_gate.advise.first_policy.signs import likeness
 from mlia_gate.formats import table
@@ -41,12 +41,7 @@ def members(
     linking = {one for one in applications if _links_its_models(one, found[one])}
     for model in models:
         if holders[model] is None and model not in taken:
-            only = [
-                one
-                for one in _the_only_one(applications)
-                if not is_of_another_project(repository, model, one)
-            ]
-            for one in _of_the_same_name(applications, model) or only:
+            for one in _likely_takers(repository, applications, model):
                 if one not in linking:
                     found[one].append(model)
     return found
@@ -78,7 +73,7 @@ def _claims(
 
     Another application's model takes a path with a folder in it. A name alone is not enough.
     """
-    for path in dict.fromkeys(path for file in application.signs for path in file.paths):
+    for path in application.paths:
         scores = {model: likeness(path, model.name) for model in models}
         best = max(scores.values())
         if best and not any(scores[model] == best for model in own):
@@ -95,22 +90,20 @@ def _is_named(application: Application, model: Candidate) -> bool:
     return is_given_to_a_run or _names_its_file(application, model)
 
 
-def _of_the_same_name(applications: Sequence[Application], model: Candidate) -> list[Application]:
-    """Return the one application that is named like a folder of the model."""
+def _likely_takers(
+    repository: Repository, applications: Sequence[Application], model: Candidate
+) -> list[Application]:
+    """Return the one application that is named like a folder of a model, or else the only one."""
     for folder in folders_above(model.name):
         name = posixpath.basename(folder).lower()
         named = [one for one in applications if posixpath.basename(one.name).lower() == name]
-        named = [one for one in named if not one.is_a_library] or [
-            one for one in named if not one.runs
-        ]
+        with_an_arena = [one for one in named if not one.is_a_library]
+        named = with_an_arena or [one for one in named if not one.runs]
         if name and len(named) == 1:
             return named
-    return []
-
-
-def _the_only_one(applications: Sequence[Application]) -> list[Application]:
     running = [one for one in applications if one.runs] or list(applications)
-    return running if len(running) == 1 else []
+    is_the_only_one = len(running) == 1 and not is_of_another_project(repository, model, running[0])
+    return running if is_the_only_one else []
 
 
 def ties(
@@ -143,8 +136,8 @@ def _names(run: Run, model: Candidate) -> bool:
 
 
 def _names_its_file(application: Application, model: Candidate) -> bool:
-    paths = (path for file in application.signs for path in file.paths)
-    return any(likeness(path, model.name) for path in paths if "*" not in posixpath.basename(path))
+    in_full = (path for path in application.paths if "*" not in posixpath.basename(path))
+    return any(likeness(path, model.name) for path in in_full)
 
 
 def _distinct(runs: Sequence[Run]) -> list[Run]:
@@ -167,8 +160,7 @@ def _likeliest(runs: Sequence[Run], model: Candidate) -> list[Run]:
         inside = (word for word in words if len(word) > 4 and word in run.owner.lower())
         return len((words & run.words).union(inside))
 
-    scores = {run: score(run) for run in runs}
-    best = [run for run in runs if scores[run] == max(scores.values())]
+    best = highest(runs, score)
     return best if _are_one(best) else []
 
 

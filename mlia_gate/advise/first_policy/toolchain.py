@@ -25,14 +25,15 @@ _PINS = (
     rf"{_PACKAGE}(?:\.git)?@v?",
     r"""vela[-_]version["']?\s*[:?]?[= ]\s*["']?v?""",
 )
-_KEYS = (
-    "accelerator-config",
-    "config",
-    "system-config",
-    "memory-mode",
-    "optimise",
-    "arena-cache-size",
-)
+# The options of Vela that are read, each with the values that a profile can take over.
+_KEYS = {
+    "accelerator-config": "|".join(BOARDS),
+    "config": r".*",
+    "system-config": r"[\w-]+",
+    "memory-mode": r"[\w-]+",
+    "optimise": "Size",
+    "arena-cache-size": r"\d+",
+}
 _OPTION = rf"""--({"|".join(_KEYS)})\b["',]*[=\s]+f?["']?([^\s"',\\]+)"""
 SECTIONS = ("system-config", "memory-mode")  # the options that name a section of an `.ini`
 _REACH = 300  # characters between two options of one command
@@ -96,22 +97,16 @@ class Toolchain:
         return next(iter(nearest(named or (fitting if wanted else []), call.file)), "")
 
     def npus_in(self, files: Iterable[str]) -> list[str]:
-        return list(
-            dict.fromkeys(npu for file in files for npu in npus_in(self._repository.code(file)))
-        )
+        texts = map(self._repository.code, files)
+        return list(dict.fromkeys(npu for text in texts for npu in npus_in(text)))
 
     def turns_an_npu_on(self, files: Iterable[str]) -> bool:
         return any(re.search(_ANY_NPU, self._repository.code(file)) for file in files)
 
     def cores_in(self, files: Iterable[str]) -> list[str]:
-        numbers = (
-            number for file in files for number in re.findall(_CORE, self._repository.code(file))
-        )
-        return [
-            core
-            for core in dict.fromkeys(f"cortex-m{number}" for number in numbers)
-            if core in CORES
-        ]
+        texts = map(self._repository.code, files)
+        cores = (f"cortex-m{number}" for text in texts for number in re.findall(_CORE, text))
+        return [core for core in dict.fromkeys(cores) if core in CORES]
 
 
 def npus_in(text: str) -> list[str]:
@@ -145,18 +140,8 @@ def _value(written: str, code: str) -> str:
 
 def _call(file: str, options: dict[str, str]) -> VelaCall:
     """Keep the options whose value is plain. Of a configuration, only the file's name counts."""
-    plain = {
-        key: value
-        for key, value in options.items()
-        if re.fullmatch(r"[\w-]+", value) or key == "config"
-    }
-    if plain.get("accelerator-config") not in BOARDS:
-        plain.pop("accelerator-config", None)
-    if plain.get("optimise") != "Size":
-        plain.pop("optimise", None)
-    if not plain.get("arena-cache-size", "").isdigit():
-        plain.pop("arena-cache-size", None)
-    return VelaCall(file, tuple(sorted(plain.items())))
+    plain = ((key, value) for key, value in options.items() if re.fullmatch(_KEYS[key], value))
+    return VelaCall(file, tuple(sorted(plain)))
 
 
 def _mlops(file: str, code: str) -> list[VelaCall]:

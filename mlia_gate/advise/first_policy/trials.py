@@ -22,7 +22,6 @@ from mlia_gate.policy import load
 from mlia_gate.system.files import read_named
 
 _MOST_ROUNDS = 8
-_KERNELS = "tflm-kernels"
 
 
 class Trials:
@@ -127,10 +126,9 @@ class Trials:
 
     def _do_without_assertions(self, report: Report) -> bool:
         """Take assertions to be off where a model ships that would only trip one."""
-        failing = {result.model for result, check in faults(report) if check.rule == _KERNELS}
-        homes = [
-            home for home in self.homes if home.application and failing & _shipping(home.members)
-        ]
+        failing = _lacking_kernels(report)
+        applications = (home for home in self.homes if home.application)
+        homes = [home for home in applications if failing & _shipping(home.members)]
         if self._is_core_given or not homes:
             return False
         uses = {home: [use for one in home.members for use in one.uses] for home in homes}
@@ -138,9 +136,7 @@ class Trials:
         for use in itertools.chain(*uses.values()):
             use.boards = [board.without_assertions() for board in use.boards]
         again = self.run(self.text(), [one.model.name for home in homes for one in home.members])
-        cured = failing - {
-            result.model for result, check in faults(again) if check.rule == _KERNELS
-        }
+        cured = failing - _lacking_kernels(again)
         for home in homes:
             if names := sorted(cured & _shipping(home.members)):
                 self.notes.append(
@@ -158,9 +154,8 @@ class Trials:
         boards = dict.fromkeys(board for one in self.wirings for board in one.boards)
         refused = {}
         for board in (board for board in boards if board.keys and board.npu):
-            results = [
-                r for r in report.results if r.target == board.name and r.model in uncompiled
-            ]
+            on_it = (result for result in report.results if result.target == board.name)
+            results = [result for result in on_it if result.model in uncompiled]
             reasons = [check.message for result, check in faults(report) if result in results]
             if reasons and all(result.metrics.cpu_operators is None for result in results):
                 refused[board] = Board.built_in(board.npu)
@@ -181,6 +176,10 @@ class Trials:
         self.homes = wiring.homes(self.wirings)
 
 
+def _lacking_kernels(report: Report) -> set[str]:
+    return {result.model for result, check in faults(report) if check.rule == "tflm-kernels"}
+
+
 def _uses_on_any_core(group: Sequence[Wiring]) -> list[Use]:
     return [use for one in group for use in one.uses if use.boards == [ANY_CORE]]
 
@@ -194,4 +193,5 @@ def _best_core(failed: Sequence[Result]) -> Board:
 
 def _shipping(group: Sequence[Wiring]) -> set[str]:
     """Return the models that the firmware surely runs or, if none is known, all."""
-    return {one.model.name for one in [one for one in group if one.is_sure] or group}
+    sure = [one for one in group if one.is_sure]
+    return {one.model.name for one in sure or group}

@@ -122,12 +122,9 @@ def _uses(model: Candidate, tie: Tie, limits: Limits) -> Iterator[Use]:
         pools = {ARENA: "method pool", TEMP_POOL: "temp pool"}
         searches = {rule: limits.pool(application, pool) for rule, pool in pools.items()}
     else:
-        searches = {
-            ARENA: limits.arena(application, run),
-            RESOLVER: limits.resolver(application, run),
-        }
-    if run is None and len(limits.runs(application)) > 1 and not model.graph.program:
-        searches[ARENA] = limits.largest_arena(application)
+        may_be_any = run is None and len(limits.runs(application)) > 1
+        arena = limits.largest_arena(application) if may_be_any else limits.arena(application, run)
+        searches = {ARENA: arena, RESOLVER: limits.resolver(application, run)}
     found = {rule: (search, tie.is_sure and search.is_plain) for rule, search in searches.items()}
     if (own := limits.own_arena(model, application, run)).wires:
         found[ARENA] = own, True
@@ -158,14 +155,12 @@ def _add_the_only_resolver(
     has_its_own = any(holder in wiring.applications for wiring in wirings)
     search = limits.resolver_in(holder, file)
     for wiring in (wiring for wiring in wirings if not wiring.model.graph.program):
-        is_free = not has_its_own or not ties.is_of_another_project(
-            repository, wiring.model, holder
-        )
+        is_apart = has_its_own and ties.is_of_another_project(repository, wiring.model, holder)
         for use in wiring.uses:
             if RESOLVER in use.bounds:
                 # An array that the code does not name may not be built at all.
                 use.bounds[RESOLVER].is_sure |= not wiring.model.is_array
-            elif search.wires and is_free and (use.application is None or not has_its_own):
+            elif search.wires and not is_apart and not (has_its_own and use.application):
                 use.bounds[RESOLVER] = Bound(search.wires[0], True, search.wires[0].doubt)
 
 
@@ -185,9 +180,8 @@ def _complete(wiring: Wiring, limits: Limits) -> None:
         resolver = use.bounds.get(RESOLVER)
         if custom and resolver and UNREAD in resolver.wire.registers:
             also = tuple(sorted(custom - resolver.wire.registers))
-            resolver.wire = replace(
-                resolver.wire, reference=replace(resolver.wire.reference, also=also)
-            )
+            reference = replace(resolver.wire.reference, also=also)
+            resolver.wire = replace(resolver.wire, reference=reference)
 
 
 def _add_boards(wirings: Sequence[Wiring], boards: Boards) -> None:
@@ -211,17 +205,12 @@ def _add_boards(wirings: Sequence[Wiring], boards: Boards) -> None:
                 if application is None or its_use.application in (application, None):
                     found += boards_of(made, its_use)
         beside = neighbours[application or model.folder]
-        return distinct(found) or boards.of_uncompiled(
-            model, application, beside, _registers_an_npu(use)
-        )
+        has_npu = RESOLVER in use.bounds and ADD_NPU in use.bounds[RESOLVER].wire.registers
+        return distinct(found) or boards.of_uncompiled(model, application, beside, has_npu)
 
     for wiring in wirings:
         for use in wiring.uses:
             use.boards = boards.given or boards_of(wiring, use)
-
-
-def _registers_an_npu(use: Use) -> bool:
-    return RESOLVER in use.bounds and ADD_NPU in use.bounds[RESOLVER].wire.registers
 
 
 def homes(wirings: Sequence[Wiring]) -> list[Home]:

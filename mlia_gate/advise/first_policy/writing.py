@@ -50,11 +50,8 @@ def write(folder: str, options: Options) -> FirstPolicy:
     text, report = trials.settle()
     waivers = list(waive.proposals(report))
     for waiver in waivers:
-        text += (
-            "\n"
-            + "\n".join(waiver.lines(f"As `init` found it: {as_comment(waiver.message)}"))
-            + "\n"
-        )
+        reason = f"As `init` found it: {as_comment(waiver.message)}"
+        text += "\n".join(("", *waiver.lines(reason), ""))
     notes += [*dict.fromkeys(boards.notes), *trials.notes, *overview.gaps(trials.wirings, known)]
     notes += (
         f"`{w.model}` fails `{w.rule}`, which is waived: {as_comment(w.message)}." for w in waivers
