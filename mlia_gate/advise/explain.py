@@ -20,7 +20,7 @@ from mlia_gate.data.results import (
     with_vela,
 )
 from mlia_gate.data.targets import BUILT_IN, DEFAULT, KERNELS
-from mlia_gate.data.units import short_name, show_ratio, show_size
+from mlia_gate.data.units import show_ratio, show_size
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import layers
 from mlia_gate.judge.results import array_notes, of_models
@@ -32,6 +32,7 @@ from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Place, Plan
 from mlia_gate.policy.keys import Policy
 from mlia_gate.policy.settings import settings_of
+from mlia_gate.report.text import op_label
 from mlia_gate.rules import cpu_time, keyless, remedies
 from mlia_gate.rules.subject import UNMEASURED, Subject, known
 from mlia_gate.what_if import changes, newer_vela
@@ -53,16 +54,9 @@ def plan_for(policy: Policy, options: Options) -> Plan:
         replace(each, rules={}, warnings={}, source=None, targets=each.targets and each.targets[:1])
         for each in policy.overrides
     )
-    lent = replace(
-        policy,
-        models=None,
-        rules={},
-        warnings={},
-        totals=(),
-        overrides=overrides,
-        follows_compiler=True,
-    )
-    plan = make(replace(lent, targets=policy.targets[:1]), options)
+    without_limits = replace(policy, rules={}, warnings={}, totals=(), overrides=overrides)
+    lent = replace(without_limits, models=None, targets=policy.targets[:1], follows_compiler=True)
+    plan = make(lent, options)
     if len(plan.models) != 1:
         raise GateError(f"`{options.models[0]}` is {len(plan.models)} models. Name one.")
     (model,) = plan.models
@@ -81,7 +75,7 @@ def explain(plan: Plan, options: Options, extras: Extras) -> tuple[Report, Tosa 
         notes = (keyless.conversion_note(conversion),) if conversion and conversion.tflite else ()
         results[0] = replace(results[0], notes=notes)
         for number, subject in enumerate(subjects if known(general.network.graph) else (), 1):
-            trials = _trials(session, subject, options.what_if, extras)
+            trials = _trials(session, subject, options.what_if, extras) if has_trials else []
             results[number] = _explained(results[number], replace(subject, tosa=tosa), trials)
     engines = with_vela(checking.engines(plan, tosa=True), results)
     report = Report(FORMAT_VERSION, verdict_of(results, ()), tuple(results), engines=engines)
@@ -95,9 +89,8 @@ def _compared(report: Report, subjects: Sequence[Subject], old_name: str) -> Rep
     results, errors = [], []
     for result, subject in zip(report.results, subjects, strict=True):
         old = subject.old
-        results.append(
-            replace(result, base_metrics=None if isinstance(old, Unknown) else old.metrics)
-        )
+        old_metrics = None if isinstance(old, Unknown) else old.metrics
+        results.append(replace(result, base_metrics=old_metrics))
         why = old if isinstance(old, Unknown) else old.figures
         is_new_readable = not isinstance(subject.network.graph, Unknown)
         if isinstance(why, Unknown) and why is not UNMEASURED and is_new_readable:
@@ -111,8 +104,6 @@ def _compared(report: Report, subjects: Sequence[Subject], old_name: str) -> Rep
 
 def _trials(session: Session, subject: Subject, everything: bool, extras: Extras) -> list[Trial]:
     board = subject.target.board if subject.target else None
-    if not (everything or extras.prune or extras.clusters):
-        return []
     if not board or subject.graph.is_final:
         raise GateError(
             "changes are measured by compiling, so they need a model that is not compiled, "
@@ -142,14 +133,11 @@ def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Res
         verdict = "every operator legalizes" if tosa.compatible else "the model does not legalize"
         verdict += f" ({tosa.engine})"
     rows = layers.of(subject)
+    hot_spots = _hot_spots(rows, result.metrics.npu_cycles or 0)
     return replace(
         result,
         checks=checks,
-        advice=(
-            *result.advice,
-            *_hot_spots(rows, result.metrics.npu_cycles or 0),
-            *_cpu_spots(subject),
-        ),
+        advice=(*result.advice, *hot_spots, *_cpu_spots(subject)),
         notes=(f"TOSA: {verdict.removesuffix('.')}.", *array_notes(subject)),
         layers=rows,
         what_if=tuple(trials),
@@ -158,36 +146,29 @@ def _explained(result: Result, subject: Subject, trials: Sequence[Trial]) -> Res
 
 
 def _hot_spots(rows: Sequence[Layer], total: int) -> Iterator[str]:
-    timed = sorted(
-        (row for row in rows if row.cycles and total), key=lambda row: -(row.cycles or 0)
-    )
+    """Name the layers that take the most cycles and memory. `total` is all the NPU's cycles."""
+    timed = [row for row in rows if row.cycles and total]
+    timed.sort(key=lambda row: -(row.cycles or 0))
+    peak = max(timed or rows, key=lambda row: row.sram_bytes or 0, default=None)
+    at_peak = peak and peak.sram_bytes and f"`{op_label(peak)}` ({show_size(peak.sram_bytes)})"
     if not timed:
-        if (
-            peak := max(rows, key=lambda row: row.sram_bytes or 0, default=None)
-        ) and peak.sram_bytes:
-            name = f"#{peak.index} {peak.type} {short_name(peak.name)}"
-            yield f"The planned memory peaks at `{name}` ({show_size(peak.sram_bytes)})."
+        if at_peak:
+            yield f"The planned memory peaks at {at_peak}."
         return
 
     def share(row: Layer) -> float:
         return (row.cycles or 0) / total
 
     def named(some: Sequence[Layer], figure: Callable[[Layer], str]) -> str:
-        return ", ".join(
-            f"`#{row.index} {row.type} {short_name(row.name)}` ({figure(row)})" for row in some[:3]
-        )
+        return ", ".join(f"`{op_label(row)}` ({figure(row)})" for row in some[:3])
 
     def cycles(row: Layer) -> str:
         return f"{show_ratio(share(row))} of the cycles"
 
     yield f"Most cycles: {named(timed, cycles)}. Making these smaller gains the most."
     heavy = [row for place, row in enumerate(timed) if place < 10 or share(row) >= _WORTH_NAMING]
-    idle = [
-        r
-        for r in heavy
-        if r.macs and not r.memory_bound and (r.utilization or 1) < _LOW_UTILIZATION
-    ]
-    if idle:
+    computing = [row for row in heavy if row.macs and not row.memory_bound]
+    if idle := [row for row in computing if (row.utilization or 1) < _LOW_UTILIZATION]:
         yield (
             f"Low MAC utilization: {named(idle, lambda row: show_ratio(row.utilization or 0))}. "
             "Channel counts that are multiples of 16 fill the NPU best; depthwise layers never do."
@@ -197,10 +178,9 @@ def _hot_spots(rows: Sequence[Layer], total: int) -> Iterator[str]:
             f"Bound by memory: {named(waiting, cycles)}. "
             "Fewer weights or faster memory help there, and a larger NPU does not."
         )
-    peak = max(timed, key=lambda row: row.sram_bytes or 0)
-    if peak.sram_bytes:
+    if at_peak:
         yield (
-            f"SRAM peaks at {named([peak], lambda row: show_size(row.sram_bytes or 0))}. "
+            f"SRAM peaks at {at_peak}. "
             "Smaller feature maps there lower it, and `--what-if` measures other schedules."
         )
 
@@ -213,8 +193,7 @@ def _cpu_spots(subject: Subject) -> Iterator[str]:
     operators = subject.graph.subgraphs[0].operators
 
     def named(layer: CpuLayer) -> str:
-        operator = operators[layer.index]
-        return f"`#{layer.index} {operator.type} {short_name(operator.name)}`"
+        return f"`{op_label(operators[layer.index])}`"
 
     if not (whole := work.instructions):
         unknown = next(layer for layer in work.layers if layer.instructions is None)

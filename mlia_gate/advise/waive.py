@@ -1,6 +1,7 @@
 """Choose the narrowest waiver for each failure of a report, and write it as TOML."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -51,13 +52,11 @@ def proposals(report: Report) -> Iterator[Proposal]:
 
     Failures on several targets share a waiver if they need the same.
     """
-    alike: dict[tuple[str, str, Bounds], list[tuple[Result, Check]]] = {}
+    alike: dict[tuple[str, str, Bounds], list[tuple[Result, Check]]] = defaultdict(list)
     for result in report.results:
         for check in result.checks:
             if check.waiver and can_be_waived(result, check):
-                alike.setdefault((result.model, check.rule, check.waiver), []).append(
-                    (result, check)
-                )
+                alike[result.model, check.rule, check.waiver].append((result, check))
     for (model, rule, bounds), failures in alike.items():
         targets = tuple(result.target for result, _ in failures if result.target)
         _, first = failures[0]

@@ -2,15 +2,7 @@
 
 from collections.abc import Iterator
 
-from mlia_gate.data.figures import (
-    ARENA,
-    FLASH,
-    SRAM,
-    TEMP_POOL,
-    TIME,
-    Figure,
-    amounts_of,
-)
+from mlia_gate.data.figures import ARENA, FLASH, SRAM, TEMP_POOL, TIME, Figure, amounts_of
 from mlia_gate.data.results import Check, Layer, Metrics, Report, Result, Trial
 from mlia_gate.data.units import (
     plural,
@@ -72,11 +64,8 @@ def _moved_layers(result: Result) -> Iterator[str]:
         yield f"{text.op_label(layer)}{': ' if layer.changes else ''}{', '.join(layer.changes)}"
         yield from (f"  {line}" for line in amounts_of(layer))
     if result.target and result.base_metrics and not result.moved_layers:
-        yield (
-            "None. Compiled files do not show theirs."
-            if result.metrics.operators is None
-            else "None."
-        )
+        is_compiled = result.metrics.operators is None
+        yield "None. Compiled files do not show theirs." if is_compiled else "None."
 
 
 def _totals(result: Result) -> Iterator[str]:
@@ -104,17 +93,11 @@ def _totals(result: Result) -> Iterator[str]:
     for figure, label in ((SRAM, "SRAM"), (ARENA, "Arena"), (TEMP_POOL, "Temp"), (FLASH, "Flash")):
         if (size := figure.of(m)) is not None:
             yield f"{label:5}  {show_bytes(size)}"
-    rows = [
-        (
-            area.name,
-            show_bytes(area.used_bytes),
-            show_bytes(area.traffic_bytes),
-            f"{show_size(area.traffic_bytes * 1000 / m.npu_latency_ms)}/s"
-            if m.npu_latency_ms
-            else "",
-        )
-        for area in result.memory
-    ]
+    rows = []
+    for area in result.memory:
+        moved, time = area.traffic_bytes, m.npu_latency_ms
+        bandwidth = f"{show_size(moved * 1000 / time)}/s" if time else ""
+        rows.append((area.name, show_bytes(area.used_bytes), show_bytes(moved), bandwidth))
     header = ("Vela's memory", "Used", "Moved per inference", "Bandwidth")
     yield from tables.aligned(header, rows, right=header[1:])
 
@@ -124,21 +107,18 @@ def _trials(result: Result) -> list[str]:
         return []
 
     def cell(metrics: Metrics | None, figure: Figure) -> str:
+        if figure.of(metrics) is None:
+            return "?"
         share = numbers.share_moved(figure, result.metrics, metrics)
-        return (
-            "?" if figure.of(metrics) is None else figure.shown(metrics) + (share and f" ({share})")
-        )
+        return figure.shown(metrics) + (share and f" ({share})")
 
     trials = (Trial("as it is", result.metrics), *result.what_if)
     shown = numbers.tried_figures(result)
     notes = list(dict.fromkeys(trial.note for trial in trials if trial.note))
-    rows = [
-        (
-            trial.change + (f" [{notes.index(trial.note) + 1}]" if trial.note else ""),
-            *(cell(trial.metrics, figure) for figure in shown),
-        )
-        for trial in trials
-    ]
+    rows = []
+    for trial in trials:
+        footnote = f" [{notes.index(trial.note) + 1}]" if trial.note else ""
+        rows.append((trial.change + footnote, *(cell(trial.metrics, figure) for figure in shown)))
     header = ("Change", *(figure.label for figure in shown))
     return tables.aligned(header, rows) + [f"[{n}] {note}" for n, note in enumerate(notes, 1)]
 
@@ -160,7 +140,7 @@ def _operators(result: Result) -> list[str]:
             for side in (layer.inputs, layer.outputs)
         )
         return (
-            f"{layer.subgraph}.{layer.index}" if layer.subgraph else str(layer.index),
+            text.op_place(layer).removeprefix("#"),
             layer.type,
             short_name(layer.name, 40),
             " → ".join(shapes).strip(),
@@ -176,17 +156,7 @@ def _operators(result: Result) -> list[str]:
             layer.tosa_operation,
         )
 
-    numbers = ("MACs", "Cycles", "Util.", "CPU instr.", "Share", "SRAM")
-    header = (
-        "#",
-        "Type",
-        "Name",
-        "Shapes",
-        "On",
-        *numbers,
-        "TOSA",
-        "Costed as",
-        "Reason",
-        "In MLIR",
-    )
-    return tables.aligned(header, list(map(row, result.layers)), right=("#", *numbers))
+    what = ("#", "Type", "Name", "Shapes", "On")
+    amounts = ("MACs", "Cycles", "Util.", "CPU instr.", "Share", "SRAM")
+    header = (*what, *amounts, "TOSA", "Costed as", "Reason", "In MLIR")
+    return tables.aligned(header, list(map(row, result.layers)), right=("#", *amounts))

@@ -25,16 +25,11 @@ def figure_rows(result: Result) -> list[tuple[str, str, str, str]]:
 
     Before and change are empty without a base, and the change is empty where there is none.
     """
-    sides = result.base_metrics, result.metrics
+    old, new = result.base_metrics, result.metrics
     return [
-        (
-            figure.label,
-            figure.shown(sides[0]) if sides[0] else "",
-            figure.shown(sides[1]),
-            moved(figure, *sides),
-        )
+        (figure.label, figure.shown(old) if old else "", figure.shown(new), moved(figure, old, new))
         for figure in figures.SHOWN
-        if _tells_something(figure, sides)
+        if _tells_something(figure, (old, new))
     ]
 
 
@@ -44,9 +39,7 @@ def _tells_something(figure: Figure, sides: Sequence[Metrics | None]) -> bool:
     if figure is figures.CPU_INSTRUCTIONS:
         return any(values)
     if figure is figures.LATENCY:
-        return any(
-            value not in (None, figures.TIME.of(s)) for value, s in zip(values, sides, strict=True)
-        )
+        return any(figure.of(side) not in (None, figures.TIME.of(side)) for side in sides)
     return any(value is not None for value in values)
 
 
@@ -104,9 +97,8 @@ def _left(check: Check) -> float | None:
     figure = figure_of(check)
     if figure is None or check.value is None or check.bound is None:
         return None
-    return round(
-        check.value - check.bound if figure.more_is_better else check.bound - check.value, 9
-    )
+    left = check.value - check.bound if figure.more_is_better else check.bound - check.value
+    return round(left, 9)
 
 
 def excess(check: Check) -> float | None:
@@ -191,9 +183,8 @@ def headrooms(result: Result) -> list[str]:
         check = checks[figure]
         left = _left(check)
         if check.status == "pass" and check.value is not None and left is not None:
-            found[figure] = (
-                f"{figure.show(check.value)} ({figure.show(left)} left{_of_what(check)})"
-            )
+            room_left = f"{figure.show(left)} left{_of_what(check)}"
+            found[figure] = f"{figure.show(check.value)} ({room_left})"
     if found.get(figures.ARENA) == found.get(figures.SRAM):
         found.pop(figures.ARENA, None)
     return [f"{figure.label} {text}" for figure, text in found.items()]

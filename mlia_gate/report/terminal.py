@@ -11,6 +11,7 @@ from mlia_gate.report.plain import for_log
 
 _COLOURS = {"pass": 32, "fail": 31, "error": 31, "warn": 33, "waived": 33, "skipped": 2}
 _MOST_BESIDE_A_FAILURE = 5  # models that pass
+_WHAT_IF = "`mlia-gate check --what-if` measures settings that could meet the budgets."
 _Line = tuple[str, Status | None]
 
 
@@ -31,10 +32,7 @@ def _lines(report: Report) -> Iterator[_Line]:
     yield from ((f"▲ {warning}", "warn") for warning in report.warnings)
     yield from ((f"! {error}", "error") for error in report.errors)
     if any(map(text.could_be_tuned, report.results)):
-        yield (
-            "`mlia-gate check --what-if` measures settings that could meet the budgets.",
-            "skipped",
-        )
+        yield _WHAT_IF, "skipped"
     if report.acceptances:
         yield text.IF_INTENDED, None
         yield from ((f"  {text.waive_command(each)}", None) for each in report.acceptances)

@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from mlia_gate.data import figures
+from mlia_gate.data.graph import Operator
 from mlia_gate.data.results import (
     BLOCKING,
     URGENCY,
     Acceptance,
     Changes,
     Check,
+    Layer,
     MovedLayer,
     Op,
     Report,
@@ -51,15 +53,15 @@ def headline(report: Report) -> str:
             parts.append(plural(len(totals), "total"))
         return " and ".join(parts)
 
+    failed = plural(counts["fail"], "check")
     if report.verdict == "pass":
         line = f"Passed: {plural(len(models), 'model')}, {plural(counts['pass'], 'check')}"
     elif report.verdict == "fail":
-        line = f"Failed: {plural(counts['fail'], 'check')} on {share('fail')}"
+        line = f"Failed: {failed} on {share('fail')}"
     else:
-        line = (
-            f"Could not check {share('error')}" if share("error") else "Could not finish the check"
-        )
-        line += f"; {plural(counts['fail'], 'check')} failed" if counts["fail"] else ""
+        unchecked = share("error")
+        line = f"Could not check {unchecked}" if unchecked else "Could not finish the check"
+        line += f"; {failed} failed" if counts["fail"] else ""
     skipped = Counter(
         check.rule for r in report.results for check in r.checks if check.status == "skipped"
     )
@@ -91,21 +93,20 @@ def releases(results: Sequence[Result]) -> list[str]:
     return lines + [f"Vela {name} compiled {some(list(made[name]), 5)}." for name in sorted(made)]
 
 
-def op_place(op: Op | MovedLayer) -> str:
+def op_place(op: Op | Operator | Layer | MovedLayer) -> str:
     if op.index is None:
         return ""
     return f"#{op.subgraph}.{op.index}" if op.subgraph else f"#{op.index}"
 
 
-def op_label(op: Op | MovedLayer) -> str:
+def op_label(op: Op | Operator | Layer | MovedLayer) -> str:
     return " ".join(filter(None, (op_place(op), op.type, short_name(op.name))))
 
 
 def op_cost(op: Op) -> str:
     """What to write after the label of an operator that has a cost on the CPU."""
-    return (
-        f", about {show_roughly(op.cpu_instructions)} instructions" if op.cpu_instructions else ""
-    )
+    count = op.cpu_instructions
+    return f", about {show_roughly(count)} instructions" if count else ""
 
 
 def op_groups(ops: Iterable[Op]) -> list[tuple[str, list[Op]]]:
@@ -228,11 +229,8 @@ def in_order(report: Report, results: Iterable[Result]) -> list[Result]:
     blocked = {result.model for result in report.results if result.status in BLOCKING}
 
     def order(result: Result) -> tuple[bool, bool, int]:
-        return (
-            result.model not in blocked,
-            result.model not in changed,
-            URGENCY.index(result.status),
-        )
+        model = result.model
+        return model not in blocked, model not in changed, URGENCY.index(result.status)
 
     return sorted(results, key=order)
 

@@ -43,9 +43,8 @@ class TrialChange(Struct, frozen=True):
 
 def other_npus(board: Board) -> list[TrialChange]:
     """Smallest first."""
-    npus = (
-        each for each in BOARDS.values() if not (each.family == "U85" and board.release[:2] == "3.")
-    )
+    knows_the_u85 = not board.release.startswith("3.")
+    npus = (each for each in BOARDS.values() if knows_the_u85 or each.family != "U85")
     others = [replace(each, release=board.release) for each in npus]
     others.sort(key=lambda other: (other.macs, other.family))
     in_dram = "Its arena is in DRAM."
@@ -77,11 +76,9 @@ def integer_io(subject: Subject, board: Board) -> list[TrialChange]:
 
 
 def reweighted(board: Board, prune: float = 0.0, clusters: int = 0) -> TrialChange:
-    parts = [
-        f"{prune * 100:g}% pruning" if prune else "",
-        f"{clusters} clusters" if clusters else "",
-    ]
-    label, edit = " and ".join(filter(None, parts)), Edit(False, prune, clusters)
+    pruning = f"{prune * 100:g}% pruning" if prune else ""
+    clustering = f"{clusters} clusters" if clusters else ""
+    label, edit = " and ".join(filter(None, (pruning, clustering))), Edit(False, prune, clusters)
     return TrialChange("prune" if prune else "cluster", label, board, edit)
 
 
@@ -111,9 +108,9 @@ def candidates(subject: Subject, board: Board, limit: Limit) -> Iterator[TrialCh
     if rule.needs_base or not rule.targets or rule.figure is FLASH:
         return
     # Placement is the same on every U55 and U65, and on every U85.
-    smallest = ("ethos-u55-32", "ethos-u85-128")
+    of_the_other_kind = "ethos-u55-32" if board.family == "U85" else "ethos-u85-128"
     for change in other_npus(board):
-        if rule.needs == "figures" or change.board.accelerator == smallest[board.family != "U85"]:
+        if rule.needs == "figures" or change.board.accelerator == of_the_other_kind:
             yield change
 
 

@@ -5,8 +5,9 @@ import re
 from msgspec.structs import replace
 
 from mlia_gate.data.targets import Board
-from mlia_gate.data.units import short_name, some
+from mlia_gate.data.units import some
 from mlia_gate.engines import installed
+from mlia_gate.report.text import op_label
 from mlia_gate.rules.subject import Subject
 from mlia_gate.what_if.changes import TrialChange
 
@@ -39,11 +40,7 @@ def with_its_layers(change: TrialChange, before: Subject, after: Subject) -> Tri
 def _only_on_the_cpu_in(one: Subject, other: Subject) -> str:
     """Name the layers that one compile leaves on the CPU and the other does not."""
     theirs = {operator.key for operator in other.cpu_operators()}
-    names = [
-        f"#{operator.index} {operator.type} {short_name(operator.name)}".rstrip()
-        for operator in one.cpu_operators()
-        if operator.key not in theirs
-    ]
+    names = [op_label(operator) for operator in one.cpu_operators() if operator.key not in theirs]
     return some(names, _MOST_LAYERS)
 
 

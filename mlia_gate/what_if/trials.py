@@ -122,7 +122,7 @@ def for_failures(session: Session, batch: Batch, results: list[Result]) -> list[
                 attempts[place] = attempt
     outcomes = tried(session, [(one.subject, one.changes) for one in attempts.values()])
     for (place, attempt), own in zip(attempts.items(), outcomes, strict=True):
-        by_place[place] = _advised(by_place[place], own, attempt.failed, attempt.passed)
+        by_place[place] = _advised(by_place[place], own, attempt)
     return list(by_place.values())
 
 
@@ -143,9 +143,7 @@ def _attempt(general: Case, case: Case, checks: Sequence[Check]) -> _Attempt | N
     return _Attempt(subject, list(dict.fromkeys(changes)), failed, passed) if changes else None
 
 
-def _advised(
-    result: Result, outcomes: list[Tried], failed: list[Limit], passed: list[Limit]
-) -> Result:
+def _advised(result: Result, outcomes: list[Tried], attempt: _Attempt) -> Result:
     trials, notes = [], result.notes
     # For each rule and family, the first change among those that break the fewest other rules.
     best: dict[tuple[str, str], tuple[int, str]] = {}
@@ -153,8 +151,8 @@ def _advised(
         if isinstance(after, Unknown):
             trials.append(trial(change, after))
             continue
-        fixes = [limit for limit in _fair(change, failed) if limit.holds(after)]
-        broken = [limit for limit in _fair(change, passed) if not limit.holds(after)]
+        fixes = [limit for limit in _fair(change, attempt.failed) if limit.holds(after)]
+        broken = [limit for limit in _fair(change, attempt.passed) if not limit.holds(after)]
         trials.append(trial(change, after, fixes, broken))
         if change.family == "vela" and not fixes:  # it still takes a layer, which is worth knowing
             notes += (f"{change.note} That alone fixes no rule.{_but(broken, after.metrics)}",)
@@ -171,9 +169,8 @@ def _advised(
     if missed := [found.note for found in trials if found.metrics is None]:
         notes += (f"{len(missed)} of {len(trials)} changes could not be measured. {missed[0]}",)
     checks = tuple(map(advised, result.checks))
-    advice = tuple(
-        dict.fromkeys([*(line for each in checks for line in each.advice), *result.advice])
-    )
+    of_checks = (line for check in checks for line in check.advice)
+    advice = tuple(dict.fromkeys((*of_checks, *result.advice)))
     return replace(result, checks=checks, advice=advice, notes=notes, what_if=tuple(trials))
 
 
