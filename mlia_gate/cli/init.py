@@ -105,9 +105,9 @@ def _next_steps(folder: str, tensorflow: bool, needs_a_build: bool) -> str:
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
     )
     blanks = " and ".join(word for word in ("OWNER", "COMMIT") if word in steps)
-    return steps + (
-        f"\nFill in {blanks} from the mlia-gate repository that you use.\n" if blanks else ""
-    )
+    if blanks:
+        steps += f"\nFill in {blanks} from the mlia-gate repository that you use.\n"
+    return steps
 
 
 def _default_branch(folder: str) -> str:

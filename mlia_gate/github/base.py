@@ -63,9 +63,8 @@ def _of_pull_request(clone: Clone, pull: PullRequest) -> BaseCommit:
         # GitHub's test merge. The event's `base.sha` can lag behind its first parent.
         return BaseCommit(parents[0], pull.base.ref)
     # The workflow checked out the branch itself, which lacks the base branch's later changes.
-    return BaseCommit(
-        clone.merge_base(clone.commit("HEAD"), _checked(pull.base.sha)), pull.base.ref
-    )
+    fork_point = clone.merge_base(clone.commit("HEAD"), _checked(pull.base.sha))
+    return BaseCommit(fork_point, pull.base.ref)
 
 
 def _checked(commit: str) -> str:

@@ -118,11 +118,10 @@ class Clone:
 
     def _https_in_place_of_ssh(self, server: str) -> list[tuple[str, str]]:
         """Rewrite a submodule's `git@HOST:` as actions/checkout does, unless the job has a key."""
-        has_a_key = any(map(os.environ.get, _SSH_VARIABLES)) or self.ask(
-            "config", "core.sshCommand"
-        )
+        if any(map(os.environ.get, _SSH_VARIABLES)) or self.ask("config", "core.sshCommand"):
+            return []
         host = urllib.parse.urlsplit(server).hostname
-        return [] if has_a_key else [(f"url.{server}/.insteadOf", f"git@{host}:")]
+        return [(f"url.{server}/.insteadOf", f"git@{host}:")]
 
 
 def store() -> str:

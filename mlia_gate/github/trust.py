@@ -46,8 +46,7 @@ def _submodules(root: str) -> list[str]:
         return []
     with contextlib.suppress(GateError):
         lines = git.names(git.run(root, "ls-files", "-z", "--stage"))
-        paths = (
-            os.path.join(root, line.partition("\t")[2]) for line in lines if line[:6] == "160000"
-        )
+        links = (line for line in lines if line.startswith(git.SUBMODULE))
+        paths = (os.path.join(root, line.partition("\t")[2]) for line in links)
         return [path for path in paths if os.path.exists(os.path.join(path, ".git"))]
     return []
