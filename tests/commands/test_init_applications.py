@@ -172,6 +172,30 @@ def test_models_in_a_folder_of_the_applications_name(project):
     assert blocking(project, {"mlia-gate.toml": ("# rules.max-arena", "rules.max-arena")}) == ARENA
 
 
+def test_a_new_folder_beside_those_of_one_application_gets_its_limits(project):
+    files = {
+        "firmware/Makefile": "",
+        "firmware/main.cc": main("address"),
+        "models/kws/net.tflite": zoo.GOOD,
+        "models/wand/net.tflite": RETRAINED,
+    }
+    initialised(project, files)
+    assert not project.check()["warnings"]
+    assert blocking(project, {"models/faces/net.tflite": zoo.GOOD}) == PASSES
+    assert blocking(project, {"models/faces/net.tflite": zoo.wide()}) == ARENA
+    assert blocking(project, {"models/faces.tflite": zoo.wide()}) == ARENA
+
+
+def test_a_new_folder_beside_those_of_two_applications_gets_the_limits_of_neither(project):
+    files = {}
+    for name in ("kws", "wand"):
+        files |= {f"apps/{name}/Makefile": "", f"apps/{name}/main.cc": main("address")}
+        files[f"zoo/{name}/net.tflite"] = zoo.GOOD
+    initialised(project, files)
+    assert blocking(project, {"zoo/kws/large.tflite": zoo.wide()}) == ARENA
+    assert blocking(project, {"zoo/faces/large.tflite": zoo.wide()}) == PASSES
+
+
 def test_a_model_that_two_applications_share_meets_the_limits_of_both(project):
     files = {
         "common/net.cc": array(zoo.GOOD, "g_net"),
@@ -236,6 +260,10 @@ def test_manifests_and_a_core_that_is_not_known(project):
     added = {"models/v2/next.tflite": model}
     assert blocking(project, added | {"models/v2/next.json": manifest(size)}) == PASSES
     assert blocking(project, added | {"models/v2/next.json": manifest(100)}) == ARENA
+    moved_on = {"models/v3/next.tflite": model, "models/v3/next.json": manifest(100)}
+    assert blocking(project, moved_on) == ARENA
+    assert blocking(project, moved_on | {"models/v3/next.json": manifest(size)}) == PASSES
+    assert blocking(project, {"models/copy.tflite": zoo.GOOD}) == PASSES
     assert "max-arena-growth" in blocking(project, {"models/old.tflite": classifier(filters=64)})
 
 

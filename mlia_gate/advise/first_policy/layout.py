@@ -9,12 +9,12 @@ from mlia_gate.advise.first_policy.hardware import OFF, Board
 from mlia_gate.advise.first_policy.lines import TARGETS, Key, Line, Lines, Wanted, listed
 from mlia_gate.advise.first_policy.overrides import NEWCOMER, Override
 from mlia_gate.advise.first_policy.repository import TOP, Repository, holds, is_others
-from mlia_gate.advise.first_policy.wiring import Home
+from mlia_gate.advise.first_policy.wiring import FROM_FIRMWARE, Home
 from mlia_gate.data.units import quoted
 
 _NO_TESTS = "!**/{test,tests,third_party}/**"  # for those that are added later
 _HEADING = "# What each model must meet. `mlia-gate rules` lists all the rules."
-_OF_ONE_APPLICATION = ("max-arena", "op-resolver", "max-temp-pool", "inputs", "outputs")
+_OF_ONE_APPLICATION = (*FROM_FIRMWARE, "inputs", "outputs")
 
 
 def text(
@@ -36,7 +36,7 @@ def text(
         [_HEADING, *_models(repository, homes, folders, left_out), *_written(settings)],
         ["[rules]", *_written(rules)],
         *map(_profile, boards),
-        *map(_override, overrides.for_all(top, wanted, newcomers)),
+        *map(_override, overrides.for_all(top, wanted, newcomers, folders)),
     ]
     return "\n\n".join("\n".join(part) for part in parts) + "\n"
 

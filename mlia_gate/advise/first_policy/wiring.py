@@ -22,6 +22,7 @@ from mlia_gate.engines.micro import kernels
 from mlia_gate.formats.c.calls import UNREAD
 
 ARENA, RESOLVER, TEMP_POOL = "max-arena", "op-resolver", "max-temp-pool"
+FROM_FIRMWARE = (ARENA, RESOLVER, TEMP_POOL)
 
 
 class Bound(Struct):
@@ -72,6 +73,11 @@ class Home(Struct, eq=False):
     folders: list[str]
     application: Application | None
     members: list[Wiring] = []
+
+    @property
+    def stores(self) -> list[str]:
+        """Its folders that only keep models, which are all but the application's own."""
+        return self.folders[1:] if self.application else self.folders
 
     @property
     def is_at_the_top(self) -> bool:
