@@ -196,6 +196,21 @@ def test_a_new_folder_beside_those_of_two_applications_gets_the_limits_of_neithe
     assert blocking(project, {"zoo/faces/large.tflite": zoo.wide()}) == PASSES
 
 
+def test_the_first_model_of_an_application_is_checked(project):
+    files = {
+        "door/Makefile": "",
+        "door/main.cc": main(),
+        "door/model.cc": array(zoo.GOOD),
+        "bell/Makefile": "",
+        "bell/main.cc": main(),
+    }
+    _, output = initialised(project, files)
+    assert "No model was found for `bell`. A model that you add there needs an override" in output
+    assert not project.check()["warnings"]
+    assert blocking(project, {"bell/model.cc": array(zoo.GOOD)}) == PASSES
+    assert blocking(project, {"bell/model.cc": array(zoo.hybrid())}) == {"tflm-kernels"}
+
+
 def test_a_model_that_two_applications_share_meets_the_limits_of_both(project):
     files = {
         "common/net.cc": array(zoo.GOOD, "g_net"),

@@ -33,9 +33,14 @@ def in_full(name: str) -> str:
     return f"./{name}" if name.startswith("!") else name
 
 
+def is_plain(name: str) -> bool:
+    """Tell whether a name can be part of a pattern, as it has no wildcard in it."""
+    return not _SPECIAL.search(name)
+
+
 def everything_in(folder: str, steps: str = "**") -> str:
     """Return a folder's pattern. One with a wildcard in its name can only be named in full."""
-    return in_full(folder if _SPECIAL.search(folder) else posixpath.join(folder, steps))
+    return in_full(posixpath.join(folder, steps) if is_plain(folder) else folder)
 
 
 def outermost(folders: Collection[str]) -> list[str]:
@@ -47,7 +52,7 @@ def outermost(folders: Collection[str]) -> list[str]:
 def any_of(folders: Collection[str]) -> list[str]:
     """Return one pattern for several folders, so that none is reported as matching no model."""
     folders = outermost(folders)
-    if len(folders) == 1 or any(map(_SPECIAL.search, folders)):
+    if len(folders) == 1 or not all(map(is_plain, folders)):
         return list(map(everything_in, folders))
     start = posixpath.commonpath(folders)
     rests = [posixpath.relpath(folder, start or ".") for folder in folders]
@@ -74,7 +79,7 @@ def without(
     own_names = {name.lower() for name in (*own_folders, *own_steps)}
     patterns = []
     for last, names in by_last_name.items():
-        is_general = len(names) > 1 and last.lower() not in own_names and not _SPECIAL.search(last)
+        is_general = len(names) > 1 and last.lower() not in own_names and is_plain(last)
         patterns += [f"**/{last}/**"] if is_general else names
     return [f"!{pattern}" for pattern in patterns]
 
@@ -102,7 +107,7 @@ def matching(
 
 def _patterns_for(name: str, group: Collection[str], by_hardware: bool) -> Iterator[str]:
     """Yield patterns that match a model. Of two that match as many, the first is the better."""
-    if _SPECIAL.search(name) or name.startswith("!"):
+    if not is_plain(name) or name.startswith("!"):
         return
     yield from map(everything_in, folders_above(name))
     folder, file = posixpath.split(name)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from mlia_gate.advise.first_policy import covering, lines, overrides
+from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.hardware import OFF, Board
 from mlia_gate.advise.first_policy.lines import TARGETS, Key, Line, Lines, Wanted, listed
 from mlia_gate.advise.first_policy.overrides import NEWCOMER, Override
@@ -18,7 +19,11 @@ _OF_ONE_APPLICATION = (*FROM_FIRMWARE, "inputs", "outputs")
 
 
 def text(
-    repository: Repository, homes: Sequence[Home], pin: str, left_out: Mapping[str, str]
+    repository: Repository,
+    homes: Sequence[Home],
+    idle: Sequence[Application],
+    pin: str,
+    left_out: Mapping[str, str],
 ) -> str:
     members = [one for home in homes for one in home.members]
     with_arrays = any(one.model.is_array for one in members)
@@ -27,7 +32,7 @@ def text(
         home: lines.of_newcomer(home, [wanted[one.model.name] for one in home.members])
         for home in homes
     }
-    folders = _searched(homes)
+    folders = _searched(homes, idle)
     top = _shared(list(newcomers.values()))
     settings = {key: line for key, line in top.items() if not key.rule}
     rules = {Key(key.rule): line for key, line in top.items() if key.rule}
@@ -75,7 +80,7 @@ def _written(own: Lines) -> list[str]:
     return written
 
 
-def _searched(homes: Sequence[Home]) -> list[str]:
+def _searched(homes: Sequence[Home], idle: Sequence[Application]) -> list[str]:
     """Return the folders that are searched for models of any format."""
     with_models, without = list[str](), list[str]()
     for home in (home for home in homes if not home.is_at_the_top):
@@ -83,6 +88,10 @@ def _searched(homes: Sequence[Home]) -> list[str]:
         for folder in home.folders if in_git else ():
             has_one = any(holds(folder, name) for name in in_git)
             (with_models if has_one else without).append(folder)
+    # A folder with no model must share a pattern with one that has, or that would match nothing.
+    if with_models and all(map(covering.is_plain, with_models)):
+        for folder in filter(covering.is_plain, (application.folder for application in idle)):
+            without += [] if any(holds(folder, inner) for inner in with_models) else [folder]
     return covering.outermost([*covering.widened(with_models), *without])
 
 

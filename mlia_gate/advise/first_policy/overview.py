@@ -42,7 +42,7 @@ def _cell(wiring: Wiring, use: Use, rule: str) -> str:
     return f"{where.name} in {file}" if where.name else file
 
 
-def gaps(wirings: Sequence[Wiring], applications: Sequence[Application]) -> Iterator[str]:
+def gaps(wirings: Sequence[Wiring], idle: Sequence[Application]) -> Iterator[str]:
     """Yield a sentence for each limit that is not wired, and for the firmware that has no model."""
     models: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
     for one in wirings:
@@ -51,9 +51,11 @@ def gaps(wirings: Sequence[Wiring], applications: Sequence[Application]) -> Iter
                 models[_place(one, use), rule, what][one.model.file_name] = None
     for (place, rule, what), names in models.items():
         yield f"{place}: the {_NAMES[rule]} of {some(list(names), 2)} {what}."
-    used = {application for one in wirings for application in one.applications}
-    if idle := [one.name for one in applications if not (one in used or one.is_a_library)]:
-        yield f"No model was found for {some(idle, 8)}."
+    if idle:
+        yield (
+            f"No model was found for {some([one.name for one in idle], 8)}. "
+            "A model that you add there needs an override for its arena and its resolver."
+        )
 
 
 def _unwired(use: Use) -> Iterator[tuple[str, str]]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from mlia_gate import checking
 from mlia_gate.advise.first_policy import corrections, covering, layout, lines, wiring
+from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.corrections import faults
 from mlia_gate.advise.first_policy.hardware import ANY_CORE, SOME_CORES, Board, distinct
 from mlia_gate.advise.first_policy.origins import Origin
@@ -28,6 +29,7 @@ class Trials:
     def __init__(
         self,
         repository: Repository,
+        applications: Sequence[Application],
         wirings: Sequence[Wiring],
         pin: str,
         left_out: dict[str, str],
@@ -36,14 +38,20 @@ class Trials:
         self._repository, self._pin, self.left_out = repository, pin, left_out
         self._options = replace(options, targets=(), figures=False)
         self._is_core_given = bool(options.targets)
-        self.wirings = list(wirings)
+        self._applications, self.wirings = applications, list(wirings)
         self.homes = wiring.homes(wirings)
         self.notes: list[str] = []
         self._results: list[Result] = []
         self._engines: dict[str, str] = {}
 
+    @property
+    def idle(self) -> list[Application]:
+        """The applications that could run a model, and that have none."""
+        used = {application for one in self.wirings for application in one.applications}
+        return [one for one in self._applications if not (one in used or one.is_a_library)]
+
     def text(self) -> str:
-        return layout.text(self._repository, self.homes, self._pin, self.left_out)
+        return layout.text(self._repository, self.homes, self.idle, self._pin, self.left_out)
 
     def run(self, text: str, only: Collection[str] = ()) -> Report:
         """Check a policy as if nothing had changed since the base, so that each rule has a say.

@@ -46,13 +46,14 @@ def write(folder: str, options: Options) -> FirstPolicy:
     wirings = wiring.wire(repository, known, found, Limits(repository, firmware, known), boards)
     pin, notes = _pin(boards.toolchain.pins, wirings, options)
 
-    trials = Trials(repository, wirings, pin, left_out, options)
+    trials = Trials(repository, known, wirings, pin, left_out, options)
     text, report = trials.settle()
     waivers = list(waive.proposals(report))
     for waiver in waivers:
         reason = f"As `init` found it: {as_comment(waiver.message)}"
         text += "\n".join(("", *waiver.lines(reason), ""))
-    notes += [*dict.fromkeys(boards.notes), *trials.notes, *overview.gaps(trials.wirings, known)]
+    gaps = overview.gaps(trials.wirings, trials.idle)
+    notes += [*dict.fromkeys(boards.notes), *trials.notes, *gaps]
     notes += (
         f"`{w.model}` fails `{w.rule}`, which is waived: {as_comment(w.message)}." for w in waivers
     )
