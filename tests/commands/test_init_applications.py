@@ -310,6 +310,20 @@ def test_zephyr_with_an_option_for_the_arena_and_a_branch_in_the_resolver(projec
     assert blocking(project, stale) == {"up-to-date"}
 
 
+def test_a_resolver_that_lies_under_a_macro_whose_setting_is_not_seen(project):
+    header = "class Net {\n  tflite::MicroMutableOpResolver<8> ops;\n};\n"
+    source = f"bool Net::Enlist() {{\n{calls(CPU_OPS, 'ops.')}}}\n"
+    files = {
+        "Makefile": "NETWORK = CNN\nCFLAGS += -D$(NETWORK)\nSOURCES = nn/CNN/net.cc\n",
+        "nn/CNN/net.h": f"#ifdef CNN\n{header}#endif\n",
+        "nn/CNN/net.cc": f'#include "net.h"\n#ifdef CNN\n{source}#endif\n',
+        "model.cc": array(zoo.GOOD),
+    }
+    initialised(project, files)
+    assert blocking(project, {}) == PASSES
+    assert blocking(project, {"nn/CNN/net.cc": ("ops.AddConv2D();", "")}) == RESOLVER
+
+
 def test_the_two_pools_of_executorch(project):
     pools = "CONFIG_EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE=700000\n"
     pools += "CONFIG_EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE=600000\n"

@@ -68,12 +68,18 @@ class Reader:
                 better, why = self._with_macros(where, macros, only_set=False)
             if better == where:
                 break
+            if isinstance(value, Registrations) and self._has_no_resolver(better):
+                better = _with_last_macro_set(better)
             where, doubt = better, doubt or why
         if isinstance(value, Exception):
             raise value.with_traceback(None)
         if isinstance(value, Registrations):
             return Wire(where, 0, doubt, frozenset(call.registers for call in value.resolver.calls))
         return Wire(where, value, doubt)
+
+    def _has_no_resolver(self, where: Reference) -> bool:
+        value = self._firmware.read(values.RESOLVER, where).value
+        return isinstance(value, Refusal) and value.is_gone
 
     def _with_macros(
         self, where: Reference, macros: tuple[str, ...], only_set: bool
@@ -172,6 +178,14 @@ def _deciding_macros(value: object) -> tuple[str, ...]:
     calls = [call for call in resolver.calls if call.certainty == "some-builds"]
     macros = [macro for call in calls if call.registers != ADD_NPU for macro in call.depends]
     return (*macros, *(macro for size in resolver.sizes for macro in size.depends))
+
+
+def _with_last_macro_set(where: Reference) -> Reference:
+    """Set a macro that was taken as not set. A build that has the resolver at all must set it."""
+    defines = where.defines or ()
+    if not (defines and defines[-1].startswith("!")):
+        return where
+    return replace(where, defines=(*defines[:-1], _macro(defines[-1])))
 
 
 def _ways_out(value: object) -> list[Reference]:
