@@ -172,6 +172,45 @@ def test_models_in_a_folder_of_the_applications_name(project):
     assert blocking(project, {"mlia-gate.toml": ("# rules.max-arena", "rules.max-arena")}) == ARENA
 
 
+def test_a_new_folder_beside_those_of_one_application_gets_its_limits(project):
+    files = {
+        "firmware/Makefile": "",
+        "firmware/main.cc": main("address"),
+        "models/kws/net.tflite": zoo.GOOD,
+        "models/wand/net.tflite": RETRAINED,
+    }
+    initialised(project, files)
+    assert not project.check()["warnings"]
+    assert blocking(project, {"models/faces/net.tflite": zoo.GOOD}) == PASSES
+    assert blocking(project, {"models/faces/net.tflite": zoo.wide()}) == ARENA
+    assert blocking(project, {"models/faces.tflite": zoo.wide()}) == ARENA
+
+
+def test_a_new_folder_beside_those_of_two_applications_gets_the_limits_of_neither(project):
+    files = {}
+    for name in ("kws", "wand"):
+        files |= {f"apps/{name}/Makefile": "", f"apps/{name}/main.cc": main("address")}
+        files[f"zoo/{name}/net.tflite"] = zoo.GOOD
+    initialised(project, files)
+    assert blocking(project, {"zoo/kws/large.tflite": zoo.wide()}) == ARENA
+    assert blocking(project, {"zoo/faces/large.tflite": zoo.wide()}) == PASSES
+
+
+def test_the_first_model_of_an_application_is_checked(project):
+    files = {
+        "door/Makefile": "",
+        "door/main.cc": main(),
+        "door/model.cc": array(zoo.GOOD),
+        "bell/Makefile": "",
+        "bell/main.cc": main(),
+    }
+    _, output = initialised(project, files)
+    assert "No model was found for `bell`. A model that you add there needs an override" in output
+    assert not project.check()["warnings"]
+    assert blocking(project, {"bell/model.cc": array(zoo.GOOD)}) == PASSES
+    assert blocking(project, {"bell/model.cc": array(zoo.hybrid())}) == {"tflm-kernels"}
+
+
 def test_a_model_that_two_applications_share_meets_the_limits_of_both(project):
     files = {
         "common/net.cc": array(zoo.GOOD, "g_net"),
@@ -236,6 +275,10 @@ def test_manifests_and_a_core_that_is_not_known(project):
     added = {"models/v2/next.tflite": model}
     assert blocking(project, added | {"models/v2/next.json": manifest(size)}) == PASSES
     assert blocking(project, added | {"models/v2/next.json": manifest(100)}) == ARENA
+    moved_on = {"models/v3/next.tflite": model, "models/v3/next.json": manifest(100)}
+    assert blocking(project, moved_on) == ARENA
+    assert blocking(project, moved_on | {"models/v3/next.json": manifest(size)}) == PASSES
+    assert blocking(project, {"models/copy.tflite": zoo.GOOD}) == PASSES
     assert "max-arena-growth" in blocking(project, {"models/old.tflite": classifier(filters=64)})
 
 
@@ -265,6 +308,20 @@ def test_zephyr_with_an_option_for_the_arena_and_a_branch_in_the_resolver(projec
     )
     stale = {"app/train/net.tflite": classifier(stride=4, seed=5)}
     assert blocking(project, stale) == {"up-to-date"}
+
+
+def test_a_resolver_that_lies_under_a_macro_whose_setting_is_not_seen(project):
+    header = "class Net {\n  tflite::MicroMutableOpResolver<8> ops;\n};\n"
+    source = f"bool Net::Enlist() {{\n{calls(CPU_OPS, 'ops.')}}}\n"
+    files = {
+        "Makefile": "NETWORK = CNN\nCFLAGS += -D$(NETWORK)\nSOURCES = nn/CNN/net.cc\n",
+        "nn/CNN/net.h": f"#ifdef CNN\n{header}#endif\n",
+        "nn/CNN/net.cc": f'#include "net.h"\n#ifdef CNN\n{source}#endif\n',
+        "model.cc": array(zoo.GOOD),
+    }
+    initialised(project, files)
+    assert blocking(project, {}) == PASSES
+    assert blocking(project, {"nn/CNN/net.cc": ("ops.AddConv2D();", "")}) == RESOLVER
 
 
 def test_the_two_pools_of_executorch(project):

@@ -5,27 +5,25 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from mlia_gate.advise.first_policy import covering, lines, overrides
+from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.hardware import OFF, Board
-from mlia_gate.advise.first_policy.lines import (
-    TARGETS,
-    Key,
-    Line,
-    Lines,
-    Wanted,
-    listed,
-)
+from mlia_gate.advise.first_policy.lines import TARGETS, Key, Line, Lines, Wanted, listed
 from mlia_gate.advise.first_policy.overrides import NEWCOMER, Override
 from mlia_gate.advise.first_policy.repository import TOP, Repository, holds, is_others
-from mlia_gate.advise.first_policy.wiring import Home
+from mlia_gate.advise.first_policy.wiring import FROM_FIRMWARE, Home
 from mlia_gate.data.units import quoted
 
 _NO_TESTS = "!**/{test,tests,third_party}/**"  # for those that are added later
 _HEADING = "# What each model must meet. `mlia-gate rules` lists all the rules."
-_OF_ONE_APPLICATION = ("max-arena", "op-resolver", "max-temp-pool", "inputs", "outputs")
+_OF_ONE_APPLICATION = (*FROM_FIRMWARE, "inputs", "outputs")
 
 
 def text(
-    repository: Repository, homes: Sequence[Home], pin: str, left_out: Mapping[str, str]
+    repository: Repository,
+    homes: Sequence[Home],
+    idle: Sequence[Application],
+    pin: str,
+    left_out: Mapping[str, str],
 ) -> str:
     members = [one for home in homes for one in home.members]
     with_arrays = any(one.model.is_array for one in members)
@@ -34,7 +32,7 @@ def text(
         home: lines.of_newcomer(home, [wanted[one.model.name] for one in home.members])
         for home in homes
     }
-    folders = _searched(homes)
+    folders = _searched(homes, idle)
     top = _shared(list(newcomers.values()))
     settings = {key: line for key, line in top.items() if not key.rule}
     rules = {Key(key.rule): line for key, line in top.items() if key.rule}
@@ -43,7 +41,7 @@ def text(
         [_HEADING, *_models(repository, homes, folders, left_out), *_written(settings)],
         ["[rules]", *_written(rules)],
         *map(_profile, boards),
-        *map(_override, overrides.for_all(top, wanted, newcomers)),
+        *map(_override, overrides.for_all(top, wanted, newcomers, folders)),
     ]
     return "\n\n".join("\n".join(part) for part in parts) + "\n"
 
@@ -82,7 +80,7 @@ def _written(own: Lines) -> list[str]:
     return written
 
 
-def _searched(homes: Sequence[Home]) -> list[str]:
+def _searched(homes: Sequence[Home], idle: Sequence[Application]) -> list[str]:
     """Return the folders that are searched for models of any format."""
     with_models, without = list[str](), list[str]()
     for home in (home for home in homes if not home.is_at_the_top):
@@ -90,6 +88,10 @@ def _searched(homes: Sequence[Home]) -> list[str]:
         for folder in home.folders if in_git else ():
             has_one = any(holds(folder, name) for name in in_git)
             (with_models if has_one else without).append(folder)
+    # A folder with no model must share a pattern with one that has, or that would match nothing.
+    if with_models and all(map(covering.is_plain, with_models)):
+        for folder in filter(covering.is_plain, (application.folder for application in idle)):
+            without += [] if any(holds(folder, inner) for inner in with_models) else [folder]
     return covering.outermost([*covering.widened(with_models), *without])
 
 
@@ -101,19 +103,17 @@ def _models(
 ) -> list[str]:
     models = [one.model for home in homes for one in home.members]
     names = [model.name for model in models]
-    patterns = [
-        covering.everything_in(folder)
-        for folder in folders
-        if any(holds(folder, name) for name in names)
-    ]
-    if outside := [folder for folder in folders if not any(holds(folder, name) for name in names)]:
-        inside = [folder for folder in folders if folder not in outside][:1]
-        patterns[: len(inside)] = covering.any_of([*inside, *outside])
+    filled = [folder for folder in folders if any(holds(folder, name) for name in names)]
+    patterns = list(map(covering.everything_in, filled))
+    if empty := [folder for folder in folders if folder not in filled]:
+        patterns[:1] = covering.any_of([*filled[:1], *empty])
     patterns += ["*"] if any(home.is_at_the_top for home in homes) and TOP not in folders else []
     for suffix in sorted({posixpath.splitext(model.name)[1] for model in models if model.is_built}):
         built = [model.folder for model in models if model.is_built and model.name.endswith(suffix)]
-        patterns += (covering.ending_in(folder, suffix) for folder in covering.widened(built))
-    patterns += (f"!{pattern}" for pattern in covering.without(repository, folders, names))
+        patterns += (
+            covering.everything_in(one, f"**/*{suffix}") for one in covering.widened(built)
+        )
+    patterns += covering.without(repository, folders, names)
     if TOP in folders and not any(is_others(step) for name in names for step in name.split("/")):
         patterns.append(_NO_TESTS)
     taken = covering.parsed(patterns)

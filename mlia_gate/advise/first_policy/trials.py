@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from mlia_gate import checking
 from mlia_gate.advise.first_policy import corrections, covering, layout, lines, wiring
+from mlia_gate.advise.first_policy.applications import Application
 from mlia_gate.advise.first_policy.corrections import faults
 from mlia_gate.advise.first_policy.hardware import ANY_CORE, SOME_CORES, Board, distinct
 from mlia_gate.advise.first_policy.origins import Origin
@@ -22,13 +23,13 @@ from mlia_gate.policy import load
 from mlia_gate.system.files import read_named
 
 _MOST_ROUNDS = 8
-_KERNELS = "tflm-kernels"
 
 
 class Trials:
     def __init__(
         self,
         repository: Repository,
+        applications: Sequence[Application],
         wirings: Sequence[Wiring],
         pin: str,
         left_out: dict[str, str],
@@ -37,14 +38,20 @@ class Trials:
         self._repository, self._pin, self.left_out = repository, pin, left_out
         self._options = replace(options, targets=(), figures=False)
         self._is_core_given = bool(options.targets)
-        self.wirings = list(wirings)
+        self._applications, self.wirings = applications, list(wirings)
         self.homes = wiring.homes(wirings)
         self.notes: list[str] = []
         self._results: list[Result] = []
         self._engines: dict[str, str] = {}
 
+    @property
+    def idle(self) -> list[Application]:
+        """The applications that could run a model, and that have none."""
+        used = {application for one in self.wirings for application in one.applications}
+        return [one for one in self._applications if not (one in used or one.is_a_library)]
+
     def text(self) -> str:
-        return layout.text(self._repository, self.homes, self._pin, self.left_out)
+        return layout.text(self._repository, self.homes, self.idle, self._pin, self.left_out)
 
     def run(self, text: str, only: Collection[str] = ()) -> Report:
         """Check a policy as if nothing had changed since the base, so that each rule has a say.
@@ -127,10 +134,9 @@ class Trials:
 
     def _do_without_assertions(self, report: Report) -> bool:
         """Take assertions to be off where a model ships that would only trip one."""
-        failing = {result.model for result, check in faults(report) if check.rule == _KERNELS}
-        homes = [
-            home for home in self.homes if home.application and failing & _shipping(home.members)
-        ]
+        failing = _lacking_kernels(report)
+        applications = (home for home in self.homes if home.application)
+        homes = [home for home in applications if failing & _shipping(home.members)]
         if self._is_core_given or not homes:
             return False
         uses = {home: [use for one in home.members for use in one.uses] for home in homes}
@@ -138,9 +144,7 @@ class Trials:
         for use in itertools.chain(*uses.values()):
             use.boards = [board.without_assertions() for board in use.boards]
         again = self.run(self.text(), [one.model.name for home in homes for one in home.members])
-        cured = failing - {
-            result.model for result, check in faults(again) if check.rule == _KERNELS
-        }
+        cured = failing - _lacking_kernels(again)
         for home in homes:
             if names := sorted(cured & _shipping(home.members)):
                 self.notes.append(
@@ -158,9 +162,8 @@ class Trials:
         boards = dict.fromkeys(board for one in self.wirings for board in one.boards)
         refused = {}
         for board in (board for board in boards if board.keys and board.npu):
-            results = [
-                r for r in report.results if r.target == board.name and r.model in uncompiled
-            ]
+            on_it = (result for result in report.results if result.target == board.name)
+            results = [result for result in on_it if result.model in uncompiled]
             reasons = [check.message for result, check in faults(report) if result in results]
             if reasons and all(result.metrics.cpu_operators is None for result in results):
                 refused[board] = Board.built_in(board.npu)
@@ -181,6 +184,10 @@ class Trials:
         self.homes = wiring.homes(self.wirings)
 
 
+def _lacking_kernels(report: Report) -> set[str]:
+    return {result.model for result, check in faults(report) if check.rule == "tflm-kernels"}
+
+
 def _uses_on_any_core(group: Sequence[Wiring]) -> list[Use]:
     return [use for one in group for use in one.uses if use.boards == [ANY_CORE]]
 
@@ -194,4 +201,5 @@ def _best_core(failed: Sequence[Result]) -> Board:
 
 def _shipping(group: Sequence[Wiring]) -> set[str]:
     """Return the models that the firmware surely runs or, if none is known, all."""
-    return {one.model.name for one in [one for one in group if one.is_sure] or group}
+    sure = [one for one in group if one.is_sure]
+    return {one.model.name for one in sure or group}
