@@ -81,6 +81,10 @@ READ = [
     "namespace a { const int n = 7; } const int n = 1; const int k = ::n;",
     "struct Uart { int n; }; typedef struct { int n; } T; const int n = 7; const int k = n;",
     "inline namespace v1 { const int n = 7; } const int k = n;",
+    "const int k = 7; int f(int a) { int b[] = {a * k, k}; a = a & k; if (a > k) throw k; return a * k; }",
+    "const int k = 7; template <class, int, int> struct A {}; void f() { A<uint8_t, k, 4> a; }",
+    "const int k = 7; struct A { char* p; int n; }; void f(void* p) { A a{reinterpret_cast<char*>(p), k}; }",
+    "const int k = 7; int f(int k) { return k; } int g() { extern const int k; return k; }",
 ]
 # The name that g++ is asked for, where the policy's `k` alone would not do.
 READ_AS = {
@@ -126,6 +130,12 @@ REFUSED = {
     "const int k =\n#if A\n1\n#else\n2\n#endif\n;": "k",
     "#if A\nconst int k = 1;\n#else\nconst int k __attribute__((used)) = 2;\n#endif": "k",
     "#if A\nuint8_t k[9];\n#else\nuint8_t* k;\n#endif": "sizeof(k)",
+    "const int k = 9; constexpr int f() { int k = 2; return k; }": "f()",
+    "const int k = 9; constexpr int f() { auto k = 2; return k; }": "f()",
+    "constexpr int f() { const int k = 9; { int k = 2; return k; } }": "f()",
+    "const int k = 9; constexpr int f() { for (int k = 2;;) return k; }": "f()",
+    "char k[9]; constexpr int f() { char a[2]{}; auto& k = a; return sizeof(k); }": "f()",
+    "const int n = 9; constexpr int f() { auto n = 2; const int k = n; return k; }": "f()",
 }  # fmt: skip
 
 
@@ -140,6 +150,13 @@ def test_a_form_that_is_beyond_the_gate_is_refused_with_a_way_out(tmp_path, sour
     reading.write(tmp_path, {"main.cc": source})
     assert compilers_value(tmp_path, expression) is not None
     assert reading.pasted(reading.size(tmp_path))
+
+
+def test_a_constant_that_a_variable_shadows_is_named_with_its_scope(tmp_path):
+    reading.write(tmp_path, {"main.cc": "const int k = 9;\nvoid f() { size_t k = left(); }"})
+    refusal = reading.size(tmp_path)
+    assert "main.cc:1, main.cc:2" in str(refusal)
+    assert reading.size(tmp_path, **reading.pasted(refusal)[0]) == 9
 
 
 NAMES, FLAGS = st.sampled_from("abc"), st.sampled_from("XY")

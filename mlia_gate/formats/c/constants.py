@@ -16,7 +16,8 @@ ANYWHERE = -1  # the place of a name that the policy gives, which may mean one i
 _DEEPEST, _STEPS, _LONGEST = 64, 20_000, 300
 _MOST_MEANINGS = 64  # a name with more than these has no known value
 _UNKNOWN = ["?"]
-_NOT_IN_A_TYPE = {"return", "else", "do", "case", "sizeof", "static_cast", "typedef"}
+_NOT_IN_A_TYPE = {"return", "else", "do", "case", "throw", "sizeof", "typedef"}
+_NOT_IN_A_TYPE |= {"static_cast", "reinterpret_cast", "const_cast"}
 
 
 class Definition(Struct, frozen=True):
@@ -28,6 +29,16 @@ class Definition(Struct, frozen=True):
     type: list[str] = []
     is_fixed: bool = True  # if not, it is a variable
     is_array: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return self.block is not None and self.block.is_local
+
+    def shadows(self, other: "Definition") -> bool:
+        """Tell whether it is declared in a function that could otherwise see a namesake."""
+        if not (self.block and self.is_local):
+            return False
+        return not other.is_local or other.block in list(self.block.outward())
 
 
 class Value(Struct, frozen=True):
@@ -108,14 +119,12 @@ class Constants:
         declared = [(each, each.block) for each in found if each.block]
         if owners or name[0] == "::":
             start = 0 if name[0] == "::" else -len(owners)
-            return [each for each, block in declared if [*block.scope[start:]] == owners]
+            inside = [each for each, block in declared if [*block.scope[start:]] == owners]
+            return [each for each in inside if not each.is_local] or inside
         if index == ANYWHERE:  # which for a macro is the end of the file
             if last in self.macros.known:
                 macros = macros[-1:] if self.macros.known[last] else []
-            # A variable counts only where an `#if` may choose it in place of a constant.
-            return macros + [
-                e for e, at in declared if e.is_fixed or (e.depends and not at.is_local)
-            ]
+            return macros + _worth_naming([each for each, _ in declared])
         here, visible = self.layout.at(index).block, macros
         earlier = [(each, block) for each, block in declared if each.index < index]
         for around in here.outward():
@@ -148,9 +157,38 @@ class Constants:
     def _definitions(self, name: str) -> list[Definition]:
         macros = self.macros.history.get(name, [])
         found = [Definition(m.name, m.body, m.depends) for m in macros if m.parameters is None]
-        declared = (_declaration(self.layout, index) for index in self.layout.uses.get(name, ()))
+        declared = (
+            _declaration(self.layout, index) or _other_local(self.layout, index)
+            for index in self.layout.uses.get(name, ())
+        )
         found += itertools.islice(filter(None, declared), _MOST_MEANINGS + 1)
         return [Definition(name, _UNKNOWN, ())] if len(found) > _MOST_MEANINGS else found
+
+
+def _worth_naming(namesakes: list[Definition]) -> list[Definition]:
+    """Return the constants, and each variable that an `#if` or a function has in place of one."""
+    constants = [each for each in namesakes if each.is_fixed]
+    return [
+        each
+        for each in namesakes
+        if each.is_fixed
+        or (each.depends and not each.is_local)
+        or any(map(each.shadows, constants))
+    ]
+
+
+def _other_local(layout: Layout, index: int) -> Definition | None:
+    """Read the declaration of a function's variable of any type, also in the head of a loop."""
+    place, head, after = layout.at(index), layout.head(index), layout.tokens[index + 1]
+    type = next((word for word in reversed(head) if word not in ("*", "&", "&&", ">")), "")
+    if not (place.block.is_local and type.isidentifier()) or type in _NOT_IN_A_TYPE:
+        return None
+    # `a * n;` may be a product, but nothing is assigned to one.
+    is_declared = after == "=" or (type in (head[-1], "auto") and after in (";", "{", "(", ":"))
+    if not is_declared or "extern" in head:
+        return None
+    name = layout.tokens[index]
+    return Definition(name, _UNKNOWN, place.depends, index, place.block, is_fixed=False)
 
 
 def _declaration(layout: Layout, index: int) -> Definition | None:
@@ -173,7 +211,8 @@ def _declaration(layout: Layout, index: int) -> Definition | None:
     type = list(filter(arithmetic.is_type, start))
     is_of_each_object = "static" not in start and {"class", "struct"} & {*kind} and "(" not in kind
     is_fixed = ("const" in start or "constexpr" in start) and not is_of_each_object
-    is_declared = words[-1:] == ["the name"] and (follows_type or before == ",")
+    follows_another = before == "," and start.count("<") <= start.count(">")
+    is_declared = words[-1:] == ["the name"] and (follows_type or follows_another)
     has_type = is_fixed or type or (after == "[" and before.isidentifier())
     if not (is_declared and has_type and _NOT_IN_A_TYPE.isdisjoint(start)):
         return None

@@ -104,7 +104,8 @@ def _lengths(array: str, constants: Constants) -> list[tuple[str, int]]:
         # Beside an array that is only called `model`, `MODEL_SIZE` may as well be its input's.
         endings = "len|length|size" if "_" in array or name.startswith(array) else "len|length"
         if re.fullmatch(rf"(?i)k?{stem}({endings})", name.replace("_", "")):
-            definitions = constants.definitions(name)
+            namesakes = constants.definitions(name)
+            definitions = [each for each in namesakes if not each.is_local] or namesakes
             numbers = {value.number for each in definitions for value in constants.of(each)}
             if len(numbers) == 1 and (number := numbers.pop()) is not None:
                 found.append((str(name), number))

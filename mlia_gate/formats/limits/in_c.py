@@ -132,7 +132,7 @@ def _ambiguous(question: Question, what: str, definitions: list[Definition]) -> 
     scoped = {
         "::".join((*(each.block.scope or ("",)), each.name))
         for each in definitions
-        if each.block and not each.block.is_local and each.name == question.where.name
+        if each.block and not each.is_local and each.name == question.where.name
     }
     ways = [
         WayOut("The one in this scope:", replace(question.where, name=n)) for n in sorted(scoped)
@@ -143,7 +143,10 @@ def _ambiguous(question: Question, what: str, definitions: list[Definition]) -> 
         )
     else:
         reason = f"{what}, since it is defined at {', '.join(list(lines)[:6])}."
-    return Refusal(reason, *(ways[:6] if len(ways) > 1 else _exact_ways(question)))
+    if len(ways) > 1:
+        return Refusal(reason, *ways[:6])
+    has_a_local = any(each.is_local for each in definitions)
+    return Refusal(reason, *(ways if has_a_local else ()), *_exact_ways(question))
 
 
 def _in_its_definer(question: Question, macro: str) -> Iterator[WayOut]:
