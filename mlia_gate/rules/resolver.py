@@ -29,7 +29,7 @@ _TOO_NEW = (
 _RULE = "op-resolver"
 _ADD_NPU = "AddEthosU"
 _DOUBTS = {
-    "run-time": "the call on line {line} is under a run-time `if` that does not hold the others",
+    "run-time": "the call on line {line} is under a run-time condition that the others are not",
     "untraced": "the gate cannot tell which resolver the call on line {line} is for",
 }
 

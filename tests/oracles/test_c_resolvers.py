@@ -14,6 +14,7 @@ import mlia_gate
 # Like the real one, it refuses a second call for one operator, and any call once it is full.
 STAND_IN = """#include <cstdio>
 #include <cstring>
+enum { kTfLiteOk, kTfLiteError };
 namespace tflite {
 struct MicroOpResolver { const char* names[9]; unsigned count = 0; };
 template <unsigned N> struct MicroMutableOpResolver : MicroOpResolver {
@@ -50,6 +51,15 @@ FORMS = {
         "extern R3 r; void setup() { TWO LAST; run(r); } R3 r;",
         "R3 r; void setup() { TWO if (0 != LAST) { return; } run(r); }",
         "R3 r; void setup() { if (r.AddConv2D() || r.AddReshape()) {} else if (LAST) {} run(r); }",
+        "R3 r; void setup() { if (r.AddConv2D() != kTfLiteOk || r.AddReshape() != kTfLiteOk || LAST != kTfLiteOk) return; run(r); }",
+        "R3 r; void setup() { if ((r.AddConv2D() == kTfLiteError) || !(kTfLiteOk == r.AddReshape() && !LAST)) return; run(r); }",
+        "R3 r; void setup() { bool ok = true; TWO ok = ok && LAST == kTfLiteOk; run(r); }",
+        "R3 r; void setup() { bool failed = r.AddConv2D(); failed |= r.AddReshape(); if (!failed && !LAST) run(r); }",
+        "R3 r; void setup() { r.AddConv2D(); int status = r.AddReshape(); if (status != kTfLiteOk || LAST) return; run(r); }",
+        "bool two(R3& r) { TWO return true; } void setup() { R3 r; if (two(r) && LAST == kTfLiteOk) run(r); }",
+        "R3 r; bool once; void setup() { if (once || r.AddConv2D() || r.AddReshape() || LAST) return; run(r); }",
+        "R3 r; bool a, b; void note(bool, int) {} void setup() { TWO note(a && b, LAST); run(r); }",
+        "R3 r; bool big; void setup() { TWO auto&& status = LAST && big; run(r); }",
         "R3 r; bool once; void setup() { if (!once) { TWO LAST; } run(r); }",
         "R3 r; int n; void setup() { switch (n) { case 0: TWO LAST; break; case 1:; } run(r); }",
         "#define TRY(x) do { if (x) return; } while (0)\nR3 r; void setup() { TWO TRY(LAST); run(r); }",
@@ -88,6 +98,17 @@ FORMS = {
         "R3 r; void setup() { TWO if constexpr (false) { LAST; } run(r); }",
         "R3 r; bool big; void setup() { if (!big) { TWO } else { LAST; } run(r); }",
         "R3 r; bool big; void setup() { TWO big ? LAST : 0; run(r); }",
+        "R3 r; bool big; void setup() { big ? LAST : r.AddConv2D() + r.AddReshape(); run(r); }",
+        "R3 r; bool big; void setup() { TWO big && LAST; run(r); }",
+        "R3 r; int n; void setup() { TWO if (n >= 2 && LAST != kTfLiteOk) return; run(r); }",
+        "R3 r; bool big; void setup() { TWO !big or LAST; run(r); }",
+        "R3 r; bool big; void setup() { TWO if (big && LAST != kTfLiteOk) return; run(r); }",
+        "R3 r; bool big; void setup() { TWO bool added = big && (LAST == kTfLiteOk); run(r); }",
+        "R3 r; bool big; void setup() { r.AddConv2D(); if ((!r.AddReshape() && big) && !LAST) {} run(r); }",
+        "R3 r; void setup() { r.AddConv2D(); if (r.AddReshape() != kTfLiteOk && LAST != kTfLiteOk) return; run(r); }",
+        "R3 r; void setup() { r.AddConv2D(); bool ok = !r.AddReshape(); ok = ok || LAST == kTfLiteOk; run(r); }",
+        "R3 r; bool big; int more(R3& r) { return LAST; } void setup() { TWO big && more(r); run(r); }",
+        "R3 r; bool big; void setup() { TWO big && [&] { return LAST; }(); run(r); }",
         "R3 r; int n; void setup() { switch (n) { case 0: TWO break; case 1: LAST; } run(r); }",
         "R3 r; bool big; void more(R3& r) { LAST; } void setup() { TWO if (big) more(r); run(r); }",
         "MicroMutableOpResolver<2> other, r; void setup() { TWO LAST; run(r); }",

@@ -10,11 +10,12 @@ from msgspec import Struct
 from mlia_gate.data.kernel_table import BUILTIN, CUSTOM
 from mlia_gate.formats.c.constants import Constants
 from mlia_gate.formats.c.layout import Block, Branch, Layout
+from mlia_gate.formats.c.skipping import Skipping
 from mlia_gate.formats.c.tokens import outside_brackets, split
 
 METHODS = {kernel.method for kernel in (BUILTIN | CUSTOM).values()} | {"AddCustom", "AddBuiltin"}
 UNREAD = "?"  # in place of an operator's name that the file does not show
-# It is always made, or only in some builds, or under a run-time `if`, or perhaps on another object.
+# It is always made, or only in some builds, or only in some runs, or perhaps on another object.
 Certainty = Literal["always", "some-builds", "run-time", "untraced"]
 Route = tuple[int, ...]  # where a method is called, and then each helper on the way to it
 
@@ -38,7 +39,8 @@ def described(
         routes = [way for r in routes for way in [(*r, at) for at in callers[r]] or [r]]
     branches = {r: {branch for at in r for branch in layout.at(at).branches} for r in routes}
     names = {route[0]: _registered(constants, route[0]) for route in (*routes, *strays)}
-    conditions = {r: {each for at in r for each in _conditions(layout, at)} for r in routes}
+    skipping = Skipping(layout, METHODS, {at for route in routes for at in route})
+    conditions = {r: {c for at in r for c in _conditions(layout, skipping, at)} for r in routes}
     shared = set.intersection(*conditions.values()) if conditions else set()
     paths: dict[str, set[tuple[Branch, ...]]] = {name: set() for name in names.values()}
     for route in (route for route in routes if conditions[route] == shared):
@@ -87,12 +89,15 @@ def _covers_every_build(paths: set[tuple[Branch, ...]], layout: Layout) -> bool:
     )
 
 
-def _conditions(layout: Layout, index: int) -> Iterator[int]:
-    """Yield the start of each body of an `if`, an `else` or a `case` that a token stands in."""
+def _conditions(layout: Layout, skipping: Skipping, index: int) -> Iterator[int]:
+    """Yield a place for each `if`, `else`, `case`, `&&`, `||` or `?:` that decides on a token."""
     place = layout.at(index)
+    yield from skipping.causes(index)
     if _is_conditional(layout.head(index)):
         yield place.start
     for block in place.block.outward():
+        if block.parent and block.parent.is_local:  # a lambda may be an operand
+            yield from skipping.causes(block.start - 1)
         if _is_conditional(block.head):
             yield block.start
         elif "switch" in block.head:
@@ -105,7 +110,7 @@ def _is_conditional(head: list[str]) -> bool:
     text = " ".join(outside_brackets(head)).replace("if constexpr", "if")
     if head.count("(") > head.count(")"):
         text = text.removesuffix("else if (").removesuffix("if (")
-    return "?" in head or not {"if", "else", "while"}.isdisjoint(text.split())
+    return not {"if", "else", "while"}.isdisjoint(text.split())
 
 
 def arguments(layout: Layout, function: Block, parameter: str) -> Iterator[tuple[int, list[str]]]:
