@@ -207,6 +207,23 @@ def test_kernels_from_a_library_that_is_linked_whole(project):
     assert "as `name`" in nameless.check("executorch-kernels")["message"]
 
 
+@pytest.mark.parametrize(
+    ("entry", "status"),
+    [
+        ("- {op: topk.values}", "pass"),
+        ("- 'op' : topk.values", "pass"),
+        ("- op:\N{NO-BREAK SPACE}topk.values", "error"),
+        ("- op:\n    topk.values", "error"),
+    ],
+)
+def test_an_entry_of_a_yaml_list_is_read_or_named(project, entry, status):
+    project.write("ops.yaml", f"- op: {QUANTIZE}\n- op: {DEQUANTIZE}\n{entry}\n")
+    report = checked(project, 'executorch-kernels = "ops.yaml"', exported(TOPK))
+    check = report.check("executorch-kernels")
+    assert check["status"] == status
+    assert ("line 3 of `ops.yaml`" in check["message"]) == (status == "error")
+
+
 def test_a_kernel_that_only_some_builds_have_is_an_error(project):
     project.write("a.cmake", f'{CMAKE}if(BIG)\n  string(APPEND OPS ",{TOPK}")\nendif()')
     rule = 'executorch-kernels = { from = "a.cmake", name = "OPS" }'

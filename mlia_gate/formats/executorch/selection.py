@@ -15,6 +15,7 @@ WAY_OUT = (
     "Point the rule at a file that only sets the list, or at the `selected_operators.yaml` that "
     "the build writes, or list the kernels in the policy."
 )
+_YAML_ENTRY = r"""(?m)^[ \t{-]*+["']?(?:op|func)["']?[ \t]*+:[ \t]*+["']?(?P<kernel>[\w:.]*+)"""
 
 
 class Selection(Struct, frozen=True):
@@ -53,8 +54,15 @@ def read(text: str, file: str, name: str) -> Selection:
 
 def _yaml(text: str, file: str) -> Selection:
     """Read `op:` and `func:` entries, or the `selected_operators.yaml` that a build writes."""
-    entries = re.findall(r"""(?m)^[ \t-]*+(?:op|func):[ \t]*+["']?([\w:.]++)""", text)
-    entries += re.findall(r"(?m)^[ \t]++(\w++::[\w.]++):", text)
+    entries = re.findall(r"(?m)^[ \t]++(\w++::[\w.]++):", text)
+    for entry in re.finditer(_YAML_ENTRY, text):
+        if not entry["kernel"]:
+            line = text.count("\n", 0, entry.start()) + 1
+            raise GateError(
+                f"line {line} of `{file}` names no kernel. Write it as `- op: add.out`, on one "
+                "line and with plain spaces."
+            )
+        entries.append(entry["kernel"])
     everything = bool(re.search(r"(?m)^include_all_operators:[ \t]*true", text))
     kernels = frozenset(each if "::" in each else f"aten::{each}" for each in entries)
     return Selection("yaml", file, "", kernels, everything=everything)
