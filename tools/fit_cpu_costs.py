@@ -19,13 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from mlia_gate.data.graph import Operator, Tensor
+from mlia_gate.data.graph import ABSENT, Operator, Tensor
 from mlia_gate.data.targets import KERNELS, Kernels
 from mlia_gate.engines.cpu import estimate
 from mlia_gate.engines.cpu.call import Call, Terms
 from mlia_gate.engines.cpu.loops import LOOPS, loops_of
 from mlia_gate.engines.cpu.price import priced
-from mlia_gate.engines.micro.footprint import ABSENT
 from mlia_gate.formats.tflite.reader import read
 from mlia_gate.formats.tflite.schema import NUMBER_INPUTS
 

@@ -51,6 +51,10 @@ class LayerCost(Struct, frozen=True, array_like=True):
     memory_bound: bool
     sram: int
 
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.subgraph, self.index
+
     @staticmethod
     def of(key: tuple[int, int], steps: Sequence[Sequence[int]], units: int) -> "LayerCost":
         """Add up an operator's steps. Each has its cycles, those spent computing, MACs and SRAM."""

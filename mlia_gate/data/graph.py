@@ -11,6 +11,7 @@ ETHOS_U = "ethos-u"
 Dialect = Literal["tflite", "executorch"]
 # What a file may not show: how its weights or its ports are quantized, or its types of arithmetic.
 Hidden = Literal["weights", "scales", "arithmetic"]
+WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")  # they take data, weights and a bias
 # In the order of TFLite's schema: each tensor type, and its bits an element or 0 if they vary.
 TYPE_BITS = {
     "float32": 32, "float16": 16, "int32": 32, "uint8": 8, "int64": 64, "string": 0, "bool": 8,
@@ -51,6 +52,9 @@ class Tensor(Struct, frozen=True, array_like=True, gc=False):
     def size(self) -> int:
         """Bytes. A type with no fixed size counts as one byte an element."""
         return -(-self.elements * (TYPE_BITS.get(self.type) or 8) // 8)
+
+
+ABSENT = Tensor("", "", (0,), (0,), False, 0, 0.0, 0, 0, 0, 0)  # where there is no tensor
 
 
 class Operator(Struct, frozen=True, array_like=True, gc=False):
@@ -148,8 +152,7 @@ class Method(Struct, frozen=True, array_like=True):
 class Program(Struct, frozen=True, array_like=True):
     methods: tuple[Method, ...]  # one for each subgraph
     backends: tuple[str, ...]  # besides the Ethos-U's
-    system_configs: tuple[str, ...]  # that Vela was given
-    memory_modes: tuple[str, ...]
+    memory_modes: tuple[str, ...]  # that Vela was given
     keys: tuple[str, ...]  # of the weights that lie in `.ptd` files
 
 
@@ -202,6 +205,15 @@ class Graph(Struct, frozen=True, array_like=True, gc=False):
     def operators(self) -> Iterator[Operator]:
         for subgraph in self.subgraphs:
             yield from subgraph.operators
+
+    def operator(self, subgraph: int, index: int) -> Operator:
+        return self.subgraphs[subgraph].operators[index]
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for subgraph in self.subgraphs for tensor in subgraph.tensors]
+
+    def tensors_of(self, operator: Operator) -> list[Tensor]:
+        return self.inputs_of(operator) + self.outputs_of(operator)
 
     def inputs_of(self, operator: Operator) -> list[Tensor]:
         """The inputs that are present, so positions shift past an omitted one."""

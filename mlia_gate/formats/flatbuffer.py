@@ -3,18 +3,26 @@
 Generated bindings check no bounds and import numpy, which takes longer than a whole cached run.
 """
 
+from collections.abc import Sequence
 from struct import Struct, calcsize, unpack_from
 from struct import error as StructError
-from typing import Any
+from typing import Any, TypeVar
 
 from mlia_gate.errors import GateError, ModelError
 
+_Item = TypeVar("_Item")
 _OFFSET = Struct("<I").unpack_from
 _SIGNED_OFFSET = Struct("<i").unpack_from
 
 
 def damaged(detail: str) -> ModelError:
     return ModelError(f"the file is cut short or damaged ({detail}). Copy or export it again.")
+
+
+def at(items: Sequence[_Item], index: int, what: str) -> _Item:
+    if not 0 <= index < len(items):
+        raise damaged(f"it refers to {what} that does not exist")
+    return items[index]
 
 
 def limit_operators(count: int, most: float) -> None:
@@ -138,4 +146,4 @@ class Table:
     def tables(self, slot: int) -> list["Table"]:
         start, count = self.span(slot, 4)
         buffer = self._buffer
-        return [Table(buffer, buffer.follow(at)) for at in range(start, start + 4 * count, 4)]
+        return [Table(buffer, buffer.follow(item)) for item in range(start, start + 4 * count, 4)]

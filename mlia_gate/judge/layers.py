@@ -52,8 +52,8 @@ def _add_figures(rows: _Rows, build: Build) -> None:
             rows[subgraph, index] = replace(rows[subgraph, index], sram_bytes=size, step=step)
     if build.performance:
         for step, cost in enumerate(build.performance.layers):
-            rows[cost.subgraph, cost.index] = replace(
-                rows[cost.subgraph, cost.index],
+            rows[cost.key] = replace(
+                rows[cost.key],
                 cycles=cost.cycles,
                 utilization=round(cost.utilization, 4) if cost.macs else None,
                 memory_bound=cost.memory_bound,

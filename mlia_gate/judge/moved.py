@@ -80,7 +80,7 @@ def _amounts(subject: Subject) -> dict[Figure, _Amounts]:
     found = {figures.LAYER_MACS: subject.network.macs}
     if build and build.performance:
         costs = build.performance.layers
-        found[figures.LAYER_CYCLES] = zeros | {(c.subgraph, c.index): c.cycles for c in costs}
+        found[figures.LAYER_CYCLES] = zeros | {cost.key: cost.cycles for cost in costs}
     if placement and placement.cpu_work:
         work = placement.cpu_work.layers
         found[figures.LAYER_INSTRUCTIONS] = zeros | {(0, w.index): w.instructions for w in work}

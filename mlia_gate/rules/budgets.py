@@ -1,5 +1,6 @@
 """Rules on memory and time."""
 
+import heapq
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -62,10 +63,8 @@ def max_sram(subject: Subject, limit: int) -> Finding:
 @rule("max-arena", "the tensor arena that the firmware must allocate fits",
       BUDGET, '"256 KiB"', MICRO, "figures", figures.ARENA, excess=SIZE)  # fmt: skip
 def max_arena(subject: Subject, limit: int) -> Finding:
-    finding, temp_pool = (
-        fits(subject, arena(subject), limit, blame_memory),
-        subject.memory.temp_pool,
-    )
+    finding = fits(subject, arena(subject), limit, blame_memory)
+    temp_pool = subject.memory.temp_pool
     if temp_pool and not subject.has_own_temp_pool:
         both = f"; {show_size(temp_pool)} of it is the temp pool, as there is no `max-temp-pool`"
         return replace(finding, message=finding.message + both)
@@ -124,7 +123,7 @@ def blame_sram(subject: Subject, message: str) -> Finding:
     if subject.memory.arena_in_sram:
         return blame_memory(subject, message)
     remedy = "It is the NPU's cache. Lower `arena-cache-size` in the profile and in your build."
-    sizes = {(layer.subgraph, layer.index): layer.sram for layer in speed.layers} if speed else {}
+    sizes = {layer.key: layer.sram for layer in speed.layers} if speed else {}
     return fails(message, _peak(subject.graph, sizes, "Takes the most SRAM"), remedy)
 
 
@@ -158,29 +157,27 @@ def in_use(subject: Subject) -> dict[tuple[int, int], int]:
     sizes |= {(subgraph, index): size for subgraph, index, size in subject.memory.in_use}
     if speed and subject.memory.arena_in_sram:
         on_cpu = {op.key: sizes[op.key] for op in subject.cpu_operators()}
-        return on_cpu | {(layer.subgraph, layer.index): layer.sram for layer in speed.layers}
+        return on_cpu | {layer.key: layer.sram for layer in speed.layers}
     return sizes
 
 
 def blame_time(subject: Subject, message: str) -> Finding:
-    speed, ops = subject.build.performance, []
-    for layer in sorted(speed.layers, key=lambda layer: -layer.cycles)[:3] if speed else ():
-        if speed and layer.cycles:
-            op = subject.graph.subgraphs[layer.subgraph].operators[layer.index]
-            ops.append(pointed_at(op, f"{show_ratio(layer.cycles / speed.cycles)} of the cycles"))
+    ops = []
+    if speed := subject.build.performance:
+        for layer in heapq.nlargest(3, speed.layers, key=lambda layer: layer.cycles):
+            if layer.cycles:
+                share = f"{show_ratio(layer.cycles / speed.cycles)} of the cycles"
+                ops.append(pointed_at(subject.graph.operator(*layer.key), share))
     return fails(message, ops, remedies.FEWER_CYCLES)
 
 
 def _bytes(graph: Graph, op: Operator, constant: bool) -> int:
-    tensors = graph.inputs_of(op) + graph.outputs_of(op)
-    return sum(tensor.size for tensor in tensors if tensor.constant == constant)
+    return sum(tensor.size for tensor in graph.tensors_of(op) if tensor.constant == constant)
 
 
 def _peak(graph: Graph, sizes: dict[tuple[int, int], int], what: str) -> list[Op]:
-    return [
-        pointed_at(graph.subgraphs[subgraph].operators[index], f"{what}, {show_size(size)}")
-        for (subgraph, index), size in sorted(sizes.items(), key=lambda item: -item[1])[:1]
-    ]
+    largest = heapq.nlargest(1, sizes, key=sizes.__getitem__)
+    return [pointed_at(graph.operator(*key), f"{what}, {show_size(sizes[key])}") for key in largest]
 
 
 def _largest(

@@ -38,7 +38,7 @@ def instructions(subject: Subject) -> int:
     if work.instructions is not None:
         return work.instructions
     layer = next(layer for layer in work.layers if layer.instructions is None)
-    operator = subject.graph.subgraphs[0].operators[layer.index]
+    operator = subject.graph.operator(0, layer.index)
     reason = f"the work of #{layer.index} {operator.type} is not known. {layer.why_unknown}."
     raise Unknown("faulty", reason, "Replace that layer, or turn this rule off for the model.")
 

@@ -60,7 +60,7 @@ def tflm_kernels(subject: Subject, _: bool) -> Finding:
 
 
 def _remedy(graph: Graph, op: Operator, fault: Fault, floats: str) -> str:
-    types = {tensor.type for tensor in graph.inputs_of(op) + graph.outputs_of(op)}
+    types = {tensor.type for tensor in graph.tensors_of(op)}
     if op.custom:
         return remedies.for_custom(op.type)
     if fault.hybrid or "float16" in types:

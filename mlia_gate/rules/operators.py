@@ -74,8 +74,7 @@ def _fault(graph: Graph, operation: TosaOperation) -> tuple[Op, str]:
         reasons.append(f"`{operation.name} {{{operation.attributes[:400]}}}`")
     if operation.operator is None:
         return Op(None, None, operation.name or "?", operation.location, tuple(reasons)), remedy
-    subgraph, index = operation.operator
-    operator = graph.subgraphs[subgraph].operators[index]
+    operator = graph.operator(*operation.operator)
     if operator.custom:
         remedy = remedies.for_custom(operator.type)
     remedy = _TOSA_REMEDIES.get(operator.type.rpartition("_")[2], remedy)

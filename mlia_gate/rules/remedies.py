@@ -129,7 +129,7 @@ _BY_CAUSE: dict[CpuCause, str] = {
 
 
 def is_float(graph: Graph, operator: Operator) -> bool:
-    return any(tensor.is_float for tensor in graph.inputs_of(operator) + graph.outputs_of(operator))
+    return any(tensor.is_float for tensor in graph.tensors_of(operator))
 
 
 def is_hybrid(graph: Graph, operator: Operator) -> bool:
@@ -199,7 +199,7 @@ def for_fallbacks(subject: Subject, ops: Sequence[Op]) -> tuple[Advice, ...]:
     floats = for_floats(graph)
     groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
     for op in ops:
-        operator = graph.subgraphs[op.subgraph or 0].operators[op.index or 0]
+        operator = graph.operator(op.subgraph or 0, op.index or 0)
         if operator.key in conversions:
             group = "converting float inputs or outputs", for_ports("int8")
         elif operator.custom:

@@ -42,7 +42,7 @@ def tflm_matches_litert(subject: Subject, _: bool) -> Finding:
         )
     if found.index is None:
         return fails(f"{found.reason}: {remedies.WEIGHTS_OUTSIDE}", (), remedies.WEIGHTS_INSIDE)
-    op = subject.graph.subgraphs[0].operators[found.index]
+    op = subject.graph.operator(0, found.index)
     if op.custom and not op.is_flex and not kernels.method(op):
         why = Unknown("unchecked", f"only your firmware has the kernel for `{op.type}`.")
         raise undecided(subject, why, "tflm-matches-litert")

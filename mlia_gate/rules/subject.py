@@ -155,8 +155,7 @@ class Subject(Struct, frozen=True, dict=True):
             raise Unknown("hidden", f"the file does not show {_HIDDEN[fact]}")
 
     def cpu_operators(self) -> list[Operator]:
-        graphs = self.graph.subgraphs
-        return [graphs[placed.subgraph].operators[placed.index] for placed in self.build.cpu_ops]
+        return [self.graph.operator(placed.subgraph, placed.index) for placed in self.build.cpu_ops]
 
     @cached_property
     def cpu_ops(self) -> tuple[Op, ...]:

@@ -35,7 +35,7 @@ def for_fallbacks(subject: Subject, ops: Sequence[Op]) -> tuple[Advice, ...]:
     ends = {operator.key for operator in graph.io_conversions()}
     groups: dict[str, list[Op]] = defaultdict(list)
     for op in ops:
-        operator = graph.subgraphs[op.subgraph or 0].operators[op.index or 0]
+        operator = graph.operator(op.subgraph or 0, op.index or 0)
         name = operator.kernel
         remedy = next((text for names, text in _BY_NAME.items() if name in names.split()), "")
         if operator.key in ends:

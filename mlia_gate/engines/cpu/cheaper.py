@@ -1,18 +1,17 @@
 """Find a nearby form of a layer that takes a cheaper path through the kernels."""
 
+import contextlib
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mlia_gate.data.graph import Tensor
+from mlia_gate.data.graph import WEIGHTED, Tensor
 from mlia_gate.data.units import show_ratio
 from mlia_gate.engines.cpu.call import Call, OddShapes
 from mlia_gate.engines.cpu.price import price
 from mlia_gate.engines.micro.window import side, up
 
 _LEAST_SAVING = 0.1
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_Form = tuple[str, Call]
 
 
 def cheaper(call: Call) -> str:
@@ -20,29 +19,24 @@ def cheaper(call: Call) -> str:
     now, _ = price(call)
     savings = {}
     for change, other in _forms(call):
-        try:
+        with contextlib.suppress(OddShapes):
             savings[change] = 1 - price(other)[0] / now
-        except OddShapes:
-            continue
     best = max(savings, key=savings.__getitem__, default="")
     if not best or savings[best] < _LEAST_SAVING:
         return ""
     return f"{best}, it would take about {show_ratio(min(round(savings[best], 2), 0.99))} less"
 
 
-def _forms(call: Call) -> Iterator[_Form]:
+def _forms(call: Call) -> Iterator[tuple[str, Call]]:
     operator, (data, second), output = call.operator, call.inputs[:2], call.output
-    if operator.type in _WEIGHTED:
+    if operator.type in WEIGHTED:
         yield "With channels in multiples of four", _in_fours(call)
         if data.type != "int8" or second.type != "int8":
             inputs = [replace(data, type="int8"), replace(second, type="int8")]
             yield "In int8", replace(call, inputs=inputs)
     if operator.type == "DEPTHWISE_CONV_2D":
-        wide = replace(data, shape=(*data.shape[:-1], side(output, -1)))
-        yield (
-            "With a depth multiplier of 1 on as many channels",
-            replace(call, inputs=[wide, second]),
-        )
+        inputs = [replace(data, shape=(*data.shape[:-1], side(output, -1))), second]
+        yield "With a depth multiplier of 1 on as many channels", replace(call, inputs=inputs)
         yield "Without dilation", replace(call, operator=replace(operator, dilations=(1, 1)))
     elif operator.type in ("ADD", "MUL"):
         yield "With operands of one shape", replace(call, inputs=[output, output])

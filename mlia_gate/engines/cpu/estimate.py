@@ -27,8 +27,8 @@ def cpu_work(
 ) -> CpuWork:
     """Estimate for the build that takes the most. `order` has each operator's place in `source`."""
     origins = {
-        op.key: source.subgraphs[subgraph].operators[index]
-        for op, (subgraph, index) in zip(deployed.operators(), order, strict=True)
+        op.key: source.operator(*place)
+        for op, place in zip(deployed.operators(), order, strict=True)
         if not op.is_npu
     }
     obstacles = {
@@ -42,7 +42,7 @@ def cpu_work(
     layers = sorted(dearest.layers(0), key=lambda layer: -(layer.instructions or 0))
     for place, layer in enumerate(layers[:_DEAREST]):
         if layer.instructions:
-            call = dearest.call(deployed.subgraphs[0].operators[layer.index])
+            call = dearest.call(deployed.operator(0, layer.index))
             layers[place] = replace(layer, cheaper=cheaper(call))
     in_source = tuple(replace(layer, index=origins[0, layer.index].index) for layer in layers)
     if any(layer.instructions is None for layer in layers):
@@ -67,7 +67,7 @@ def _no_kernel(graph: Graph, operator: Operator) -> str:
 
 def _no_shape(graph: Graph, operator: Operator) -> str:
     """Say so if an operator has a dynamic shape, which only Vela's input shows."""
-    if any(map(is_dynamic, graph.inputs_of(operator) + graph.outputs_of(operator))):
+    if any(map(is_dynamic, graph.tensors_of(operator))):
         return "It has a shape that is only known at run time"
     return ""
 

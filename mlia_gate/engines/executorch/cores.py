@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from mlia_gate.data.graph import Graph, Operator
+from mlia_gate.data.graph import ABSENT, Graph, Operator
 from mlia_gate.data.targets import Kernels
 from mlia_gate.engines.micro import footprint, paths
 from mlia_gate.engines.micro.window import Axis, Window, side
@@ -62,7 +62,7 @@ def scratch(graph: Graph, operator: Operator, extension: Extension) -> list[int]
     layer = cortex_m.layer(operator)
     if layer in cortex_m.CONVOLUTIONS:
         return _convolution(graph, operator, extension)
-    output = next(iter(graph.outputs_of(operator)), footprint.ABSENT)
+    output = next(iter(graph.outputs_of(operator)), ABSENT)
     if layer == "avg_pool2d" and extension == "dsp":
         return [4 * side(output, 1 if cortex_m.has_channels_second(operator) else -1)]
     if layer == "batch_matmul" and extension == "helium":

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate, chain, repeat
 
-from mlia_gate.data.graph import Graph, Tensor
+from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Kernels
 from mlia_gate.engines.micro import kernels, planner
 from mlia_gate.engines.micro.footprint import Footprint, aligned, described, footprint
@@ -35,7 +35,7 @@ def sizes(graph: Graph, build: Kernels) -> tuple[int, int]:
 
     The plan is Vela's if the file has one, else TFLite Micro's own, kernel scratch included.
     """
-    tensors, resources = _tensors(graph), _resources(graph)
+    tensors, resources = graph.tensors(), _resources(graph)
     prints = _footprints(graph, build)
     kept = _ALLOCATOR
     if resources:
@@ -96,12 +96,8 @@ def _take(total: int, blocks: Iterable[int]) -> int:
 
 
 def velas_plan(graph: Graph) -> int:
-    places = zip(graph.plan, _tensors(graph), strict=False)
+    places = zip(graph.plan, graph.tensors(), strict=False)
     return max((offset + tensor.size for offset, tensor in places if offset >= 0), default=0)
-
-
-def _tensors(graph: Graph) -> list[Tensor]:
-    return [tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors]
 
 
 def _buffers(graph: Graph, prints: _Footprints) -> list[planner.Allocation]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from mlia_gate.data.graph import Graph, Operator, Tensor
+from mlia_gate.data.graph import ABSENT, WEIGHTED, Graph, Operator, Tensor
 from mlia_gate.data.targets import Kernels
-from mlia_gate.engines.micro.footprint import ABSENT, operands
+from mlia_gate.engines.micro.footprint import operands
 from mlia_gate.engines.micro.paths import is_dense_a_convolution
 from mlia_gate.engines.micro.window import Window
 from mlia_gate.formats.tflite import PER_TENSOR
@@ -39,12 +39,8 @@ def faults(graph: Graph, operator: Operator, build: Kernels, requests: int) -> I
         yield Fault(f"CMSIS-NN {verb} {what}", remedy, in_cmsis_nn=True)
     data, weights = inputs[:2]
     is_dense = operator.type == "FULLY_CONNECTED" and data.type == weights.type == "int8"
-    if (
-        is_dense
-        and weights.scales <= 1
-        and is_dense_a_convolution(weights, output)
-        and requests < 4
-    ):
+    is_per_tensor, is_early = weights.scales <= 1, requests < 4
+    if is_dense and is_per_tensor and is_early and is_dense_a_convolution(weights, output):
         yield Fault(
             "CMSIS-NN halts at a mistaken assertion, on a per-tensor dense layer of over "
             "2 dimensions this early in a model",
@@ -59,7 +55,7 @@ def _troubles(
 ) -> Iterator[tuple[str, str, str]]:
     data, weights, bias = inputs[:3]
     rank, is_int16 = len(output.shape), data.type == "int16"
-    if operator.type in ("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED") and is_int16:
+    if operator.type in ("ADD", *WEIGHTED) and is_int16:
         ends = (data, weights, output) if operator.type == "ADD" else (data, output)
         if any(tensor.zero_point for tensor in ends):
             yield _REFUSES, "int16 with a zero point", _CONVERT

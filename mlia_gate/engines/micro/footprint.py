@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from mlia_gate.data.graph import Graph, Operator, Tensor
+from mlia_gate.data.graph import ABSENT, Graph, Operator, Tensor
 from mlia_gate.data.targets import Kernels
 from mlia_gate.engines.micro import paths
 from mlia_gate.engines.micro.window import Window, side, up
@@ -68,7 +68,6 @@ _CMSIS_NN_STATE = _STATE | _table({
 _OWN_KERNEL = 128  # allowed for the state of a team's custom operator
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL")
 _RESHAPING = ("DEPTH_TO_SPACE", "GATHER", "GATHER_ND", "L2_POOL_2D", "SPACE_TO_DEPTH")
-ABSENT = Tensor("", "", (0,), (0,), False, 0, 0.0, 0, 0, 0, 0)
 _Sizes = tuple[list[int], list[int]]  # a kernel's tables, and its scratch buffers
 
 
@@ -106,7 +105,7 @@ def footprint(graph: Graph, operator: Operator, build: Kernels, known: bool = Tr
         tables, scratch = _custom(operator, inputs, output)
     else:
         tables, scratch = _builtin(operator, inputs, output, build)
-    every = graph.inputs_of(operator) + graph.outputs_of(operator)
+    every = graph.tensors_of(operator)
     preparing = sum(map(described, _inspected(operator.type, inputs, output, every, build)))
     options = _OPTIONS.get(operator.type, 0)
     return Footprint(options, list(filter(None, state)), tables, scratch, preparing)
@@ -152,9 +151,8 @@ def _builtin(operator: Operator, inputs: list[Tensor], output: Tensor, build: Ke
             return [4 * channels] * 2, _transposed(operator, inputs, output, build)
         case "BATCH_MATMUL":
             adjoint_x, adjoint_y = operator.settings[:2].ljust(2, b"\0")
-            copies = [
-                each for each, copied in ((data, adjoint_x), (second, not adjoint_y)) if copied
-            ]
+            sides = (data, adjoint_x), (second, not adjoint_y)
+            copies = [tensor for tensor, is_copied in sides if is_copied]
             tables = [size for each in copies for size in (12, _shape(each), each.size)]
             tables += [_shape(output)] if data.is_float else [_shape(output), 28]
             return tables, [4 * channels] if is_int8 and build == "helium" else []
@@ -244,9 +242,8 @@ def _transposed(
     weights, data, bias = inputs[1:4]
     channels = side(output, -1)
     if data.type == "int16":
-        return (
-            [8 * output.elements, 8 * channels] if bias.type == "int16" else [8 * output.elements]
-        )
+        sums = 8 * output.elements
+        return [sums, 8 * channels] if bias.type == "int16" else [sums]
     if data.type != "int8":
         return []
     if build == "reference":

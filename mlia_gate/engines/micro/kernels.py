@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from mlia_gate.data import kernel_table as table
-from mlia_gate.data.graph import Graph, Operator, Tensor
+from mlia_gate.data.graph import WEIGHTED, Graph, Operator, Tensor
 from mlia_gate.data.targets import Kernels
 from mlia_gate.engines.micro import cmsis_nn, silent
 from mlia_gate.engines.micro.cmsis_nn import Fault
@@ -21,7 +21,6 @@ _NEVER_CALLED = Fault(
     "TFLite Micro's planner crashes on scratch memory in a subgraph that the first does not call",
     "Export each signature as a model of its own.",
 )
-_BIASED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _LSTM_REQUIRED = (*range(1, 9), *range(12, 16), 18, 19)
 _SYMMETRIC_INT16 = {
     "ABS", "BATCH_MATMUL", "CONCATENATION", "LOGISTIC", "MUL", "RELU", "RSQRT", "SOFTMAX",
@@ -48,7 +47,7 @@ def faults(
     called = {0, *(subgraph for op in graph.operators() for subgraph in op.calls)}
     requests = 0
     for subgraph, index in order:
-        op = graph.subgraphs[subgraph].operators[index] if index >= 0 else None
+        op = graph.operator(subgraph, index) if index >= 0 else None
         scratch = len(footprint(graph, op, build).scratch) if op else _NPU_REQUESTS
         if op and (refusal := fault(graph, op)):
             yield op, refusal
@@ -128,7 +127,7 @@ def _types(
         yield _other(output, f"output with {data.type} input", results)
     if kernel.index and inputs[kernel.index[0]].type not in kernel.index[1]:
         yield _other(inputs[kernel.index[0]], "axes or indices", kernel.index[1])
-    bias = inputs.get(2) if operator.type in _BIASED and data.type == "int16" else None
+    bias = inputs.get(2) if operator.type in WEIGHTED and data.type == "int16" else None
     if bias and bias.type not in ("int32", "int64"):
         yield _other(bias, "bias with int16 input", ("int32", "int64"))
 
@@ -188,8 +187,6 @@ def _quantization(type: str, data: Tensor, inputs: list[Tensor], output: Tensor)
             alike = [inputs[2], output]
     tolerance = 1e-6 if type.endswith("POOL_2D") else 0
     for tensor in alike[1:]:
-        if (
-            abs(tensor.scale - alike[0].scale) > tolerance
-            or tensor.zero_point != alike[0].zero_point
-        ):
+        has_other_scale = abs(tensor.scale - alike[0].scale) > tolerance
+        if has_other_scale or tensor.zero_point != alike[0].zero_point:
             yield "tensors that differ in scale or zero point"

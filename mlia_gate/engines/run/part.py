@@ -29,7 +29,7 @@ def cut(data: bytes, graph: Graph, kept: Sequence[int]) -> bytes:
     first = model.subgraphs[0]
     first.operators = [first.operators[index] for index in kept]
     first.inputs, first.outputs = ends(graph.subgraphs[0], kept)
-    called = {number for index in kept for number in graph.subgraphs[0].operators[index].calls}
+    called = {number for index in kept for number in graph.operator(0, index).calls}
     for _ in graph.subgraphs:
         called |= {n for each in called for op in graph.subgraphs[each].operators for n in op.calls}
     for number, subgraph in enumerate(model.subgraphs):

@@ -22,7 +22,7 @@ class RuntimeRefusal(GateError):
 
 
 def _is_stateful(graph: Graph) -> bool:
-    variables = (tensor.variable for subgraph in graph.subgraphs for tensor in subgraph.tensors)
+    variables = (tensor.variable for tensor in graph.tensors())
     return any(variables) or any(op.type == "VAR_HANDLE" or op.custom for op in graph.operators())
 
 
@@ -67,8 +67,7 @@ def litert(data: bytes, graph: Graph, inner: Sequence[int] = ()) -> Runner:
 def micro(data: bytes, graph: Graph) -> Runner:
     from tflite_micro import runtime  # noqa: PLC0415
 
-    tensors = (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors)
-    largest = sorted(tensor.size for tensor in tensors if not tensor.constant)[-64:]
+    largest = sorted(tensor.size for tensor in graph.tensors() if not tensor.constant)[-64:]
     arena = _LEAST_ARENA + 4 * sum(largest)
 
     def start() -> Runner:

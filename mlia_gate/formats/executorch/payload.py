@@ -19,7 +19,6 @@ _RANKS = (6, 4)  # of a port's shape, since ExecuTorch 1.0 and before it
 
 class Payload(Struct, frozen=True):
     accelerator: str
-    system_config: str
     memory_mode: str
     scratch: int
     persistent: int  # memory that it keeps between calls
@@ -50,7 +49,6 @@ def read(data: bytes, span: Span, flags: str) -> Payload:
         ports = _ports(data, blocks["inputs"]), _ports(data, blocks["outputs"])
     return Payload(
         accelerator,
-        option("system-config"),
         option("memory-mode"),
         number("scratch_size") or blocks.get("scratch_data", (0, 0))[1],
         number("persistent_size"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from mlia_gate.data.graph import (
+    ABSENT,
     ETHOS_U,
     Call,
     Graph,
@@ -19,8 +20,8 @@ from mlia_gate.data.graph import (
 from mlia_gate.errors import ModelError
 from mlia_gate.formats.executorch import container, cortex_m, payload, values
 from mlia_gate.formats.executorch.payload import Payload
-from mlia_gate.formats.executorch.values import Values, at
-from mlia_gate.formats.flatbuffer import Buffer, Table, damaged, limit_operators
+from mlia_gate.formats.executorch.values import Values
+from mlia_gate.formats.flatbuffer import Buffer, Table, at, damaged, limit_operators
 
 _TYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32",
@@ -30,7 +31,6 @@ _TYPES = {
 _NAMESPACES = ("aten", "cortex_m", "dim_order_ops", "executorch_prim", "quantized_decomposed")
 _SCALARS = {values.INT: "int64", values.BOOL: "bool", values.DOUBLE: "float64"}
 _KERNEL, _DELEGATE = 1, 2
-_NO_TENSOR = Tensor("", "", (0,), (0,), False, 0, 0.0, 0, 0, 0, 0)
 
 
 def read(data: bytes, max_operators: float = math.inf) -> Graph:
@@ -64,7 +64,6 @@ def read(data: bytes, max_operators: float = math.inf) -> Graph:
     program = Program(
         tuple(plan.method() for plan in models),
         tuple(sorted(others)),
-        tuple(sorted({each.system_config for each in payloads} - {""})),
         tuple(sorted({each.memory_mode for each in payloads} - {""})),
         tuple(sorted(keys - {table.text(0) for table in root.tables(7)})),
     )
@@ -141,9 +140,8 @@ class _Plan:
             if call is None:
                 raise damaged("an instruction is empty")
             if kind in (_KERNEL, _DELEGATE):
-                called = at(
-                    names if kind == _KERNEL else self.delegates, call.number(0, "i"), "an operator"
-                )
+                callees = names if kind == _KERNEL else self.delegates
+                called = at(callees, call.number(0, "i"), "an operator")
                 operators.append(self._operator((number, len(operators)), called, call, written))
         return Subgraph(tuple(self._tensors), tuple(operators), inputs, outputs)
 
@@ -151,16 +149,17 @@ class _Plan:
         if value and kind in (values.INT_LIST, *values.TENSOR_LISTS):
             self._items += 1 + value.span(0)[1]
         if value is None or kind != values.TENSOR:
-            return _NO_TENSOR
+            return ABSENT
         shape, order = value.numbers(2, "i"), value.numbers(3, "B")
         if len(shape) > 32 or min(shape, default=0) < 0:
             raise damaged("a tensor has no valid shape")
         more = value.table(9)
-        if is_external := bool(more and more.number(2, "b") == 1):
-            self.keys.append(more.text(1) if more else "")
+        is_external = more is not None and more.number(2, "b") == 1
+        if more and is_external:
+            self.keys.append(more.text(1))
         type = _TYPES.get(code := value.number(0, "b"), f"type_{code}")
         tensor = replace(
-            _NO_TENSOR,
+            ABSENT,
             type=type,
             shape=shape,
             signature=(-1,) * len(shape) if value.number(8, "b") else shape,  # then they are maxima
@@ -181,8 +180,8 @@ class _Plan:
 
     def _scale(self, index: int, scale: float | None, zero_point: float | None) -> None:
         if scale and not (tensor := self._tensors[index]).is_float and abs(zero_point or 0) < 2**32:
-            changes = {"scales": 1, "scale": float(scale), "zero_point": int(zero_point or 0)}
-            self._tensors[index] = replace(tensor, **changes)
+            zero = int(zero_point or 0)
+            self._tensors[index] = replace(tensor, scales=1, scale=float(scale), zero_point=zero)
 
     def _operator(
         self, key: tuple[int, int], called: Payload | str, call: Table, written: set[int]

@@ -2,19 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 from mlia_gate.formats.executorch.container import Span
-from mlia_gate.formats.flatbuffer import Buffer, Table, damaged
+from mlia_gate.formats.flatbuffer import Buffer, Table, at
 
 INT, BOOL, DOUBLE, TENSOR, INT_LIST, TENSOR_LISTS = 2, 3, 4, 5, 7, (10, 11)
-_Item = TypeVar("_Item")
-
-
-def at(items: Sequence[_Item], index: int, what: str) -> _Item:
-    if not 0 <= index < len(items):
-        raise damaged(f"it refers to {what} that does not exist")
-    return items[index]
 
 
 def starts_of_constants(program: Table, segments: Sequence[Span]) -> list[int]:

@@ -6,7 +6,7 @@ from struct import unpack_from
 from mlia_gate.data.graph import Graph, Operator, Subgraph, Tensor
 from mlia_gate.errors import ModelError
 from mlia_gate.formats import command_stream
-from mlia_gate.formats.flatbuffer import Buffer, Table, damaged, limit_operators
+from mlia_gate.formats.flatbuffer import Buffer, Table, at, damaged, limit_operators
 from mlia_gate.formats.tflite import schema
 
 _MAX_RANK = 32
@@ -110,7 +110,6 @@ def _tensor(table: Table, spans: list[_Span]) -> Tensor:
     if shape and min(shape) < 0:  # how old converters wrote a dynamic dimension
         signature, shape = shape, tuple(1 if size < 0 else size for size in shape)
     buffer = table.number(2, "I")
-    _within((buffer,), 0, len(spans) or 1, "a buffer")
     scales: tuple[float, ...] = ()
     zero_points: tuple[int, ...] = ()
     if quantization := table.table(4):
@@ -127,7 +126,7 @@ def _tensor(table: Table, spans: list[_Span]) -> Tensor:
         max(scales, default=0.0),
         zero_points[0] if zero_points else 0,
         buffer,
-        *(spans[buffer] if spans else (0, 0)),
+        *at(spans or [(0, 0)], buffer, "a buffer"),
         len(zero_points) == len(scales) and len(set(zero_points)) <= 1,
         table.table(6) is not None,
     )
@@ -148,7 +147,7 @@ def _subgraph(
 
     operators = []
     for index, operator in enumerate(table.tables(3)):
-        (code,) = _within((operator.number(0, "I"),), 0, len(codes), "an operator code")
+        type, is_custom = at(codes, operator.number(0, "I"), "an operator code")
         outputs = indices(operator, 2)
         operator.table(12)
         activation, calls, window = _options(operator)
@@ -156,18 +155,18 @@ def _subgraph(
             Operator(
                 number,
                 index,
-                codes[code][0],
+                type,
                 tensors[outputs[0]].name if outputs and outputs[0] >= 0 else "",
-                codes[code][1],
+                is_custom,
                 indices(operator, 1),
                 outputs,
                 indices(operator, 8),
                 activation,
                 _within(calls, 0, subgraphs, "a subgraph"),
                 window,
-                _settings(operator, codes[code][0]),
+                _settings(operator, type),
                 *_steps(operator),
-                _numbers(operator, codes[code][0], tensors, data),
+                _numbers(operator, type, tensors, data),
             )
         )
     table.text(4)
@@ -243,7 +242,7 @@ def _entries(model: Table, subgraphs: int) -> tuple[int, ...]:
 def _metadata(model: Table, name: str, data: bytes, spans: list[_Span]) -> bytes | None:
     for entry in model.tables(6):
         if entry.text(0) == name:
-            start, size = spans[_within((entry.number(1, "I"),), 0, len(spans), "a buffer")[0]]
+            start, size = at(spans, entry.number(1, "I"), "a buffer")
             return data[start : start + size]
     return None
 

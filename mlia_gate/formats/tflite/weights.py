@@ -3,9 +3,8 @@
 import mmap
 from collections import defaultdict
 
-from mlia_gate.data.graph import Graph, Tensor
+from mlia_gate.data.graph import WEIGHTED, Graph, Tensor
 
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # The one constraint of Vela's that reads weights: their sum for one output channel.
 _MAX_WEIGHT_SUM = 8_323_072
 
@@ -15,7 +14,7 @@ def editable(graph: Graph) -> list[tuple[str, Tensor]]:
     roles: dict[tuple[int, int], set[str]] = defaultdict(set)
     for operator in graph.operators():
         for position, index in enumerate(operator.inputs):
-            weighted = position == 1 and operator.type in _WEIGHTED and not operator.custom
+            weighted = position == 1 and operator.type in WEIGHTED and not operator.custom
             roles[operator.subgraph, index].add(operator.type if weighted else "")
     spans = []
     for number, subgraph in enumerate(graph.subgraphs):
@@ -43,7 +42,7 @@ def are_plain(graph: Graph) -> bool:
     Vela can crash as it encodes other weights, and blank ones would hide that.
     """
     for operator in graph.operators():
-        if operator.type in _WEIGHTED and not operator.custom:
+        if operator.type in WEIGHTED and not operator.custom:
             for tensor in graph.inputs_of(operator)[1:2]:
                 highest = 255 if tensor.type == "uint8" else 0
                 whole = tensor.data_size in (0, tensor.size)

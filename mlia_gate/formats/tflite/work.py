@@ -2,16 +2,15 @@
 
 import math
 
-from mlia_gate.data.graph import Graph, Operator, Tensor
+from mlia_gate.data.graph import WEIGHTED, Graph, Operator, Tensor
 
 _RECURRENT = {
     "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM",
     "RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN", "SVDF",
 }  # fmt: skip
 _POOLS = {"AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"}
-_WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "CONV_3D", "BATCH_MATMUL"}
 _TRANSPOSED = {"TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"}
-_COUNTED = _RECURRENT | _POOLS | _WEIGHTED | _TRANSPOSED
+_COUNTED = {*_RECURRENT, *_POOLS, *WEIGHTED, *_TRANSPOSED, "CONV_3D", "BATCH_MATMUL"}
 _OPAQUE = ("BUILTIN_", "STABLEHLO_", "WHILE", "DELEGATE", "CALL_SUBGRAPH")
 
 
@@ -21,7 +20,7 @@ def is_dynamic(tensor: Tensor) -> bool:
 
 
 def has_dynamic_shapes(graph: Graph) -> bool:
-    return any(is_dynamic(tensor) for subgraph in graph.subgraphs for tensor in subgraph.tensors)
+    return any(map(is_dynamic, graph.tensors()))
 
 
 def macs(graph: Graph, operator: Operator) -> int | None:
