@@ -73,7 +73,11 @@ def _on_every_core(graph: Graph, target: Target) -> Iterator[_Fault]:
 
 def _on_its_core(graph: Graph, target: Target) -> Iterator[_Fault]:
     """Yield the calls that were made for another core. Plain `cortex-m` may be any core."""
-    extension, able = _extension(target), _able_cores(graph)
+    extension = _extension(target)
+    reasons = {op: cores.fault(graph, op, extension or "helium") for op in graph.operators()}
+    if not any(reasons.values()):
+        return
+    able = _able_cores(graph)
     if extension is None and able:
         return
     core = target.core if extension else "cortex-m55"
@@ -86,8 +90,8 @@ def _on_its_core(graph: Graph, target: Target) -> Iterator[_Fault]:
         way = "the profile's `cpu`" if target.board else "the target"
         remedies.append(f"As it is, it runs on {', '.join(able)}. If yours is one, correct {way}.")
     where = f"on {core}" if extension else f"on {core}, and no other core runs the program"
-    for operator in graph.operators():
-        if reason := cores.fault(graph, operator, extension or "helium"):
+    for operator, reason in reasons.items():
+        if reason:
             yield _Fault(operator, f"{reason} {where}", tuple(remedies))
 
 
