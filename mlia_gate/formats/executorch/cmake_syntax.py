@@ -35,7 +35,7 @@ def commands(text: str) -> Iterator[Command]:
     """Yield each command. It raises if the text is not a series of them."""
     name, depth, line, first_line = "", 0, 1, 1
     arguments: list[Argument] = []
-    for match in re.finditer(_TOKEN, text.lstrip("\ufeff").replace("\r\n", "\n")):
+    for match in re.finditer(_TOKEN, text):
         token = match[0]
         if match["skipped"]:
             pass
