@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mlia_gate.errors import GateError
 
@@ -161,6 +161,11 @@ def quoted(text: str) -> str:
     return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda c: f"\\u{ord(c[0]):04x}", text) + '"'
 
 
+def quoted_list(texts: Iterable[str]) -> str:
+    """An array of strings in TOML."""
+    return f"[{', '.join(map(quoted, texts))}]"
+
+
 def some(names: Sequence[str], most: int = 20) -> str:
     """The first few names, as code."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
@@ -177,6 +182,5 @@ def short_name(name: str, most: int = 80) -> str:
     if rest:
         folder = first.rpartition("/")[0]
         first = folder if folder and all(step.startswith(folder + "/") for step in rest) else first
-    return (
-        first if len(first) <= most else f"{first[: most - most // 3 - 1]}…{first[-(most // 3) :]}"
-    )
+    end = most // 3
+    return first if len(first) <= most else f"{first[: most - end - 1]}…{first[-end:]}"

@@ -1,19 +1,20 @@
 """Judge the sum of the models that share one memory, or one inference's time."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from mlia_gate.data import figures
 from mlia_gate.data.results import Metrics, Result
-from mlia_gate.data.units import quoted, some
+from mlia_gate.data.units import quoted_list, some
 from mlia_gate.errors import Unknown
 from mlia_gate.judge import checks, stand_in
 from mlia_gate.judge.checks import AdviceWriter, Examination
 from mlia_gate.measure.measured import Batch
 from mlia_gate.plan.plan import Total
 from mlia_gate.rules import sums
-from mlia_gate.rules.rule import Limit
+from mlia_gate.rules.rule import Rule
 from mlia_gate.rules.subject import Subject, known, need
 
 
@@ -33,16 +34,16 @@ def _result(total: Total, batch: Batch) -> Result:
         if name not in replaced and present.keys().isdisjoint((name, *_proven_sources(name, batch)))
     ]
 
-    def shares(limit: Limit) -> dict[str, float]:
+    @functools.cache
+    def shares(budget: Rule) -> dict[str, float]:
         if lacking or not counted:
             raise _short_sum(total, lacking or list(total.members), batch)
-        measurable = {member.name: _measurable(member, limit, batch) for member in counted}
-        return {name: sums.share_of(one, limit.rule) for name, one in measurable.items()}
+        return {one.name: sums.share_of(_measurable(one, budget, batch), budget) for one in counted}
 
     examination = Examination(
-        find=lambda limit: sums.together(limit.rule, need(limit.value), shares(limit)),
+        find=lambda limit: sums.together(limit.rule, need(limit.value), shares(limit.rule)),
         with_figure=lambda check, limit: checks.with_limit(
-            check, limit, sum(shares(limit).values())
+            check, limit, sum(shares(limit.rule).values())
         ),
         explain=lambda why, _: why,
         target=total.target,
@@ -51,7 +52,7 @@ def _result(total: Total, batch: Batch) -> Result:
     outcomes, writer = checks.outcomes(total.limits, examination), AdviceWriter()
     fields = {name: figure.field for name, figure in figures.BUDGETS.items()}
     worded = tuple(replace(check, figure=fields[check.rule]) for check in writer.checks(outcomes))
-    summed = (outcome.limit for outcome in outcomes if not outcome.why)
+    summed = (outcome.limit.rule for outcome in outcomes if not outcome.why)
     return Result(
         total.name,
         total.target.name,
@@ -60,7 +61,7 @@ def _result(total: Total, batch: Batch) -> Result:
         advice=writer.all,
         notes=tuple(checks.unbuilt_notes(outcomes)),
         members=tuple(subject.name for subject in counted),
-        shares={fields[limit.rule.name]: shares(limit) for limit in summed},
+        shares={fields[budget.name]: shares(budget) for budget in summed},
     )
 
 
@@ -96,12 +97,12 @@ def _short_sum(total: Total, lacking: list[str], batch: Batch) -> Unknown:
         advice = "Give its models the same targets, or make a total of its own for each board."
         return Unknown("unchecked", reason, advice)
     advice = "Give its models the same targets, or keep the total to those that they share:"
-    return Unknown("unchecked", reason, advice, code=(f"on = [{', '.join(map(quoted, shared))}]",))
+    return Unknown("unchecked", reason, advice, code=(f"on = {quoted_list(shared)}",))
 
 
-def _measurable(member: Subject, limit: Limit, batch: Batch) -> Subject:
+def _measurable(member: Subject, budget: Rule, batch: Batch) -> Subject:
     """Return the member, or for the time of a compiled one, the model that it was made from."""
     graph = known(member.network.graph)
-    is_hidden = limit.rule in sums.TIMES and graph and graph.compiled
+    is_hidden = budget in sums.TIMES and graph and graph.compiled
     original = stand_in.original_of(member, batch) if is_hidden else None
     return original.subject if original else member

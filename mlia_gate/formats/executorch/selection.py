@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mlia_gate.data.units import quoted
+from mlia_gate.data.units import quoted_list
 from mlia_gate.errors import GateError, NotFound
 from mlia_gate.formats.executorch import cmake
 from mlia_gate.formats.executorch.cmake_effects import UNKNOWN
@@ -35,7 +35,7 @@ class Selection(Struct, frozen=True):
         listed = self.kernels | self.maybe | self.lost
         every = sorted({*missing, *(kernel for kernel in listed if "." in kernel)})
         return {
-            "policy": [f"executorch-kernels = [{', '.join(map(quoted, every))}]"],
+            "policy": [f"executorch-kernels = {quoted_list(every)}"],
             "yaml": [f"- op: {kernel}" for kernel in missing],
             "cmake": [f'set({self.name} "{",".join(every)}")'],
             "setting": [f'{self.name}="{",".join(every)}"'],
@@ -81,7 +81,7 @@ def _cmake(text: str, file: str, name: str) -> Selection:
 def _setting(text: str, file: str, name: str) -> Selection:
     """Read each `NAME=...` of a script, or `"NAME": "..."` of a preset."""
     operand = r"""(?:\\?"([^"]*+)"|'([^']*+)'|([^\s"']*+))"""
-    code = re.sub(r"(?m)^[ \t]*+#.*|\\\r?\n", "", text)
+    code = re.sub(r"(?m)^[ \t]*+#.*|\\\n", "", text)
     found = re.findall(
         rf"""(?:\b|-D){re.escape(name)}(?::\w+)?(?:[ \t]*[:?]?=[ \t]*|"\s*:\s*){operand}""", code
     )
