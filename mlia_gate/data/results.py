@@ -275,10 +275,9 @@ class Report(Struct, frozen=True):
 
     def changed(self) -> bool:
         """Whether any model, or the policy's strictness, differs from the base."""
-        changes = self.changes
-        return changes is not None and changes != Changes(
-            changes.ref, not_in_git=changes.not_in_git
-        )
+        if self.changes is None:
+            return False
+        return self.changes != Changes(self.changes.ref, not_in_git=self.changes.not_in_git)
 
 
 def verdict_of(results: Iterable[Result], errors: tuple[str, ...]) -> Verdict:

@@ -167,8 +167,8 @@ def _general_notes(measured: Measured, outcomes: Sequence[Outcome]) -> Iterator[
         outcome = next((one for one in outcomes if one.limit.rule is generated.up_to_date), None)
         if outcome is None:
             yield "It is a generated file, and no source of it is among the models."
-        elif outcome.check.status == "pass" or (
-            outcome.why and outcome.why.cause == "inapplicable"
-        ):
+            return
+        is_inapplicable = outcome.why and outcome.why.cause == "inapplicable"
+        if outcome.check.status == "pass" or is_inapplicable:
             message = outcome.check.message
             yield f"{message[0].upper()}{message[1:]}."

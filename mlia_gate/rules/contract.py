@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mlia_gate.data import figures
 from mlia_gate.data.graph import Port
-from mlia_gate.data.units import plural, quoted, show_count
+from mlia_gate.data.units import plural, quoted_list, show_count
 from mlia_gate.errors import GateError, ModelError, Unknown
 from mlia_gate.formats.c.declaration import Declaration
 from mlia_gate.formats.tflite.schema import TYPES
@@ -60,7 +60,7 @@ def described(port: Port) -> Expected:
 
 def in_toml(ports: Iterable[Expected]) -> str:
     """The value of `inputs` or `outputs` that asks for these ports."""
-    return f"[{', '.join(quoted(str(port)) for port in ports)}]"
+    return quoted_list(map(str, ports))
 
 
 @rule("inputs", "the inputs have these types and shapes, in this order",
@@ -89,9 +89,8 @@ def _ports(
     if not faults:
         shown = PORTS.show(found if typed else expected)
         return passes(shown if typed else f"the shapes fit {shown}; the types depend on the export")
-    is_float = typed and any(
-        a.type == "float32" != b.type for a, b in zip(found, expected, strict=False)
-    )
+    pairs = zip(found, expected, strict=False)
+    is_float = typed and any(has.type == "float32" != wanted.type for has, wanted in pairs)
     return fails(
         "; ".join(faults[:6]),
         (),
@@ -105,10 +104,8 @@ def _ports(
 def compiled(subject: Subject, _: bool) -> Finding:
     if not subject.conversion and (subject.graph.from_vela or subject.graph.compiled):
         return passes("it is Vela's output")
-    remedy = (
-        "Run Vela on it" if subject.conversion else wording.of(subject.graph).compile.format("NPU")
-    )
-    remedy += ", and commit that output. Uncompiled, it runs on the CPU alone."
+    how = "Run Vela on it" if subject.conversion else wording.how_to_compile(subject.graph, "NPU")
+    remedy = f"{how}, and commit that output. Uncompiled, it runs on the CPU alone."
     return fails("it has not been compiled by Vela", (), remedy)
 
 
@@ -124,9 +121,8 @@ def aligned_const_array(subject: Subject, _: object) -> Finding:
     if not (array.is_const or _names_a_section(array)):
         faults.append("is not const, so it is copied to RAM")
     if array.alignment < _ALIGNMENT:
-        has = (
-            f"is aligned to only {array.alignment} bytes" if array.alignment else "has no alignment"
-        )
+        too_little = f"is aligned to only {array.alignment} bytes"
+        has = too_little if array.alignment else "has no alignment"
         faults.append(f"{has}, which can cause a hard fault")
     if not faults:
         place = "const" if array.is_const else "in a section that the linker script places"
@@ -137,13 +133,13 @@ def aligned_const_array(subject: Subject, _: object) -> Finding:
             'Say where its header is, as in `aligned-const-array = { include-dirs = ["inc"] }`.'
         )
     is_c = subject.name.lower().endswith(".c")
-    linkage = (
-        "" if is_c else " If another file uses it, include a header that declares it `extern`."
-    )
+    remedy = "Declare it as below, also in the script that writes it."
+    if not is_c:
+        remedy += " If another file uses it, include a header that declares it `extern`."
     return fails(
         f"`{array.name}` {', and '.join(faults)}",
         (),
-        f"Declare it as below, also in the script that writes it.{linkage}",
+        remedy,
         code=[f"{_mended(array, is_c)} = {{"],
     )
 

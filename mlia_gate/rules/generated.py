@@ -42,11 +42,8 @@ def _mode(target: Target) -> str:
 
 def other_modes(graph: Graph, target: Target) -> list[str]:
     """The memory modes of Vela's own that a file names, and the target does not have."""
-    return [
-        mode
-        for mode in graph.memory_modes
-        if memory_kind(mode) and memory_kind(mode) != _mode(target)
-    ]
+    velas_own = filter(memory_kind, graph.memory_modes)
+    return [mode for mode in velas_own if memory_kind(mode) != _mode(target)]
 
 
 def is_generated(subject: Subject) -> bool:
@@ -75,11 +72,11 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
     if graph is None or target is None:
         return None
     made_for = " and ".join(graph.accelerators)
-    remedy = f"Check the source model instead, or add {made_for} to this model's targets."
-    compile = wording.of(graph).compile.format(target.board.accelerator) if target.board else ""
-    if target.board:
-        remedy = f"{compile}, or make {made_for} its target."
+    compile = wording.how_to_compile(graph, target.board.accelerator) if target.board else ""
     if not runs_on(graph, target):
+        remedy = f"Check the source model instead, or add {made_for} to this model's targets."
+        if compile:
+            remedy = f"{compile}, or make {made_for} its target."
         message = f"it was compiled for {made_for}, and would not run on {target.name}"
         raise Unknown("refused", message, remedy)
     pinned = target.board.release if target.board else ""
@@ -90,12 +87,8 @@ def compiled_for_target(subject: Subject, _: bool) -> Finding | None:
             f"Compile it with Vela {pinned}, or give it its own `vela-version` in an override.",
         )
     if graph.backends and target.kind != "cortex-a":
-        remedy = (
-            f"{compile}."
-            if compile
-            else "Export it again for a Cortex-M, or make `cortex-a` its target."
-        )
-        return fails(f"it needs {some(graph.backends)}, which a Cortex-M lacks", (), remedy)
+        remedy = compile or "Export it again for a Cortex-M, or make `cortex-a` its target"
+        return fails(f"it needs {some(graph.backends)}, which a Cortex-M lacks", (), f"{remedy}.")
     if modes := other_modes(graph, target):
         return fails(
             f"it was compiled for the memory mode {modes[0]}, and the target has {_mode(target)}",
@@ -131,7 +124,7 @@ def _linked_uncompiled(subject: Subject, target: Target) -> Finding | None:
         if not subject.build.segments:
             return None
         what = "it is an array of a model that Vela left on the CPU for another NPU or options"
-    compile = wording.of(subject.graph).compile.format(target.board.accelerator)
+    compile = wording.how_to_compile(subject.graph, target.board.accelerator)
     return fails(
         f"{what}, so none of it would run on the NPU",
         (),
@@ -149,7 +142,7 @@ def _no_longer_compiled(subject: Subject, target: Target) -> Finding | None:
     old = old_version(subject) if board and not subject.conversion else None
     if not (board and old and old.graph.compiled):
         return None
-    compile = wording.of(subject.graph).compile.format(board.accelerator)
+    compile = wording.how_to_compile(subject.graph, board.accelerator)
     return fails(
         f"it was compiled on {subject.base_name}, and now has nothing for the NPU",
         (),

@@ -4,7 +4,7 @@ import re
 
 from mlia_gate.data import figures
 from mlia_gate.data.graph import Graph
-from mlia_gate.data.units import plural, quoted, some
+from mlia_gate.data.units import plural, quoted_list, some
 from mlia_gate.errors import GateError
 from mlia_gate.formats.executorch.selection import WAY_OUT, Selection
 from mlia_gate.rules import budgets, values
@@ -26,10 +26,8 @@ def max_temp_pool(subject: Subject, limit: int) -> Finding:
       values.KERNELS, '["aten::add.out"]', only="executorch", lists_operators=True)  # fmt: skip
 def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> Finding:
     built = Selection("policy", "", "", frozenset(given)) if isinstance(given, tuple) else given
-    calls = (op for op in subject.graph.operators() if "::" in op.type)
-    first = {
-        op.type: op for op in reversed(list(calls)) if not re.fullmatch(_ALWAYS_THERE, op.type)
-    }
+    calls = [op for op in subject.graph.operators() if "::" in op.type]
+    first = {op.type: op for op in reversed(calls) if not re.fullmatch(_ALWAYS_THERE, op.type)}
     missing = [] if built.everything else sorted(first.keys() - built.kernels - {*built.also})
     place = " in ".join(f"`{part}`" for part in (built.name, built.file) if part) or "the policy"
     if not missing:
@@ -41,17 +39,12 @@ def executorch_kernels(subject: Subject, given: Selection | tuple[str, ...]) -> 
         raise GateError(" ".join(filter(None, (doubt, _why_lost(lost), WAY_OUT))))
     bare = sorted({name.partition(".")[0] for name in missing} & built.kernels)
     linked = [name for name in missing if name.startswith(_LINKED_WHOLE) and name not in lost]
-    also = ", ".join(map(quoted, (*built.also, *linked)))
     finding = fails(
         f"{place} lacks {', '.join(missing)}",
         (pointed_at(first[name], "Not selected, so the method will not load") for name in missing),
         _why_lost(lost),
         f"A name without its overload registers nothing: {some(bare)}." if bare else "",
-        f"If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, give the rule "
-        f"`also = [{also}]` beside `from`. Arm's runner does so only up to ExecuTorch 1.4.1. "
-        "After that it selects these from the list too, and the failure is a true one."
-        if linked and built.file
-        else "",
+        _if_linked_whole([*built.also, *linked]) if linked and built.file else "",
         _where_to_write(built),
         code=built.lines(missing),
     )
@@ -65,6 +58,14 @@ def _taken_for_granted(graph: Graph, built: Selection) -> str:
     if built.everything or not unlisted:
         return ""
     return f", but not {some(unlisted, 4)}, which Arm's runner needs listed after ExecuTorch 1.4.1"
+
+
+def _if_linked_whole(also: list[str]) -> str:
+    return (
+        "If the firmware links `quantized_ops_lib` and `cortex_m_ops_lib` whole, give the rule "
+        f"`also = {quoted_list(also)}` beside `from`. Arm's runner does so only up to ExecuTorch "
+        "1.4.1. After that it selects these from the list too, and the failure is a true one."
+    )
 
 
 def _why_lost(kernels: list[str]) -> str:

@@ -103,8 +103,7 @@ def static_shapes(subject: Subject, _: bool) -> Finding:
     ops = [pointed_at(op, why) for op in operators if (why := _shape_fault(subject.graph, op))]
     if faults or ops:
         message = ", ".join(faults[:6]) or "shapes are only known at run time"
-        remedy = (
-            remedies.FIX_BATCH if subject.conversion else wording.of(subject.graph).fixed_shapes
-        )
+        in_keras = subject.conversion is not None
+        remedy = remedies.FIX_BATCH if in_keras else wording.of(subject.graph).fixed_shapes
         return fails(message, ops, remedy)
     return passes("every shape is fixed, apart from the batch")

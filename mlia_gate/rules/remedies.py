@@ -1,5 +1,6 @@
 """What to change, in the terms of a model's author: a Keras layer or a converter setting."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -71,18 +72,16 @@ _BY_TYPE = {
     "DIV": "Multiply by the reciprocal instead.",
     "GATHER EMBEDDING_LOOKUP": "Look values up in the firmware, or slice at fixed positions.",
 }
+_SHORT_STRIDE = "Use a stride of 3 or less, if need be in two layers."
 # For constraints that an operator breaks. The first with a phrase in Vela's words is used.
 _BY_REASON = [
     (
         "stride>3",
         'Use a stride of 3 or less, or VALID padding (`padding="valid"`), which is slower.',
     ),
-    (
-        "stride h |stride height must|stride width must",
-        "Use a stride of 3 or less, if need be in two layers.",
-    ),
+    ("stride h |stride height must|stride width must", _SHORT_STRIDE),
     ("per-axis quantization is only", PER_TENSOR),
-    ("stride must be in", "Use a stride of 3 or less, if need be in two layers."),
+    ("stride must be in", _SHORT_STRIDE),
     ("stride values|shape constraints", "Use `Conv2DTranspose` with `strides` of 1 or 2."),
     ("dynamic weights", "Multiply by constant weights, or keep both sides in int8."),
     ("dynamic|shapeless|constant shape|batch must be 1|batch size must be 1", FIX_BATCH),
@@ -225,11 +224,10 @@ def _remedy(op: Op, cause: CpuCause) -> str:
 
 def _for_constraint(words: str) -> str:
     """The remedy for a constraint, given in Vela's words."""
-    lower = words.lower()
-    found = (
-        remedy for phrases, remedy in _BY_REASON if any(p in lower for p in phrases.split("|"))
-    )
-    return next(found, f"Change the layer to meet Vela's condition: {words}")
+    for phrases, remedy in _BY_REASON:
+        if re.search(phrases, words.lower()):
+            return remedy
+    return f"Change the layer to meet Vela's condition: {words}"
 
 
 def _about(state: str, ops: list[Op], alone: bool) -> str:

@@ -61,10 +61,9 @@ def op_resolver(subject: Subject, file: Registrations) -> Finding:
     missing = {kind: needed[kind] for kind in _missing(resolver, needed)}
     if failure := _first_failure(subject, file, missing):
         return replace(failure, shortfall=_shortfall(subject, file, missing))
-    unsized = (
-        "" if resolver.has_everything or resolver.sizes else "; the file does not show its size"
-    )
-    return passes(f"`{file.path}` registers {count}{unsized}")
+    is_sized = resolver.has_everything or resolver.sizes
+    caveat = "" if is_sized else "; the file does not show its size"
+    return passes(f"`{file.path}` registers {count}{caveat}")
 
 
 def _first_failure(
@@ -72,8 +71,8 @@ def _first_failure(
 ) -> Finding | None:
     try:
         if missing or _overfull(file):
-            _refuse_if_they_may_be_there(file, file.resolver, missing)
-            return _lacking(subject, file, file.resolver, missing)
+            _refuse_if_they_may_be_there(file, missing)
+            return _lacking(subject, file, missing)
         _require_room_in_every_build(file)
     except Refusal as refusal:
         raise refusal.for_rule(_RULE) from None
@@ -155,14 +154,12 @@ def _overfull(file: Registrations) -> bool:
     return bool(sizes) and all(size is not None and size < slots for size in sizes)
 
 
-def _refuse_if_they_may_be_there(
-    file: Registrations, resolver: Resolver, missing: dict[str, str]
-) -> None:
+def _refuse_if_they_may_be_there(file: Registrations, missing: dict[str, str]) -> None:
     """Raise if each missing operator has a call that may register it, for all the gate can see."""
-    unread = [call for call in resolver.calls if call.registers == UNREAD]
+    unread = [call for call in file.resolver.calls if call.registers == UNREAD]
     doubts = {}
     for kind, method in missing.items():
-        calls = [call for call in resolver.calls if call.registers in (kind, method)]
+        calls = [call for call in file.resolver.calls if call.registers in (kind, method)]
         # Without `defines`, a call that only some builds make counts as missing.
         calls = [c for c in calls if c.certainty != "some-builds" or file.where.defines is not None]
         doubts[kind] = calls or (unread if method == "AddCustom" else [])
@@ -173,18 +170,14 @@ def _refuse_if_they_may_be_there(
     if first.certainty == "some-builds" and first.registers != UNREAD:
         raise undecided.refusal(f"{what}.", file.where, first.depends, file.definers)
     cause = _DOUBTS.get(first.certainty, "the call on line {line} takes its name from other code")
-    way = WayOut(
-        "If your firmware does register that:",
-        replace(file.where, also=(*file.where.also, *missing)),
-    )
+    with_also = replace(file.where, also=(*file.where.also, *missing))
+    way = WayOut("If your firmware does register that:", with_also)
     raise Refusal(f"{what}: {cause.format(line=first.line)}.", way)
 
 
-def _lacking(
-    subject: Subject, file: Registrations, resolver: Resolver, missing: dict[str, str]
-) -> Finding:
+def _lacking(subject: Subject, file: Registrations, missing: dict[str, str]) -> Finding:
     """Word the failure of a resolver that lacks these operators, or the room for its own."""
-    path, kinds = file.path, ", ".join(missing)
+    path, resolver, kinds = file.path, file.resolver, ", ".join(missing)
     first = {op.type: op for op in reversed(subject.cpu_operators())}
     ops = [pointed_at(first[kind], "Not registered") for kind in missing if kind in first]
     if resolver.has_everything and set(missing.values()) - {"", "AddCustom"}:
@@ -204,22 +197,19 @@ def _lacking(
     room = max((size.number or 0 for size in resolver.sizes), default=0)
     size = max(_slots(file) + len(lines), room)
     more = " and these lines. Each line that another model asks for takes one more" if lines else ""
-    fault = (
-        f"does not register {kinds}" if missing else f"registers {size} kernels in room for {room}"
-    )
+    overfull = f"registers {size} kernels in room for {room}"
+    fault = f"does not register {kinds}" if missing else overfull
     return fails(
         f"`{path}` {fault}",
         ops,
-        *_other_remedies(file, resolver, missing),
+        *_other_remedies(file, missing),
         f"Give the resolver in `{path}` this size{more}:",
         code=(f"tflite::MicroMutableOpResolver<{size}> {resolver.variable};", *lines),
     )
 
 
-def _other_remedies(
-    file: Registrations, resolver: Resolver, missing: dict[str, str]
-) -> Iterator[str]:
-    in_some = {call.registers for call in resolver.calls if call.certainty == "some-builds"}
+def _other_remedies(file: Registrations, missing: dict[str, str]) -> Iterator[str]:
+    in_some = {call.registers for call in file.resolver.calls if call.certainty == "some-builds"}
     if guarded := [kind for kind, method in missing.items() if {kind, method} & in_some]:
         remedy = "Give your build's `defines` with this rule, or move that out of its `#if`."
         yield f"Only some builds register {', '.join(guarded)}. {remedy}"

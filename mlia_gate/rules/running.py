@@ -1,5 +1,7 @@
 """Rules on what the runtimes do with a model, when it is run on the host."""
 
+from typing import TypeVar
+
 from mlia_gate.data import figures
 from mlia_gate.data.units import plural, show_ratio
 from mlia_gate.engines.micro import kernels, silent
@@ -18,6 +20,8 @@ from mlia_gate.rules.rule import (
 from mlia_gate.rules.subject import Subject, need
 from mlia_gate.rules.values import MIN_RATIO
 
+_Fact = TypeVar("_Fact")
+
 
 def undecided(subject: Subject, why: Unknown, name: str) -> Unknown:
     """Where no runtime can answer, show how to leave the rule out."""
@@ -26,6 +30,13 @@ def undecided(subject: Subject, why: Unknown, name: str) -> Unknown:
     advice = f"If this model cannot be judged so, turn `{name}` off for it:"
     code = override(subject.name, f"rules.{name} = false")
     return Unknown(why.cause, why.reason, advice, code=code)
+
+
+def need_of_runtime(subject: Subject, fact: _Fact | Unknown, name: str) -> _Fact:
+    """Return a fact. If the model broke the runtime, the error shows how to leave the rule out."""
+    if isinstance(fact, Unknown) and fact.cause in ("faulty", "crashed"):
+        raise undecided(subject, fact, name)
+    return need(fact)
 
 
 @rule("tflm-matches-litert", "what is on the CPU runs in TFLite Micro, and gives LiteRT's outputs",
@@ -66,9 +77,8 @@ def tflm_matches_litert(subject: Subject, _: bool) -> Finding:
 @rule("min-xnnpack-ratio", "XNNPACK takes at least this share of the operators, on the host",
       MIN_RATIO, '"95%"', ("cortex-a",), "delegated", figures.XNNPACK_RATIO)  # fmt: skip
 def min_xnnpack_ratio(subject: Subject, limit: float) -> Finding:
-    if isinstance(why := subject.delegated, Unknown) and why.cause in ("faulty", "crashed"):
-        raise undecided(subject, why, "min-xnnpack-ratio")
-    graph, taken, ratio = subject.graph, set(need(why)), subject.metrics.xnnpack_ratio or 0.0
+    taken = set(need_of_runtime(subject, subject.delegated, "min-xnnpack-ratio"))
+    graph, ratio = subject.graph, subject.metrics.xnnpack_ratio or 0.0
     total = len(subject.network.macs)
     message = (
         f"{show_ratio(ratio)} ({len(taken)} of {total} operators), needs {MIN_RATIO.show(limit)}"
@@ -79,15 +89,13 @@ def min_xnnpack_ratio(subject: Subject, limit: float) -> Finding:
     if total and round(1 - len(left) / total, 12) >= limit:
         why = Unknown("unchecked", f"{message}, but LiteRT shows only its first subgraph.")
         raise undecided(subject, why, "min-xnnpack-ratio")
-    types = {op.index: {each.type for each in graph.inputs_of(op)[:1]} for op in left}
+    ops = []
+    for op in left:
+        type = next((tensor.type for tensor in graph.inputs_of(op)), "no")
+        ops.append(pointed_at(op, f"XNNPACK does not take it, with {type} input"))
     return fails(
         f"{message}; left out: {kinds_of(left, 8)}",
-        (
-            pointed_at(
-                op, f"XNNPACK does not take it, with {''.join(types[op.index]) or 'no'} input"
-            )
-            for op in left
-        ),
+        ops,
         "These run on slower kernels. XNNPACK takes most float32 layers and fewer int8 "
         "ones, with fixed shapes and constant weights, and none in int16.",
     )

@@ -12,7 +12,7 @@ from mlia_gate.data.units import plural, show_ratio
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.rules import scored_output
 from mlia_gate.rules.rule import Finding, fails, passes, ratio_drop, rule
-from mlia_gate.rules.running import undecided
+from mlia_gate.rules.running import need_of_runtime, undecided
 from mlia_gate.rules.subject import Subject, known, need
 from mlia_gate.rules.values import MAX_RATIO, MIN_RATIO, NUMBER
 
@@ -29,7 +29,7 @@ _OFFER_RECALL = (
 @rule("min-accuracy", "top-1 accuracy on the samples is at least this",
       MIN_RATIO, '"90%"', needs="score", figure=figures.ACCURACY)  # fmt: skip
 def min_accuracy(subject: Subject, limit: float) -> Finding:
-    score = _score(subject, "min-accuracy")
+    score = need_of_runtime(subject, subject.score, "min-accuracy")
     now = _labelled(subject)
     message = (
         f"{show_ratio(now.accuracy)} on {plural(score.samples, 'sample')}, "
@@ -42,7 +42,7 @@ def min_accuracy(subject: Subject, limit: float) -> Finding:
 @rule("min-recall", "each class with samples has at least this share of them right",
       MIN_RATIO, '"80%"', needs="score", figure=figures.RECALL)  # fmt: skip
 def min_recall(subject: Subject, limit: float) -> Finding:
-    _score(subject, "min-recall")
+    need_of_runtime(subject, subject.score, "min-recall")
     now = _labelled(subject)
     right, seen = now.classes[now.weakest]
     message = (
@@ -56,7 +56,7 @@ def min_recall(subject: Subject, limit: float) -> Finding:
       MAX_RATIO, '"1%"', needs="score", figure=figures.ACCURACY, needs_base=True)  # fmt: skip
 def max_accuracy_drop(subject: Subject, limit: float) -> Finding:
     base = need(subject.old)
-    _score(subject, "max-accuracy-drop")
+    need_of_runtime(subject, subject.score, "max-accuracy-drop")
     now, before = _labelled(subject), _labelled_on_base(subject, base)
     holds, message = ratio_drop(before.accuracy, now.accuracy, limit, subject.base_name)
     constant = _as_good_a_label(subject)
@@ -75,14 +75,16 @@ def max_accuracy_drop(subject: Subject, limit: float) -> Finding:
 @rule("max-output-error", "the RMS error on the samples is at most this share of the RMS of `y`",
       MAX_RATIO, '"2%"', needs="score", figure=figures.OUTPUT_ERROR)  # fmt: skip
 def max_output_error(subject: Subject, limit: float) -> Finding:
-    error = _usable(subject, _score(subject, "max-output-error").relative_error)
+    score = need_of_runtime(subject, subject.score, "max-output-error")
+    error = _usable(subject, score.relative_error)
     return _error_finding(subject, error, figures.OUTPUT_ERROR, limit, MAX_RATIO.show(limit))
 
 
 @rule("max-absolute-error", "the mean error on the samples is at most this, in the output's units",
       NUMBER, "0.5", needs="score", figure=figures.ABSOLUTE_ERROR)  # fmt: skip
 def max_absolute_error(subject: Subject, limit: float) -> Finding:
-    error = _usable(subject, _score(subject, "max-absolute-error").absolute_error)
+    score = need_of_runtime(subject, subject.score, "max-absolute-error")
+    error = _usable(subject, score.absolute_error)
     return _error_finding(subject, error, figures.ABSOLUTE_ERROR, limit, NUMBER.show(limit))
 
 
@@ -129,13 +131,6 @@ def _is_hardly_better(subject: Subject, error: Deviation) -> bool:
     if not error.of_constant or (meets_min_recall and recall > 0):
         return False
     return round(error.of_model / error.of_constant, 9) > _ERROR_LEFT
-
-
-def _score(subject: Subject, name: str) -> Score:
-    why = subject.score
-    if isinstance(why, Unknown) and why.cause in ("faulty", "crashed"):
-        raise undecided(subject, why, name)
-    return need(why)
 
 
 def _usable(subject: Subject, figure: _Figure | str) -> _Figure:

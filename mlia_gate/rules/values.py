@@ -116,8 +116,8 @@ def _share_of_growth(value: object) -> float:
 
 def _growth(parse_amount: Callable[[object], float], show: Callable[[float], str]) -> Kind:
     def parse(value: object) -> Growth:
-        if isinstance(value, str) and value.strip().endswith("%"):
-            return Growth(share=units.parse_ratio(value, most=1e6))
+        if str(value).strip().endswith("%"):
+            return Growth(share=_share_of_growth(value))
         if value == 0 or (isinstance(value, float) and value <= 1):
             return Growth(share=_change(value))
         return Growth(amount=parse_amount(value))

@@ -49,3 +49,7 @@ _WORDINGS: dict[Dialect, Wording] = {
 
 def of(graph: Graph) -> Wording:
     return _WORDINGS[graph.dialect]
+
+
+def how_to_compile(graph: Graph, npu: str) -> str:
+    return of(graph).compile.format(npu)
