@@ -82,8 +82,7 @@ def sections_missing_from(ini: str, board: Board) -> str:
     ours, board, text = _parse(installed.vela_ini()), _named(board), ""
     for kind, name in (("System_Config", board.system_config), ("Memory_Mode", board.memory_mode)):
         if f"[{kind}.{name}]" not in ini:
-            keys = _section(ours, kind, name).items()
-            text += f"\n[{kind}.{name}]\n" + "".join(f"{key}={value}\n" for key, value in keys)
+            text += "\n" + _as_ini(f"{kind}.{name}", _section(ours, kind, name))
     return text
 
 
@@ -122,9 +121,8 @@ def _section(parser: configparser.ConfigParser, kind: str, name: str) -> Mapping
         own = {key: value for key, value in parser[section].items() if _is_velas(key)}
         early |= set(itertools.takewhile("inherit".__ne__, own)) if "inherit" in own else set()
         section = own.pop("inherit", None)
-        if clash := sorted(
-            key for key in early if own.get(key, keys.get(key)) != keys.get(key, own.get(key))
-        ):
+        overridden = own.keys() & keys.keys()
+        if clash := sorted(key for key in early & overridden if own[key] != keys[key]):
             raise GateError(
                 f"Vela ignores `{clash[0]}` above `inherit` in its configuration. "
                 "Make `inherit` the section's first key."
@@ -178,10 +176,11 @@ def _config(board: Board, system: Mapping[str, str], mode: Mapping[str, str]) ->
         f"System_Config.{board.system_config}": system,
         f"Memory_Mode.{board.memory_mode}": mode,
     }
-    return "".join(
-        f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in keys.items())
-        for name, keys in sections.items()
-    )
+    return "".join(_as_ini(name, keys) for name, keys in sections.items())
+
+
+def _as_ini(section: str, keys: Mapping[str, object]) -> str:
+    return f"[{section}]\n" + "".join(f"{key}={value}\n" for key, value in keys.items())
 
 
 def _options(board: Board, cache_size: int, figures: bool) -> str:

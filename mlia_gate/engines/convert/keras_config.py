@@ -102,7 +102,6 @@ def _is_builtin_function(module: object, name: str) -> bool:
 
 def _is_part(module: str, name: str) -> bool:
     # Only modules that Keras has imported already: importing one runs it.
-    found = (
-        getattr(sys.modules.get(module), name, None) if module.split(".")[0] == "keras" else None
-    )
+    loaded = sys.modules.get(module) if module.split(".")[0] == "keras" else None
+    found = getattr(loaded, name, None)
     return isinstance(found, type) and issubclass(found, _PARTS) and found.__name__ not in _RUN_CODE

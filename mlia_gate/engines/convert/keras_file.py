@@ -1,9 +1,10 @@
 """Load a `.keras` or `.h5` file. Keras sees only a copy that holds the checked config."""
 
+import contextlib
 import io
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import h5py
@@ -18,6 +19,18 @@ from mlia_gate.system.files import Scratch, read_bytes
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _CONFIG, _WEIGHTS = "config.json", "model.weights.h5"
+_SAVE_AGAIN = "Save it again with `model.save(...)`."
+
+
+@contextlib.contextmanager
+def _as_model_error(what: str, remedy: str) -> Iterator[None]:
+    """Blame the model for any error of a library, since those raise errors of many kinds."""
+    try:
+        yield
+    except (GateError, MemoryError):
+        raise
+    except Exception as error:
+        raise ModelError(f"{what} ({cause(error)}). {remedy}") from None
 
 
 def load(path: str, scratch: Scratch) -> Any:
@@ -25,25 +38,13 @@ def load(path: str, scratch: Scratch) -> Any:
     # Keras 2 wrote HDF5 under any name, `.keras` included.
     if not data.startswith((_HDF5, b"PK")):
         what = "is neither a Keras archive nor HDF5" if data else "is empty"
-        raise ModelError(f"the file {what}. Save it again with `model.save(...)`.")
-    try:
+        raise ModelError(f"the file {what}. {_SAVE_AGAIN}")
+    with _as_model_error("the file is damaged", _SAVE_AGAIN):
         copy = _copy_hdf5(data, scratch) if data.startswith(_HDF5) else _copy_archive(data, scratch)
-    except (GateError, MemoryError):
-        raise
-    except Exception as error:
-        raise ModelError(
-            f"the file is damaged ({cause(error)}). Save it again with `model.save(...)`."
-        ) from None
-    try:
+    remedy = f"Save it again, or {keras_config.EXPORT}."
+    with _as_model_error(f"Keras {keras.__version__} cannot load it", remedy):
         keras.utils.set_random_seed(0)
         return keras.saving.load_model(copy, compile=False, safe_mode=True)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ModelError(
-            f"Keras {keras.__version__} cannot load it ({cause(error)}). "
-            f"Save it again, or {keras_config.EXPORT}."
-        ) from None
 
 
 def _copy_hdf5(data: bytes, scratch: Scratch) -> str:
@@ -85,7 +86,7 @@ def _refuse_links(file: Any) -> None:
     if name := file.visititems_links(leads_out):
         raise ModelError(
             f"its HDF5 entry `{name}` is a link or is stored in another file, and a model may "
-            "not read files. Save it again with `model.save(...)`."
+            f"not read files. {_SAVE_AGAIN}"
         )
 
 
@@ -135,15 +136,9 @@ def export(model: Any, inputs: Sequence[Port], scratch: Scratch) -> str:
         for index, port in enumerate(inputs)
     ]
     folder = scratch.path()
-    try:
+    with _as_model_error("Keras cannot export it", "Convert it yourself and check the `.tflite`."):
         archive = keras.export.ExportArchive()
         archive.track(model)
         archive.add_endpoint("serving_default", serve, specs)
         archive.write_out(folder, verbose=False)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ModelError(
-            f"Keras cannot export it ({cause(error)}). Convert it yourself and check the `.tflite`."
-        ) from None
     return folder

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlia_gate.data.graph import Port
+from mlia_gate.data.units import some
 from mlia_gate.engines.convert.messages import cause
 from mlia_gate.errors import GateError, ModelError
 
@@ -101,29 +102,23 @@ def _match(inputs: Sequence[Port], loaded: Array | dict[str, Array]) -> list[Arr
     names = [port.name for port in inputs]
     if isinstance(loaded, dict) and loaded.keys() >= set(names):
         return [loaded[name] for name in names]
-    held = f"holds {_list(list(loaded))}" if isinstance(loaded, dict) else "holds one array"
+    held = (some(list(loaded)) or "nothing") if isinstance(loaded, dict) else "one array"
     raise GateError(
-        f"it {held}, but the model's inputs are {_list(names)}. "
+        f"it holds {held}, but the model's inputs are {some(names)}. "
         "Save a `.npz` with one array for each input, under the input's name."
     )
-
-
-def _list(names: list[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names) or "nothing"
 
 
 def _fit(port: Port, array: Array) -> Array:
     shape = _shape(port)
     if array.size == 0:
         raise GateError(f"it has no samples for `{port.name}`. Save at least one.")
+    rows = array
     if shape and array.ndim == len(shape) and len(array) >= shape[0] > 0:
         batches = len(array) // shape[0]
         rows = array[: batches * shape[0]].reshape(batches, shape[0], *array.shape[1:])
-    else:
-        rows = array
-    if rows.ndim != len(shape) + 1 or any(
-        wanted not in (-1, given) for wanted, given in zip(shape, rows.shape[1:], strict=True)
-    ):
+    sides = zip(shape, rows.shape[1:], strict=False)
+    if rows.ndim != len(shape) + 1 or any(wanted not in (-1, given) for wanted, given in sides):
         expected = ", ".join(["samples", *map(str, shape[1:] if shape[:1] == (1,) else shape)])
         raise GateError(
             f"the array for `{port.name}` has the shape {list(array.shape)}. "

@@ -7,6 +7,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -64,14 +65,6 @@ def read(folder: str) -> SavedModel:
     checked = type(proto)(saved_model_schema_version=1)
     _copy_checked(meta, reach, signatures, checked.meta_graphs.add())
     return SavedModel(folder, checked, signatures, tuple(inputs), tuple(outputs), reach.unknown)
-
-
-def _own_files(folder: str) -> list[str]:
-    variables = os.path.join(folder, "variables")
-    names = sorted(os.listdir(variables)) if os.path.isdir(variables) else []
-    paths = [os.path.join(variables, name) for name in names if name.startswith("variables.")]
-    paths += [os.path.join(folder, name) for name in ("saved_model.pb", "saved_model.pbtxt")]
-    return list(filter(os.path.isfile, paths))
 
 
 def _serving_graph(proto: Any) -> Any:
@@ -203,9 +196,7 @@ def write(source: SavedModel, data: Sequence[Array], folder: str) -> Feeds:
                 node.attr["shape"].shape.CopyFrom(info.tensor_shape)
                 node.attr.pop("_output_shapes", None)
     os.makedirs(os.path.join(folder, "variables"))
-    for path in _own_files(source.folder):
-        if os.path.basename(path).startswith("variables."):
-            shutil.copyfile(path, os.path.join(folder, "variables", os.path.basename(path)))
-    with open(os.path.join(folder, "saved_model.pb"), "wb") as file:
-        file.write(source.proto.SerializeToString(deterministic=True))
+    for path in filter(Path.is_file, Path(source.folder, "variables").glob("variables.*")):
+        shutil.copyfile(path, Path(folder, "variables", path.name))
+    Path(folder, "saved_model.pb").write_bytes(source.proto.SerializeToString(deterministic=True))
     return feeds

@@ -42,9 +42,8 @@ def measure(model: Snapshot, on_cpu: tuple[int, ...]) -> Disagreement | None:
         if count == len(main.operators):
             return _fault(data, graph, noise)
         piece = part.cut(data, graph, on_cpu[:count])
-        return _fault(
-            piece, read(piece), _fed(data, graph, part.ends(main, on_cpu[:count])[0], noise)
-        )
+        inputs, _ = part.ends(main, on_cpu[:count])
+        return _fault(piece, read(piece), _fed(data, graph, inputs, noise))
 
     overall = fault(len(on_cpu))
     if overall is None or graph.external_weights:  # which no part would carry
@@ -121,17 +120,14 @@ def _outputs(
 
 
 def _run(runtime: str, data: bytes, graph: Graph, trials: _Trials, inner: Sequence[int]) -> object:
-    run = (
-        runtimes.litert(data, graph, inner) if runtime == "LiteRT" else runtimes.micro(data, graph)
-    )
+    in_litert = runtime == "LiteRT"
+    run = runtimes.litert(data, graph, inner) if in_litert else runtimes.micro(data, graph)
     workers.printed()
     try:
         return [[(a.dtype.str, a.shape, a.tobytes()) for a in run(inputs)] for inputs in trials]
     except RuntimeRefusal as error:
         said = next(filter(str.strip, workers.printed().splitlines()), "")
-        reason = error
-        if said and runtime != "LiteRT":
-            reason = RuntimeRefusal(re.sub(r"^\S+/", "", said))
+        reason = RuntimeRefusal(re.sub(r"^\S+/", "", said)) if said and not in_litert else error
         raise Unknown("refused", f"{runtime} will not run it: {reason}") from None
 
 

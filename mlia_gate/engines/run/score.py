@@ -58,9 +58,8 @@ class _Run:
             labels, errors = tally.Labels(_is_sigmoid(self._main, self._output)), tally.Errors()
             steps = _Steps(_quantized_input(self._main))
             batches = zip(*(x.batches(rows) for x in xs), strict=True)
-            for (inputs, output), truth in zip(
-                self._all(batches, batch), y.batches(rows), strict=True
-            ):
+            answered = self._all(batches, batch)
+            for (inputs, output), truth in zip(answered, y.batches(rows), strict=True):
                 steps.add(inputs[0])
                 labels.add(output, truth)
                 errors.add(output, truth)

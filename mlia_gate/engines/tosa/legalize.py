@@ -62,19 +62,12 @@ def _ask(engine: str, data: bytes | memoryview, graph: Graph, text: bool) -> Tos
         log = workers.printed()
     if "bad_alloc" in log or "out of memory" in log:
         raise MemoryError
-    location, found, reason = next(
-        (line.partition(": error: ") for line in log.split("\n") if ": error: " in line),
-        ("", "", "it gave no reason"),
-    )
-    reason = reason.replace(path, "the model")[:300]
-    if (
-        found
-        and (tensor := mlir.tensor_in(location))
-        and (tensor in places or not names.are_distinct(graph))
-    ):
-        return Tosa(
-            _title(engine), False, (TosaOperation("", places.get(tensor), tensor, reason),), ()
-        )
+    error = re.search(r"(?m)^(.*?): error: (.*)", log)
+    location, reason = error.groups() if error else ("", "it gave no reason")
+    reason, tensor = reason.replace(path, "the model")[:300], mlir.tensor_in(location)
+    if tensor and (tensor in places or not names.are_distinct(graph)):
+        operation = TosaOperation("", places.get(tensor), tensor, reason)
+        return Tosa(_title(engine), False, (operation,), ())
     raise Unknown("refused", f"the TOSA engine cannot convert this model: {reason}")
 
 
@@ -108,9 +101,7 @@ def _checker(path: str, places: _Places, text: bool) -> Tosa:
     for op in checker._get_tosa_compatibility_for_ops(True):
         tensor = mlir.tensor_in(op.location)
         if tensor in places or not (op.is_tosa_compatible or op.name in mlir.NO_OPERATORS):
-            attributes = ", ".join(
-                f"{name} = {value[:80]}" for name, value in op.attributes.items()
-            )
+            attributes = ", ".join(f"{key} = {value[:80]}" for key, value in op.attributes.items())
             fault = "" if op.is_tosa_compatible or compatible else _NO_EQUIVALENT
             operations.append(TosaOperation(op.name, places.get(tensor), tensor, fault, attributes))
     after = checker._get_mlir_tosa_model_representation(not text)

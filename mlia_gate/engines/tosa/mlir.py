@@ -69,11 +69,8 @@ def _is_legal(name: str, line: str) -> bool:
         before, _, after = line.rpartition(" loc(")[0].partition(" : ")[2].partition(" to ")
         return before == after != ""
     dialect = name.partition(".")[0]
-    return (
-        name in NO_OPERATORS
-        or dialect in _STRUCTURE
-        or (dialect == "tosa" and name != "tosa.custom")
-    )
+    is_tosa = dialect == "tosa" and name != "tosa.custom"
+    return is_tosa or name in NO_OPERATORS or dialect in _STRUCTURE
 
 
 def _step(location: str) -> tuple[str, str]:
