@@ -87,9 +87,8 @@ class _Scan:
         elif head.count("(") > head.count(")"):  # a parameter
             self._types[name] = type
         elif target and (self._tokens[end] in "({" or {*_MAKERS, "auto"} & {*head}):
-            yield _Object(
-                target, end, None if _MAKERS & {*head} and "auto" not in head else block, type
-            )
+            may_be_a_member = _MAKERS & {*head} and "auto" not in head
+            yield _Object(target, end, None if may_be_a_member else block, type)
         elif name:
             self._types[name] = type
             is_function = self._tokens[end + len(rest)] == "(" and not block.is_local
@@ -140,9 +139,8 @@ class _Scan:
         own = [each for each in shared if each.block and each.block.scope[-1:] == here.scope[-1:]]
         home = here.scope[-1] if here.scope else here.function
         found = (own or shared or [_Object(name, 0, None, type, home)])[-1]
-        is_inherited = (
-            found.block and {"class", "struct"} & {*found.block.head} and not (own or is_member)
-        )
+        is_of_a_class = found.block and {"class", "struct"} & {*found.block.head}
+        is_inherited = is_of_a_class and not (own or is_member)
         return replace(found, part=home) if is_inherited else found
 
     def _may_refer(self, name: str) -> bool:
@@ -158,11 +156,8 @@ class _Scan:
         place = self._layout.at(one.index)
         size = self._size(one.type) if one.type is not None else []
         is_generic = one.is_parameter and "template" in place.block.head
-        here = (
-            self._layout.at(routes[0][-1]).block
-            if routes and (one.part or not one.block)
-            else place.block
-        )
+        goes_by_its_calls = routes and (one.part or not one.block)
+        here = self._layout.at(routes[0][-1]).block if goes_by_its_calls else place.block
         access = next((self._receiver(route[0]) for route in routes if len(route) == 1), "")
         return Resolver(
             one.name,

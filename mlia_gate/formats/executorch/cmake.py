@@ -20,6 +20,7 @@ _MOST_VALUES = 1024
 _MOST_WORK = 20_000_000  # in characters
 _STEP = 20  # what handling one value costs, besides its characters
 _BLOCKS = ("foreach", "while", "block", "function", "macro")
+_SETTERS = ("set", "unset", "list", "string")
 _REFERENCE = r"\$\{([\w./+-]*)\}"
 _NOT_PLAIN = r'[$@\\"\[\]]'
 
@@ -75,7 +76,7 @@ class _Run:
 
     def __init__(self, name: str, commands: Sequence[Command]) -> None:
         self._name, self._commands = name, commands
-        setters = (c for c in commands if c.name in ("set", "unset", "list", "string"))
+        setters = (c for c in commands if c.name in _SETTERS)
         names = (argument.text for command in setters for argument in command.arguments[:4])
         self._variables = dict.fromkeys([name, *filter(str.isidentifier, names)], _Variable())
         self._ifs: list[_OpenIf] = []
@@ -106,7 +107,7 @@ class _Run:
             self._forget_writes([command], command)
             return
         ways = self._ways_to_expand(command.arguments)
-        if command.name in ("set", "unset", "list", "string") and ways:
+        if command.name in _SETTERS and ways:
             self._merge([self._after(command, words) for words in ways], command)
         else:
             self._forget_writes([command], command)
@@ -130,15 +131,12 @@ class _Run:
             new = _after_set(old, words[1:])
         elif command.name == "unset":
             new = _Variable(_UNSET, old.cached) if len(words) == 1 else _Variable(_ANY, _ANY)
-        elif command.name == "list":
-            lists = self._variables.get(words[1], _Variable(_ANY)).values
-            self._spend(words, times=len(lists), besides=lists)
-            results = (cmake_effects.changed_list(value or "", words) for value in lists)
-            new = _Variable(frozenset(results), old.cached)
         else:
-            self._spend(words, times=len(old.values), besides=old.values)
-            results = (cmake_effects.changed_string(value or "", words) for value in old.values)
-            new = _Variable(frozenset(results), old.cached)
+            is_list = command.name == "list"
+            change = cmake_effects.changed_list if is_list else cmake_effects.changed_string
+            given = self._variables.get(words[1], _Variable(_ANY)).values if is_list else old.values
+            self._spend(words, times=len(given), besides=given)
+            new = _Variable(frozenset(change(value or "", words) for value in given), old.cached)
         starts_afresh = command.name == "set" and "CACHE" not in words
         earlier_doubt = "" if starts_afresh else old.doubt
         return {name: _with_doubt(new, earlier_doubt or str(command))}
@@ -197,7 +195,7 @@ class _Run:
                 names.append(UNKNOWN)
             ways = self._ways_to_expand(command.arguments)
             if command is not cause or not ways:  # its variables may have other values by then
-                ways.append(_with_unknown_variables(command.arguments))
+                ways.append(_expanded(command.arguments, {}))
             names += (name for way in ways for name in cmake_effects.written(command.name, way))
         self._variables |= self._forgotten(names, cause)
         if any(map(self._takes_the_list, commands)):
@@ -234,7 +232,7 @@ class _Run:
         for chosen in itertools.product(*choices.values()):
             values = dict(zip(choices, chosen, strict=True))
             self._spend(texts, besides=[values[name] for name in uses])
-            ways.append(tuple(word for one in arguments for word in _words(one, values)))
+            ways.append(_expanded(arguments, values))
         return ways
 
     def _readable(self, name: str) -> list[str]:
@@ -310,5 +308,6 @@ def _words(argument: Argument, values: dict[str, str]) -> list[str]:
     return [text] if argument.style == "quoted" else cmake_effects.elements(text)
 
 
-def _with_unknown_variables(arguments: Sequence[Argument]) -> _Words:
-    return tuple(word for argument in arguments for word in _words(argument, {}))
+def _expanded(arguments: Sequence[Argument], values: dict[str, str]) -> _Words:
+    """Expand arguments. A variable that is not among the values is unknown."""
+    return tuple(word for argument in arguments for word in _words(argument, values))

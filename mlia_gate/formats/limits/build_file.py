@@ -30,15 +30,16 @@ _BLOCK = r"/\*.*?(?:\*/|\Z)"
 _SLASHES = r"//(?:\\\n|[^\n])*+"
 _HASH = r"(?<![^\s;])#(?!define\b|undef\b)[^\n]*"
 _BRACKETS = r"#\[(?P<tag>=*+)\[.*?(?:\](?P=tag)\]|\Z)"
+_MARKUP = r"(?P<comment><!--.*?(?:-->|\Z))"
 _LEXEMES: dict[Language, str] = {
     "c": rf"{_C_LITERAL}|(?P<comment>{_BLOCK}|{_SLASHES})",
     "linker": rf"{_STRING}|(?P<comment>{_BLOCK}|{_SLASHES}|{_HASH})",
     "scatter": rf"{_STRING}|(?P<comment>{_BLOCK}|{_SLASHES}|;[^\n]*)",
-    "xml": r"(?P<comment><!--.*?(?:-->|\Z))",
+    "xml": _MARKUP,
     "cmake": rf'\\.|"(?:[^"\\]|\\.)*+"?|(?P<comment>{_BRACKETS}|#[^\n]*)',
     "make": r"\\.|(?P<comment>#(?:\\\n|[^\n])*+)",
     "script": rf"{_QUOTED}|(?P<comment>(?<![^\s;])#[^\n]*)",
-    "prose": r"(?P<comment><!--.*?(?:-->|\Z))",
+    "prose": _MARKUP,
     "other": rf"{_QUOTED}|(?P<comment>{_HASH}|(?<!\S)/\*\s.*?(?:\*/|\Z)"
     r"|(?:(?<!\S)//|^[ \t]*+(?:;|::|(?i:@?rem)\s))[^\n]*)",
 }

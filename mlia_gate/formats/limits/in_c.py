@@ -1,6 +1,7 @@
 """Find a size in C or C++: a constant, a macro, an array, or an expression of those."""
 
 import difflib
+import itertools
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -106,17 +107,14 @@ def _refusal(question: Question, values: list[Value], definitions: list[Definiti
     definers = question.definers(needed)
     reason = f"`{where.name}` needs {some(needed, 4)}, which the gate cannot work out."
     ways = [*in_definer, *undecided.finding(where, needed, definers)] or _exact_ways(question)
-    is_called = any(
-        [needed[0], "("] == each[at : at + 2] for each in unsolved for at in range(len(each))
-    )
+    is_called = any((needed[0], "(") in itertools.pairwise(each) for each in unsolved)
     if known := [_ZEPHYR[name] for name in needed if name in _ZEPHYR]:
         defined = replace(where, defines=(*(where.defines or ()), *known))
         ways.insert(0, WayOut("If it is as Zephyr defines it:", defined))
     elif needed[0].isupper() and not (in_definer or is_called):
         defined = replace(where, defines=(*(where.defines or ()), f"{needed[0]}=1"))
-        ways.append(
-            WayOut(f"If your build sets {needed[0]}, with its value in place of 1:", defined)
-        )
+        when = f"If your build sets {needed[0]}, with its value in place of 1:"
+        ways.append(WayOut(when, defined))
     return Refusal(f"{reason} {undecided.causes(needed, definers)}".strip(), *ways, macros=needed)
 
 
@@ -137,12 +135,10 @@ def _ambiguous(question: Question, what: str, definitions: list[Definition]) -> 
     ways = [
         WayOut("The one in this scope:", replace(question.where, name=n)) for n in sorted(scoped)
     ]
+    reason = f"{what}, since it is defined at {', '.join(list(lines)[:6])}."
     if len(definitions) == 1:
-        reason = (
-            f"{what}, since a name that it uses has several meanings. Write that with its scope."
-        )
-    else:
-        reason = f"{what}, since it is defined at {', '.join(list(lines)[:6])}."
+        cause = "a name that it uses has several meanings"
+        reason = f"{what}, since {cause}. Write that with its scope."
     if len(ways) > 1:
         return Refusal(reason, *ways[:6])
     has_a_local = any(each.is_local for each in definitions)
@@ -179,14 +175,11 @@ def _exact_ways(question: Question) -> list[WayOut]:
 
 def _array_of(question: Question, name: str) -> str:
     """Return the array that has this name or just this size, or else a word to replace."""
-    layout, constants = question.constants.layout, question.constants
-    uses = layout.uses.get(name, ())
-    if any(layout.tokens[at + 1] == "[" for at in uses):
+    constants, words = question.constants, question.constants.layout.tokens
+    uses = constants.layout.uses.get(name, ())
+    if any(words[at + 1] == "[" for at in uses):
         return name
-    sized = (
-        layout.tokens[at - 2] for at in uses if layout.tokens[at - 1 : at + 2 : 2] == ["[", "]"]
-    )
-    arrays = (
-        array for array in sized if any(each.is_array for each in constants.definitions(array))
-    )
-    return next(arrays, "YOUR_ARRAY")
+    for array in (words[at - 2] for at in uses if (words[at - 1], words[at + 1]) == ("[", "]")):
+        if any(definition.is_array for definition in constants.definitions(array)):
+            return array
+    return "YOUR_ARRAY"

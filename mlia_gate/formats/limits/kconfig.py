@@ -26,9 +26,7 @@ class Option(Struct):
     """What a `Kconfig` says of one option."""
 
     type: str = ""
-    defaults: list[
-        Assignment
-    ] = []  # those that may hold. The first one whose condition is met does
+    defaults: list[Assignment] = []  # that may hold. The first whose condition is met does
     ranges: list[tuple[str, str]] = []
     may_be_preceded: bool = False  # by a default in a file that this one takes in
 
@@ -48,11 +46,10 @@ def last_setting(conf: BuildFile, name: str) -> Assignment | None:
     """Return the line of a `.conf` that wins."""
     key = re.escape(name)
     lines = rf"(?m)^(?:[ \t]*+(?:export[ \t]++)?({key})[ \t]*+[:?]?(\+?=.*)|# ({key}) is not set)"
-    last = None
-    for match in re.finditer(lines, conf.text):
-        last = match
-    if last is None:
+    matches = list(re.finditer(lines, conf.text))
+    if not matches:
         return None
+    last = matches[-1]
     if last[3]:
         return Assignment("", last.start(3))
     written = conf.code[last.start(2) : last.end(2)].removeprefix("=").partition(";")[0]

@@ -13,10 +13,9 @@ def source_name(symbol: str, variable: str) -> list[str] | None:
     if not symbol.startswith("_Z"):
         names = symbol.split(".")  # Clang writes `function.variable` in C
         return names if names[-1] == variable else None
-    if not re.match(r"_Z[ZNLS0-9]", symbol):  # a guard, a table of virtual functions or the like
+    start = re.match(r"_Z(?=[ZNLS0-9])Z*(?:N[rVK]*)?", symbol)
+    if not start:  # a guard, a table of virtual functions or the like
         return None
-    start = re.match(r"_ZZ*(?:N[rVK]*)?", symbol)
-    assert start
     names, rest = _leading_names(symbol, start.end())
     if rest in ("", "E") and not symbol.startswith("_ZZ"):
         return names if names[-1:] == [variable] else None
