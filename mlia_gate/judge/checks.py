@@ -10,7 +10,7 @@ from mlia_gate.data.targets import Target
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import waivers
 from mlia_gate.judge.status import status_of
-from mlia_gate.rules.rule import Advice, Finding, Limit, fails
+from mlia_gate.rules.rule import Advice, Finding, Limit, fails, holds
 from mlia_gate.rules.subject import Network
 from mlia_gate.rules.waivers import Waiver
 
@@ -73,21 +73,13 @@ def _outcome(limit: Limit, examination: Examination) -> Outcome | None:
             target=examination.target.name if examination.target else None,
             shortfall=finding.shortfall,
             sha256=examination.network.sha256 if examination.network else None,
-            meets=lambda value: _holds(examination, replace(limit, value=value)),
+            meets=lambda value: holds(lambda: examination.find(replace(limit, value=value))),
         )
         check = waivers.applied(failure, examination.waivers)
     advice = finding.advice
     if limit.origin and check.value is not None and not finding.holds:
         advice = (Advice(limit.origin.advice(check.value)), *advice)
     return Outcome(limit, check, advice)
-
-
-def _holds(examination: Examination, limit: Limit) -> bool:
-    try:
-        finding = examination.find(limit)
-    except GateError:
-        return False
-    return finding is not None and finding.holds
 
 
 def _check(limit: Limit, status: Status, finding: Finding) -> Check:

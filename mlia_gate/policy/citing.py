@@ -7,6 +7,7 @@ from mlia_gate.data.units import some
 from mlia_gate.policy.patterns import Patterns
 
 _MOST_PATTERNS = 2
+_ENDINGS = {1: "st", 2: "nd", 3: "rd"}
 
 
 def citations(noun: str, labels: Sequence[str]) -> list[str]:
@@ -38,7 +39,5 @@ def waiver_label(rule: str, model: str) -> str:
 
 
 def _ordinal(number: int) -> str:
-    ending = (
-        "th" if 11 <= number % 100 <= 13 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
-    )
-    return f"{number}{ending}"
+    is_a_teen = 11 <= number % 100 <= 13
+    return f"{number}{'th' if is_a_teen else _ENDINGS.get(number % 10, 'th')}"

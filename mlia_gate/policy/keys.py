@@ -25,6 +25,7 @@ from mlia_gate.policy.tables import (
     entries,
     keys_of,
     of,
+    read,
     table,
     table_of,
     tables,
@@ -56,8 +57,12 @@ def _patterns(value: object, context: Context) -> Patterns:
     return Patterns.parse(map(values.path, values.texts(value)), context.folder)
 
 
+def _file(value: object, context: Context) -> str:
+    return context.note(values.path(value))
+
+
 def _data(value: object, context: Context) -> str:
-    return "" if value is False else context.note(values.path(value))
+    return "" if value is False else _file(value, context)
 
 
 def _source(value: object, context: Context) -> str:
@@ -69,11 +74,6 @@ _PATTERNS = Key(_patterns, values.TEXTS)
 _PATH_OR_FALSE: Schema = {"anyOf": [values.PATH.schema, {"const": False}]}
 
 
-class Samples(Struct, frozen=True):
-    file: str = ""  # absolute, or empty if there are none
-    output: OutputChoice = None
-
-
 def _output(value: object, _: Context) -> OutputChoice:
     is_index = isinstance(value, int) and not isinstance(value, bool) and value >= 0
     if not (is_index or (isinstance(value, str) and value)):
@@ -81,24 +81,20 @@ def _output(value: object, _: Context) -> OutputChoice:
     return cast(OutputChoice, value)
 
 
+_OUTPUT = Key(_output, {"type": ["string", "integer"], "minimum": 0, "minLength": 1})
+
+
+class Samples(Struct, frozen=True):
+    file: Annotated[str, Key(_file, values.PATH.schema, '"data/test.npz"')] = ""  # absolute, if any
+    output: Annotated[OutputChoice, _OUTPUT] = None
+
+
 def _samples(value: object, context: Context) -> Samples:
-    if isinstance(value, dict):
-        return cast(Samples, _SAMPLES_TABLE.read(value, context))
-    return Samples(_data(value, context))
+    is_a_table = isinstance(value, dict)
+    return read(Samples, value, context) if is_a_table else Samples(_data(value, context))
 
 
-_SAMPLES_TABLE = table_of(
-    Samples,
-    {
-        "file": Key(
-            lambda value, context: context.note(values.path(value)),
-            values.PATH.schema,
-            '"data/test.npz"',
-        ),
-        "output": Key(_output, {"type": ["string", "integer"], "minimum": 0, "minLength": 1}),
-    },
-)
-_SAMPLES = Key(_samples, {"anyOf": [*_PATH_OR_FALSE["anyOf"], _SAMPLES_TABLE.schema]})
+_SAMPLES = Key(_samples, {"anyOf": [*_PATH_OR_FALSE["anyOf"], table(Samples).schema]})
 
 
 def _resources(**fields: Any) -> Resources:
@@ -143,9 +139,8 @@ class Override(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         general = [name for name in self.rules | self.warnings if not RULES[name].targets]
-        general += [
-            key for key in ("targets", "source", "samples") if getattr(self, key) is not None
-        ]
+        given = {"targets": self.targets, "source": self.source, "samples": self.samples}
+        general += (key for key, value in given.items() if value is not None)
         if self.convert != ConvertTable():
             general.append("convert")
         if self.on and general:

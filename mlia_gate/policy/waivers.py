@@ -90,9 +90,7 @@ def _label(written: dict[str, Any], _: Context) -> str:
 _TABLE = table_of(
     _waiver,
     {
-        "model": Key(
-            lambda value, _: values.model(value), values.PATH.schema, '"models/kws.tflite"'
-        ),
+        "model": of(values.Kind(values.model, values.PATH.schema), '"models/kws.tflite"'),
         "rule": of(values.one_of(WAIVABLE, SEE_THE_RULES), '"max-sram"'),
         "on": ON,
         "sha256": Key(_sha256, {"type": "string", "pattern": f"^{_DIGEST}$"}),

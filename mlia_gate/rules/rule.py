@@ -94,11 +94,16 @@ class Limit(Struct, frozen=True):
         return self.rule.test(subject, self.value)
 
     def holds(self, subject: Subject) -> bool:
-        try:
-            finding = self.apply(subject)
-        except GateError:
-            return False
-        return finding is not None and finding.holds
+        return holds(lambda: self.apply(subject))
+
+
+def holds(find: Callable[[], Finding | None]) -> bool:
+    """Tell whether a rule holds. One with no answer does not."""
+    try:
+        finding = find()
+    except GateError:
+        return False
+    return finding is not None and finding.holds
 
 
 def rule(*row: Any, **more: Any) -> Callable[[_Test], Rule]:
