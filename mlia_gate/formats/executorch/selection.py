@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mlia_gate.data.units import quoted
+from mlia_gate.data.units import quoted_list
 from mlia_gate.errors import GateError, NotFound
 from mlia_gate.formats.executorch import cmake
 from mlia_gate.formats.executorch.cmake_effects import UNKNOWN
@@ -15,6 +15,7 @@ WAY_OUT = (
     "Point the rule at a file that only sets the list, or at the `selected_operators.yaml` that "
     "the build writes, or list the kernels in the policy."
 )
+_YAML_ENTRY = r"""(?m)^[ \t{-]*+["']?(?:op|func)["']?[ \t]*+:[ \t]*+["']?(?P<kernel>[\w:.]*+)"""
 
 
 class Selection(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Selection(Struct, frozen=True):
         listed = self.kernels | self.maybe | self.lost
         every = sorted({*missing, *(kernel for kernel in listed if "." in kernel)})
         return {
-            "policy": [f"executorch-kernels = [{', '.join(map(quoted, every))}]"],
+            "policy": [f"executorch-kernels = {quoted_list(every)}"],
             "yaml": [f"- op: {kernel}" for kernel in missing],
             "cmake": [f'set({self.name} "{",".join(every)}")'],
             "setting": [f'{self.name}="{",".join(every)}"'],
@@ -53,8 +54,15 @@ def read(text: str, file: str, name: str) -> Selection:
 
 def _yaml(text: str, file: str) -> Selection:
     """Read `op:` and `func:` entries, or the `selected_operators.yaml` that a build writes."""
-    entries = re.findall(r"""(?m)^[ \t-]*+(?:op|func):[ \t]*+["']?([\w:.]++)""", text)
-    entries += re.findall(r"(?m)^[ \t]++(\w++::[\w.]++):", text)
+    entries = re.findall(r"(?m)^[ \t]++(\w++::[\w.]++):", text)
+    for entry in re.finditer(_YAML_ENTRY, text):
+        if not entry["kernel"]:
+            line = text.count("\n", 0, entry.start()) + 1
+            raise GateError(
+                f"line {line} of `{file}` names no kernel. Write it as `- op: add.out`, on one "
+                "line and with plain spaces."
+            )
+        entries.append(entry["kernel"])
     everything = bool(re.search(r"(?m)^include_all_operators:[ \t]*true", text))
     kernels = frozenset(each if "::" in each else f"aten::{each}" for each in entries)
     return Selection("yaml", file, "", kernels, everything=everything)
@@ -73,7 +81,7 @@ def _cmake(text: str, file: str, name: str) -> Selection:
 def _setting(text: str, file: str, name: str) -> Selection:
     """Read each `NAME=...` of a script, or `"NAME": "..."` of a preset."""
     operand = r"""(?:\\?"([^"]*+)"|'([^']*+)'|([^\s"']*+))"""
-    code = re.sub(r"(?m)^[ \t]*+#.*|\\\r?\n", "", text)
+    code = re.sub(r"(?m)^[ \t]*+#.*|\\\n", "", text)
     found = re.findall(
         rf"""(?:\b|-D){re.escape(name)}(?::\w+)?(?:[ \t]*[:?]?=[ \t]*|"\s*:\s*){operand}""", code
     )
