@@ -14,7 +14,6 @@ from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.rule import RUNS
 from mlia_gate.system import contents
 from mlia_gate.version import VERSION
-from mlia_gate.what_if import trials
 
 
 def check(policy: Policy, options: Options) -> Report:
@@ -33,6 +32,8 @@ def carry_out(plan: Plan, options: Options) -> Report:
             batch = measure(session, plan, models)
             judged = results.of_models(batch, options.figures)
             if options.what_if:
+                from mlia_gate.what_if import trials  # noqa: PLC0415 - few runs ask for it
+
                 judged = trials.for_failures(session, batch, judged)
             found += [*judged, *totals.of_totals(plan.totals, batch)]
             modified += [model.name for model in models if batch[model.name].is_modified]

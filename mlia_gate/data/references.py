@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mlia_gate.data.results import Origin
 from mlia_gate.data.units import quoted
 from mlia_gate.errors import GateError, Unknown
 
@@ -95,3 +97,12 @@ def _as_string(text: str) -> str:
     """Write a string in TOML. Single quotes spare a pattern's backslashes an escape."""
     is_plainer = re.search(r'["\\]', text) and text.isprintable() and "'" not in text
     return f"'{text}'" if is_plainer else quoted(text)
+
+
+class Reading(Struct, frozen=True):
+    """What a reference stands for in the firmware."""
+
+    value: Any  # an Unknown or a Refusal, if it could not be read
+    files: frozenset[str]  # each path that was looked at, also where nothing was found
+    origin: Origin | None = None
+    is_gone: bool = False  # the file or the name is not in the firmware

@@ -1,35 +1,35 @@
 """Run requests in worker processes. Only a request that the cache cannot answer gets here."""
 
 import contextlib
+import functools
 import importlib
 import math
 from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import astuple
 
 from mlia_gate.data.options import Options, Resources
 from mlia_gate.data.targets import Board
 from mlia_gate.engines import installed, vela_config
-from mlia_gate.engines.vela import command, releases
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.measure.requests import Compile, Request
 from mlia_gate.system import workers
 from mlia_gate.system.hosts import Hosts
-from mlia_gate.system.programs import Launchers
+
+if TYPE_CHECKING:
+    from mlia_gate.measure.vela_commands import VelaCommands
 
 
-class Runner:
+class Runner(contextlib.ExitStack):
+    """Closing it ends the processes that it keeps for later jobs."""
+
     def __init__(self, resources: Resources, options: Options) -> None:
+        super().__init__()
         self._resources, self._options = resources, options
         self._cores = options.jobs or workers.default_parallelism()
         self._done = self._total = 0
-        self._install_errors: dict[str, Unknown | None] = {"": None}  # by the release of Vela
-        self._hosts, self._launchers = Hosts(), Launchers()
-
-    def close(self) -> None:
-        self._hosts.close()
-        self._launchers.close()
+        self._hosts = self.enter_context(contextlib.closing(Hosts()))
 
     def answers(
         self, requests: Sequence[Request], deadline: float, preload: str
@@ -37,7 +37,8 @@ class Runner:
         """Yield each request with its encoded answer, as soon as it has one."""
         ready = []
         for request in requests:
-            if why := self._why_not_installed(request.release()):
+            release = request.release()
+            if release and (why := self._commands.why_not_installed(release)):
                 yield request, why
             else:
                 ready.append(request)
@@ -79,17 +80,13 @@ class Runner:
         """Do once what each compile would repeat. Return the launcher, if it takes the command."""
         with contextlib.suppress(GateError):  # the job meets this too, and reports it
             vela_config.resolve(board)  # which keeps the parsed configuration
-        return "" if installed.uses_core(board) else self._launchers.address(command.program(board))
+        return "" if installed.uses_core(board) else self._commands.launcher(board)
 
-    def _why_not_installed(self, release: str) -> Unknown | None:
-        """Install a release of Vela, the first time that it is needed. Return why that failed."""
-        if release not in self._install_errors:
-            try:
-                releases.ensure(release, self._options.progress)
-                self._install_errors[release] = None
-            except GateError as error:
-                self._install_errors[release] = Unknown.of(error)
-        return self._install_errors[release]
+    @functools.cached_property
+    def _commands(self) -> "VelaCommands":
+        from mlia_gate.measure.vela_commands import VelaCommands  # noqa: PLC0415 - few runs need it
+
+        return self.enter_context(VelaCommands(self._options.progress))
 
     def _tick(self) -> None:
         self._options.tell(f"Measuring: {self._done} of {self._total} done")

@@ -66,9 +66,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def _runner(self) -> "Runner":
         from mlia_gate.measure.running import Runner  # noqa: PLC0415 - it starts the engines
 
-        runner = Runner(self.resources, self.options)
-        self._cleanup.callback(runner.close)
-        return runner
+        return self._cleanup.enter_context(Runner(self.resources, self.options))
 
     def _key(self, request: Request) -> str:
         return self.cache.key(request, request.environment())

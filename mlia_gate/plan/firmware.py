@@ -4,12 +4,12 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.data.references import Reference, Refusal
+from mlia_gate.data.references import Reading, Reference, Refusal
 from mlia_gate.data.results import Origin
 from mlia_gate.errors import READ_ERRORS, GateError, NotFound, Unknown
 from mlia_gate.formats import table
@@ -30,13 +30,6 @@ from mlia_gate.system.files import is_inside, text_of
 from mlia_gate.system.tree import Tree
 
 _Answer = TypeVar("_Answer")
-
-
-class Reading(Struct, frozen=True):
-    value: Any  # an Unknown or a Refusal, if it could not be read
-    files: frozenset[str]  # each path that was looked at, also where nothing was found
-    origin: Origin | None = None
-    is_gone: bool = False  # the file or the name is not in the firmware
 
 
 class _Opened(Struct):

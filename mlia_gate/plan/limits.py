@@ -1,16 +1,23 @@
 """Turn limits that refer to the firmware into limits with a value."""
 
+import functools
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mlia_gate.data.references import Reference, Refusal
+from mlia_gate.data.references import Reading, Reference, Refusal
 from mlia_gate.plan.effective import TwoReadings
-from mlia_gate.plan.firmware import Firmware, Reading
+from mlia_gate.policy.keys import Policy
 from mlia_gate.rules import values
 from mlia_gate.rules.rule import Limit
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.tree import Tree
+
+if TYPE_CHECKING:
+    from mlia_gate.plan.firmware import Firmware
 
 
 class ReadLimits(Struct, frozen=True):
@@ -21,9 +28,22 @@ class ReadLimits(Struct, frozen=True):
 class LimitReader:
     """Every value comes from today's firmware, since that is what ships with today's models."""
 
-    def __init__(self, firmware: Firmware, old_firmware: Firmware | None = None) -> None:
-        self.firmware, self._old_firmware = firmware, old_firmware
+    def __init__(self, tree: Tree, old_tree: Tree | None, policy: Policy, cache: Cache) -> None:
+        self._tree, self._old_tree, self._policy, self._cache = tree, old_tree, policy, cache
         self.loosened: list[str] = []  # where the base's policy could not be followed
+
+    @functools.cached_property
+    def firmware(self) -> "Firmware":
+        return self._firmware_in(self._tree)
+
+    @functools.cached_property
+    def _old_firmware(self) -> "Firmware | None":
+        return self._firmware_in(self._old_tree) if self._old_tree else None
+
+    def _firmware_in(self, tree: Tree) -> "Firmware":
+        from mlia_gate.plan.firmware import Firmware  # noqa: PLC0415 - it loads all the readers
+
+        return Firmware(tree, self._policy, self._cache)
 
     def read(self, limits: Iterable[Limit]) -> ReadLimits:
         """Read each limit. One that the two policies read differently becomes two."""

@@ -17,7 +17,6 @@ from mlia_gate.data.results import Shard
 from mlia_gate.errors import Unknown
 from mlia_gate.plan import candidates, coverage, narrowing, totals
 from mlia_gate.plan.effective import Effective, effective_settings
-from mlia_gate.plan.firmware import Firmware
 from mlia_gate.plan.first_report import first_report
 from mlia_gate.plan.inspector import Inspector
 from mlia_gate.plan.invocation import invocation_of
@@ -58,7 +57,8 @@ def _plan_for(scope: Scope, options: Options, inspector: Inspector) -> Plan:
     sums = [totals.with_candidates(members, leftovers, settings) for members in sums]
     paths, shard = _part_to_run(scope, settings, links, sums, options)
 
-    reader = _limit_reader(scope, inspector)
+    old_tree = None if isinstance(scope.base, Unknown) else scope.base.tree
+    reader = LimitReader(scope.tree, old_tree, policy, inspector.cache)
     models = []
     for path in sorted(paths):
         options.tell("Reading the limits")
@@ -131,13 +131,6 @@ def _work(name: str, settings: Effective) -> object:
         (place.target, [(limit.rule.name, limit.value) for limit in place.limits])
         for place in (settings.general, *settings.places)
     ]
-
-
-def _limit_reader(scope: Scope, inspector: Inspector) -> LimitReader:
-    firmware = Firmware(scope.tree, scope.policy, inspector.cache)
-    if isinstance(scope.base, Unknown):
-        return LimitReader(firmware)
-    return LimitReader(firmware, Firmware(scope.base.tree, scope.policy, inspector.cache))
 
 
 def _files_of_every_verdict(scope: Scope) -> frozenset[str]:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from mlia_gate.data.references import Reference
+from mlia_gate.data.references import Reading, Reference
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.plan.base import Base
 from mlia_gate.plan.effective import Effective
-from mlia_gate.plan.firmware import Reading
 from mlia_gate.plan.limits import LimitReader
 from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.plan.moves import lost_limits

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from mlia_gate.advise.first_policy import branches
 from mlia_gate.advise.first_policy.projects import Project
-from mlia_gate.data.references import Reference, Refusal
+from mlia_gate.data.references import Reading, Reference, Refusal
 from mlia_gate.errors import GateError
 from mlia_gate.formats.limits.offers import is_counted
-from mlia_gate.plan.firmware import Firmware, Reading
+from mlia_gate.plan.firmware import Firmware
 from mlia_gate.rules import values
 from mlia_gate.rules.resolver import Registrations
 

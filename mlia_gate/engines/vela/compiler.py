@@ -11,7 +11,7 @@ from mlia_gate.data.graph import Graph
 from mlia_gate.data.targets import Board, Kernels
 from mlia_gate.engines import as_is, installed, vela_config
 from mlia_gate.engines.cpu import estimate
-from mlia_gate.engines.vela import command, trace
+from mlia_gate.engines.vela import trace
 from mlia_gate.engines.vela_config import System
 from mlia_gate.errors import GateError, Unknown
 from mlia_gate.formats.tflite import edits, names, weights
@@ -115,6 +115,8 @@ def _run(
 ) -> tuple[bytes, str, Callable[[Graph, Graph], Performance]]:
     """Return the compiled file, what Vela printed, and a way to its figures."""
     if not installed.uses_core(board):
+        from mlia_gate.engines.vela import command  # noqa: PLC0415
+
         done = command.run(bytes(data), board)
         return done.model, done.log, functools.partial(command.performance, done, board=board)
     output = _compile(data, system)

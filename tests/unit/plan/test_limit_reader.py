@@ -5,7 +5,6 @@ from planning import head_of, names, policy_for
 
 from mlia_gate.data.references import Reference
 from mlia_gate.plan.effective import TwoReadings
-from mlia_gate.plan.firmware import Firmware
 from mlia_gate.plan.limits import LimitReader
 from mlia_gate.rules.budgets import max_arena
 from mlia_gate.rules.rule import Limit
@@ -19,7 +18,7 @@ BY_BASE = Reference("main.cc", "kArena", ("BIG", "NDEBUG"))
 def read(project, value):
     policy = policy_for(project)
     trees = WorkingTree(policy.root), head_of(project)
-    reader = LimitReader(*(Firmware(tree, policy, Cache(False)) for tree in trees))
+    reader = LimitReader(*trees, policy, Cache(False))
     return reader.read([Limit(max_arena, value)]), reader.loosened
 
 
