@@ -24,6 +24,8 @@ from mlia_gate.system import matching
         ("a.c", "f(1); f(4096); // arena", r"(\d+)\); // arena"),
         ("a.ld", "RAM : LENGTH = 4K", r"LENGTH = (\w+)"),
         ("a.json", '{"é": 4096}', r'"é": (\d+)'),
+        ("a.sh", "cc -DN=4096 -O2 /W4", r"N=(\w+)"),
+        ("a.ld", "RAM : LENGTH = 32K - 28K\n", r"LENGTH = ([^,;\n]+)"),
         ("a.md", "# Arena: 4 KiB", "Arena: (.*)"),
     ],
 )
@@ -36,6 +38,10 @@ def test_a_pattern_is_read(project, path, text, pattern):
     ("text", "pattern", "says"),
     [
         ("N=1\nN=2", r"N=(\w+)", "1 on line 1 and 2 on line 2"),
+        ("N=4096 - 8", r"N=(\w+)", "only a part of an expression"),
+        ("N=(4096u)/4", r"N=\((\d+)", "only a part of an expression"),
+        ("N=4096 - OTHER", r"N=(\w+)", "only a part of an expression"),
+        ("N=4 * 1024", r"N=(\w+)", "only a part of an expression"),
         ("N=1\nN=hunter2", r"N=(\w+)", "line 2 is not a plain number"),
         ("N=4K", r"N=(\w+)", "only a linker script"),
         ("N=4K", r"N=(\d+)", "part of a number"),

@@ -11,6 +11,11 @@ from mlia_gate.formats.limits.number import size_of, why_no_size
 from mlia_gate.system import matching
 
 MOST_MATCHES = 1000
+# An operator and an operand. With a space on one side only, it is an option, as in `4096 -O2`.
+_OPERATOR = r"(?:[-+*/%]|<<|>>)"
+_MORE_ARITHMETIC = (
+    rf"[uUlL]*+\)*+(?:[ \t]++{_OPERATOR}[ \t]++[\w($]|[ \t]*+{_OPERATOR}[ \t]*+[\d(])"
+)
 
 
 def by_pattern(source: BuildFile, where: Reference) -> Found:
@@ -53,6 +58,8 @@ def _size_in(source: BuildFile, span: matching.Span) -> int:
         fault = why_no_size(written)
     elif _cuts_a_number(source.code, start, end):
         fault = r"is only a part of a number. Take all of it, as `(\w+)` does"
+    elif re.compile(_MORE_ARITHMETIC).match(source.code, end):
+        fault = "is only a part of an expression. Take all of it, as `([^,;\\n]+)` may"
     else:
         return size
     raise GateError(f"what the pattern's group holds on line {source.line_at(start)} {fault}.")
