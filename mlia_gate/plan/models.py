@@ -12,6 +12,7 @@ from mlia_gate.plan.effective import Effective
 from mlia_gate.plan.limits import LimitReader
 from mlia_gate.plan.model_file import ModelFile
 from mlia_gate.plan.moves import lost_limits
+from mlia_gate.plan.newcomers import limits_of_a_neighbour
 from mlia_gate.plan.plan import Model, Place, Source, Version
 from mlia_gate.plan.scope import Scope
 from mlia_gate.plan.sources import Link
@@ -44,6 +45,7 @@ def model_of(
     general, places = read(settings.general), tuple(map(read, settings.places))
     declaration = _declaration(found, general, reader)
     head = _head_version(scope, found, settings)
+    lost = lost_limits(scope.policy, scope.identity(path), targets)
     return Model(
         name=scope.policy.name(path),
         head=head,
@@ -57,7 +59,7 @@ def model_of(
         is_linked=scope.is_linked(path),
         samples=_data(scope, settings.samples, "the samples"),
         output=settings.output,
-        lost_limits=lost_limits(scope.policy, scope.identity(path), targets),
+        lost_limits=lost or limits_of_a_neighbour(scope, path),
         files=declaration.files.union(files),
         is_judged=found.is_judged,
     )

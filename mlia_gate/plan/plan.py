@@ -62,7 +62,7 @@ class Model(Struct, frozen=True, kw_only=True):
     is_linked: bool = False  # it is an array, and the policy takes it to be deployed as it is
     samples: File | Unknown | None = None
     output: OutputChoice = None
-    lost_limits: Unknown | None = None  # an override no longer matches it, since it has moved
+    lost_limits: Unknown | None = None  # it has moved or is new, and an override misses it
     files: frozenset[str] = frozenset()  # its verdict depends on these, and on those of its source
     is_judged: bool = True  # in the hook, a build product only serves the models that need it
 

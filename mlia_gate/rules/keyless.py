@@ -37,7 +37,7 @@ def readable(subject: Subject, _: bool) -> Finding:
     return passes("it can be read")
 
 
-@rule("keeps-limits", "a model that has moved has the rules and limits that it had")
+@rule("keeps-limits", "a model that has moved or is new is not missed by its override")
 def keeps_limits(subject: Subject, _: bool) -> None:
     if subject.lost_limits:
         raise subject.lost_limits
