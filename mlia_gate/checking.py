@@ -12,6 +12,7 @@ from mlia_gate.plan.make import make
 from mlia_gate.plan.plan import Plan
 from mlia_gate.policy.keys import Policy
 from mlia_gate.rules.rule import RUNS
+from mlia_gate.rules.waivers import Waiver
 from mlia_gate.system import contents
 from mlia_gate.version import VERSION
 from mlia_gate.what_if import trials
@@ -25,7 +26,7 @@ def carry_out(plan: Plan, options: Options) -> Report:
     """Measure and judge the models of a Plan, a batch at a time."""
     found: list[Result] = []
     modified: list[str] = []
-    digests: dict[str, str | None] = {}
+    digests: dict[Waiver, str | None] = {}
     most_bytes = plan.resources.model_size
     contents.download(plan.old_files, most_bytes, lambda: options.tell("Downloading the base"))
     with Session(plan.resources, options) as session:

@@ -11,7 +11,7 @@ from mlia_gate.errors import GateError, Unknown
 from mlia_gate.judge import waivers
 from mlia_gate.judge.status import status_of
 from mlia_gate.rules.rule import Advice, Finding, Limit, fails
-from mlia_gate.rules.subject import Network
+from mlia_gate.rules.subject import Subject
 from mlia_gate.rules.waivers import Waiver
 
 
@@ -32,7 +32,7 @@ class Examination(Struct, frozen=True):
     explain: Callable[[Unknown, Limit], Unknown]  # adds the way out, where there is no answer
     target: Target | None
     waivers: Sequence[Waiver]
-    network: Network | None = None  # a total has none
+    subject: Subject | None = None  # a total has none
 
 
 def outcomes(limits: Iterable[Limit], examination: Examination) -> list[Outcome]:
@@ -67,12 +67,13 @@ def _outcome(limit: Limit, examination: Examination) -> Outcome | None:
     check = _check(limit, "pass" if finding.holds else "fail", finding)
     check = examination.with_figure(check, limit)
     if check.status == "fail":
+        subject = examination.subject
         failure = waivers.Failure(
             check=check,
             limit=limit,
             target=examination.target.name if examination.target else None,
             shortfall=finding.shortfall,
-            sha256=examination.network.sha256 if examination.network else None,
+            sha256=waivers.digest(subject, limit.rule.name) if subject else None,
             meets=lambda value: _holds(examination, replace(limit, value=value)),
         )
         check = waivers.applied(failure, examination.waivers)

@@ -71,7 +71,7 @@ def _outcomes(
         explain=functools.partial(_explained, subject, batch),
         target=subject.target,
         waivers=measured.model.waivers,
-        network=subject.network,
+        subject=subject,
     )
     keyless_limits = [Limit(rule) for rule in KEYLESS if rule.applies_to(subject.target)]
     return checks.outcomes((*keyless_limits, *case.limits), examination)

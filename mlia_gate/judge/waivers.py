@@ -13,9 +13,12 @@ from mlia_gate.errors import Unknown
 from mlia_gate.measure.measured import Batch
 from mlia_gate.plan.plan import Plan
 from mlia_gate.rules import values
+from mlia_gate.rules.generated import up_to_date
 from mlia_gate.rules.rule import Limit, Shortfall
+from mlia_gate.rules.subject import Subject, known
 from mlia_gate.rules.table import WAIVABLE
 from mlia_gate.rules.waivers import FEWEST_DIGITS, Waiver
+from mlia_gate.system import files
 
 _NOTICE = datetime.timedelta(days=14)
 _FIRMWARES_LISTS = (values.RESOLVER, values.KERNELS)
@@ -97,17 +100,26 @@ def _narrowest(failure: Failure) -> Bounds | None:
     return Bounds(sha256=failure.sha256) if failure.sha256 else Bounds(up_to=failure.check.value)
 
 
-def digests(batch: Batch) -> dict[str, str | None]:
-    """Return the digest of each model that has a waiver with `sha256`."""
+def digest(subject: Subject, rule: str) -> str | None:
+    """Return what a waiver's `sha256` must match. For `up-to-date`, it covers the source too."""
+    own, derivation = subject.network.sha256, known(subject.derivation)
+    if rule != up_to_date.name or derivation is None:
+        return own
+    return files.sha256(f"{own} {derivation.source_network.sha256}".encode())
+
+
+def digests(batch: Batch) -> dict[Waiver, str | None]:
+    """Return today's digest for each waiver that has `sha256`."""
     return {
-        name: measured.general.subject.network.sha256
-        for name, measured in batch.items()
-        if any(waiver.sha256 for waiver in measured.model.waivers)
+        waiver: digest(measured.general.subject, waiver.rule)
+        for measured in batch.values()
+        for waiver in measured.model.waivers
+        if waiver.sha256
     }
 
 
 def warnings(
-    plan: Plan, results: Sequence[Result], sha256s: Mapping[str, str | None]
+    plan: Plan, results: Sequence[Result], sha256s: Mapping[Waiver, str | None]
 ) -> Iterator[str]:
     """Yield a warning for each waiver that is not needed, has expired, or soon will."""
     owners = {waiver: model.name for model in plan.models for waiver in model.waivers}
@@ -117,10 +129,11 @@ def warnings(
         by_model[result.model].append(result)
     for waiver in plan.waivers:
         owner = owners.get(waiver, "")
-        sha256 = sha256s.get(owner)
+        sha256 = sha256s.get(waiver)
         if sha256 and not waiver.is_for_bytes(sha256):
+            what = "the file or its source" if waiver.rule == up_to_date.name else "the model"
             yield (
-                f"{waiver.title} is unused: the model has other bytes. Remove it, unless it is "
+                f"{waiver.title} is unused: {what} has other bytes. Remove it, unless it is "
                 "for a change that is still to be merged."
             )
         elif plan.has_own_targets and _is_unused(waiver, by_model[owner]):

@@ -72,6 +72,7 @@ def derivation(
     )
     return Derivation(
         source=theirs.name,
+        source_network=theirs.network,
         is_given=is_given,
         is_converted=source.model.is_converted,
         holds_its_bytes=holds_its_bytes,

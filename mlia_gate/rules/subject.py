@@ -81,6 +81,7 @@ class Derivation(Struct, frozen=True, kw_only=True):
     """How a generated file stands to its source."""
 
     source: str
+    source_network: Network = Network(UNMEASURED)
     is_given: bool = False  # the policy names that source
     is_converted: bool = False  # that source is a Keras file or a SavedModel
     holds_its_bytes: bool = False

@@ -214,3 +214,15 @@ def test_a_c_file_that_stops_taking_its_model_in_is_an_error(project):
     repository(project, files)
     project.write("net.c", "INCBIN(net, NET_FILE);")
     assert project.check(*BASE).check("readable", "net.c")["status"] == "error"
+
+
+def test_a_waiver_for_a_stale_file_ends_when_its_source_changes_again(project):
+    repository(project, {"kws.tflite": OLD, "kws.cc": array(OLD)}, targets=CPU)
+    project.write("kws.tflite", NEW)
+    assert project.run("waive", "--reason", "Only its metadata changed").returncode == 0
+    project.commit()
+    for report in (project.check(), project.check(*BASE)):
+        assert (status(report), report["warnings"]) == ("waived", [])
+    project.write("kws.tflite", zoo.GOOD)
+    report = project.check(*BASE)
+    assert (status(report), "or its source has other" in report["warnings"][0]) == ("fail", True)
