@@ -67,6 +67,7 @@ def measure(session: Session, plan: Plan, models: Sequence[Model]) -> Batch:
         [output for one in asked for output in one.recompile.outputs.values()],
     )
     answered = {one.measured.model.name: _answer(one, loaded, answers) for one in asked}
+    answered = derivation.with_old_pairs(session, answered)
     # Only the answers show which of the possible sources are real ones.
     answered = linking.as_linked(answered, linking.sources_of_compiled(answered))
     return _with_agreement(session, answered)
@@ -177,10 +178,11 @@ def _ask(session: Session, plan: Plan, batch: Batch, name: str, is_summed: bool)
 def _answer(asked: _Asked, batch: Batch, answers: Answers) -> Measured:
     """Return a model with the facts that were asked for."""
     general, *on_targets = (_with_facts(case, answers) for case in asked.cases)
-    if isinstance(source := asked.measured.model.source, Source):
+    measured = replace(asked.measured, general=general, on_targets=tuple(on_targets))
+    if isinstance(source := measured.model.source, Source):
         found = derivation.derivation(asked.measured, batch[source.name], asked.recompile, answers)
-        general = replace(general, subject=replace(general.subject, derivation=found))
-    return replace(asked.measured, general=general, on_targets=tuple(on_targets))
+        return derivation.with_derivation(measured, found)
+    return measured
 
 
 def _with_facts(asked: _AskedCase, answers: Answers) -> Case:

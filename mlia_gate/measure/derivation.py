@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mlia_gate.data.facts import Build
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.measure import questions
-from mlia_gate.measure.measured import Measured
+from mlia_gate.measure.measured import Batch, Measured
 from mlia_gate.measure.questions import Answers
 from mlia_gate.measure.requests import Request
+from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Source
 from mlia_gate.rules.generated import old_version, runs_on
 from mlia_gate.rules.subject import Derivation, Subject, known
@@ -70,6 +72,7 @@ def derivation(
         or graph.dialect != source_graph.dialect
         or (graph.from_vela and not source_graph.from_vela)
     )
+    parents, source_parents = generated.model.parents, source.model.parents
     return Derivation(
         source=theirs.name,
         source_network=theirs.network,
@@ -81,6 +84,7 @@ def derivation(
         made_on=tuple(made_on),
         tried_on=tuple(builds),
         is_left_behind=_is_left_behind(own, theirs),
+        is_mixed_by_merge=bool(parents and source_parents) and parents.isdisjoint(source_parents),
     )
 
 
@@ -101,3 +105,53 @@ def _is_left_behind(generated: Subject, source: Subject) -> bool | Unknown:
         return old_version(generated) is not None and not generated.modified
     except Unknown as why:
         return why
+
+
+def with_old_pairs(session: Session, batch: Batch) -> Batch:
+    """For each file that the gate's Vela does not make, find out whether it made the base's."""
+    asked = {name: _recompile_old(measured, batch) for name, measured in batch.items()}
+    answers = questions.fetch(session, (), [one for outputs in asked.values() for one in outputs])
+
+    def answered(measured: Measured) -> Measured:
+        subject, outputs = measured.general.subject, asked[measured.model.name]
+        if not (outputs and isinstance(subject.derivation, Derivation)):
+            return measured
+        matched = _old_file_is_among(subject, list(map(answers.to, outputs)))
+        return with_derivation(measured, replace(subject.derivation, has_stopped_matching=matched))
+
+    return {name: answered(measured) for name, measured in batch.items()}
+
+
+def with_derivation(measured: Measured, found: Derivation | Unknown | None) -> Measured:
+    subject = replace(measured.general.subject, derivation=found)
+    return replace(measured, general=replace(measured.general, subject=subject))
+
+
+def _recompile_old(generated: Measured, batch: Batch) -> list[Request | Build | Unknown]:
+    """Ask what Vela makes of the base's original, unless the verdict does not depend on that."""
+    own = generated.general.subject
+    found = known(own.derivation)
+    if not (found and found.tried_on) or found.made_on or found.holds_its_bytes:
+        return []
+    if found.should_hold_its_bytes or found.is_left_behind is True:
+        return []
+    original = batch[found.original].general.subject
+    try:
+        old, old_original = old_version(own), old_version(original)
+    except Unknown as why:
+        return [why]
+    if not (old and old_original and old.graph.from_vela and (own.modified or original.modified)):
+        return []
+    targets = (target for target in found.tried_on if runs_on(old.graph, target))
+    return [questions.build(old_original.network, target, figures=True) for target in targets]
+
+
+def _old_file_is_among(generated: Subject, builds: list[Build | Unknown]) -> bool | Unknown:
+    """Tell whether one of these compiles wrote a file's old version, or why that is not known."""
+    old = known(generated.old)
+    if old and any(isinstance(one, Build) and one.digest == old.network.sha256 for one in builds):
+        return True
+    for why in builds:
+        if isinstance(why, Unknown) and why.cause == "unchecked":
+            return why if why.in_base else why.on_base(generated.base_name)
+    return False

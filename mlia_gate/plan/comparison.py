@@ -37,18 +37,27 @@ def base_inventory(
     """List the base's models that any of these policies finds.
 
     A model that an accepted commit has just as it is today, or that only such a commit has, is
-    taken from there.
+    taken from there. Each model then says which of all the commits have it as it is today.
     """
     found = _joined(base.tree, policies, inspector)
+    accepted = [_joined(tree, policies, inspector) for tree in base.accepted]
     models = dict(found.models)
-    for tree in base.accepted:
-        theirs = _joined(tree, policies, inspector)
+    for theirs in accepted:
         for path in theirs.models.keys() & head.keys():
             if path not in models or _are_the_same(theirs.models[path], head[path]):
                 models[path] = theirs.models[path]
         for path in theirs.plain_code - head.keys():
             models.pop(path, None)
+    if accepted:
+        for path in models.keys() & head.keys():
+            models[path] = replace(models[path], parents=_having(head[path], [found, *accepted]))
     return replace(found, models=models)
+
+
+def _having(model: ModelFile, parents: Sequence[Inventory]) -> frozenset[int]:
+    """Return the numbers of the parents that have a model just as it is."""
+    olds = (parent.models.get(model.path) for parent in parents)
+    return frozenset(number for number, old in enumerate(olds) if old and _are_the_same(old, model))
 
 
 def _joined(tree: Tree, policies: Sequence[Policy], inspector: Inspector) -> Inventory:

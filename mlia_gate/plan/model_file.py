@@ -34,6 +34,7 @@ class ModelFile(Struct, frozen=True, kw_only=True):
     missing_weights: Unknown | None = None
     looked_at: frozenset[str] = frozenset()  # each path that decided any of this, also if missing
     is_judged: bool = True
+    parents: frozenset[int] = frozenset()  # of an old model in a merge: those that have today's
 
 
 def readable_files(models: Mapping[str, ModelFile]) -> dict[str, File]:

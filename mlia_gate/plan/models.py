@@ -54,6 +54,7 @@ def model_of(
         spare_places=settings.spare_places,
         waivers=settings.waivers,
         source=_source(scope, link) if link else None,
+        parents=old.parents if old else frozenset(),
         declaration=declaration.value,
         is_linked=scope.is_linked(path),
         samples=_data(scope, settings.samples, "the samples"),

@@ -58,6 +58,7 @@ class Model(Struct, frozen=True, kw_only=True):
     spare_places: tuple[Place, ...] = ()  # for a compiled model that suits none of its places
     waivers: tuple[Waiver, ...] = ()
     source: Source | Unknown | None = None
+    parents: frozenset[int] = frozenset()  # in the hook, those of a merge that have it as it is
     declaration: Declaration | Unknown | None = None  # of a C array
     is_linked: bool = False  # it is an array, and the policy takes it to be deployed as it is
     samples: File | Unknown | None = None

@@ -15,7 +15,10 @@ from mlia_gate.rules.subject import Derivation, Subject, known, need
 
 WRONG_NPU = Unknown("inapplicable", "`compiled-for-target` failed")
 _NOT_ITS_SOURCE = "If it is made from another model, set `source` in an override."
-
+_ANOTHER_VELA = (
+    "If you have changed your Vela or its options, set `vela-version` and put the options in the "
+    "target's profile, or waive `up-to-date` for this file."
+)
 _UNREPEATABLE = (
     "This release orders tensors that share a name by chance, so no two runs need agree. "
     "Give each tensor its own name, or waive `up-to-date` for this file."
@@ -181,12 +184,23 @@ def up_to_date(subject: Subject, _: bool) -> Finding | None:
     for target in derivation.tried_on:
         if target.board and target.board.release:
             return _not_by_their_vela(subject, derivation, target.name, target.board)
+    return _by_its_past(subject, derivation)
+
+
+def _by_its_past(subject: Subject, derivation: Derivation) -> Finding:
+    """Fail a file that the gate cannot make again, if the base shows it to be stale."""
+    source, base = derivation.source, subject.base_name
+    remedy = "Run Vela again." if subject.graph.from_vela else "Generate it again."
+    if subject.graph.from_vela and table.by_name(source) is table.C_ARRAY:
+        remedy += " `mlia-gate extract` writes the model in that array to a file for it."
+    remedy += f" {_NOT_ITS_SOURCE}"
+    if derivation.is_mixed_by_merge:
+        return fails(f"the merge takes it from one side, and `{source}` from another", (), remedy)
+    if need(derivation.has_stopped_matching):
+        message = f"it is not what Vela makes of `{source}`, as it was on {base}"
+        return fails(message, (), remedy, _ANOTHER_VELA)
     if need(derivation.is_left_behind):
-        remedy = "Run Vela again." if subject.graph.from_vela else "Generate it again."
-        if subject.graph.from_vela and table.by_name(source) is table.C_ARRAY:
-            remedy += " `mlia-gate extract` writes the model in that array to a file for it."
-        message = f"`{source}` changed since {subject.base_name}, and this file did not"
-        return fails(message, (), f"{remedy} {_NOT_ITS_SOURCE}")
+        return fails(f"`{source}` changed since {base}, and this file did not", (), remedy)
     raise Unknown(
         "inapplicable",
         f"it is not what the gate makes of its source `{source}`, and the policy does not say "

@@ -90,6 +90,9 @@ class Derivation(Struct, frozen=True, kw_only=True):
     tried_on: tuple[Target, ...] = ()  # the targets that the original was compiled for again
     made_on: tuple[Target, ...] = ()  # those where that gave this very file
     is_left_behind: bool | Unknown = False  # since the base, the source changed and it did not
+    # The gate's Vela makes the base's file of the base's source, and does not make this one.
+    has_stopped_matching: bool | Unknown = False
+    is_mixed_by_merge: bool = False  # it is as one parent has it, and its source as another has
 
 
 class Subject(Struct, frozen=True, dict=True):

@@ -17,8 +17,9 @@ array = zoo.as_c_array
 
 @pytest.fixture(scope="module")
 def vela(tmp_path_factory):
-    """Each model as the `vela` command compiles it, and the old one with options of a team's."""
+    """Each model as the `vela` command compiles it, also with options of a team's."""
     recipes = {"old": [OLD], "new": [NEW], "own": [OLD, "ethos-u55-128", "--cop-format", "COP2"]}
+    recipes["new own"] = [NEW, *recipes["own"][1:]]
     return {
         name: zoo.vela(model, tmp_path_factory.mktemp(name), *options)[0]
         for name, (model, *options) in recipes.items()
@@ -226,3 +227,44 @@ def test_a_waiver_for_a_stale_file_ends_when_its_source_changes_again(project):
     project.write("kws.tflite", zoo.GOOD)
     report = project.check(*BASE)
     assert (status(report), "or its source has other" in report["warnings"][0]) == ("fail", True)
+
+
+@pytest.mark.parametrize("name", ["kws_vela.tflite", "kws_vela.cc"])
+@pytest.mark.parametrize("source", [OLD, zoo.GOOD], ids=["unchanged", "retrained twice"])
+def test_a_compiled_file_that_stops_being_what_vela_makes(project, vela, name, source):
+    form = array if name.endswith(".cc") else bytes
+    repository(project, {"kws.tflite": OLD, name: form(vela["old"])})
+    project.write("kws.tflite", source), project.write(name, form(vela["new"]))
+    check = project.check(*BASE).check("up-to-date")
+    assert (check["status"], "as it was on main" in check["message"]) == ("fail", True)
+    assert project.run("hook", name).returncode == 1
+    project.write("kws.tflite", NEW)
+    assert status(project.check(*BASE)) == "pass"
+
+
+def test_a_team_that_changes_its_options_needs_one_waiver(project, vela):
+    repository(project, {"kws.tflite": OLD, "kws_vela.tflite": vela["old"]})
+    project.write("kws_vela.tflite", vela["own"])
+    assert "`vela-version`" in project.check(*BASE).check("up-to-date")["advice"][1]
+    assert project.run("waive", *BASE, "--reason", "Other options").returncode == 0
+    project.commit()
+    project.write("kws.tflite", NEW), project.write("kws_vela.tflite", vela["new own"])
+    assert status(project.check(*BASE)) == "skipped"
+
+
+@pytest.mark.parametrize("source_from", ["main", "topic"])
+@pytest.mark.parametrize("file_from", ["main", "topic"])
+def test_a_merge_must_take_a_file_and_its_source_from_one_side(
+    project, vela, source_from, file_from
+):
+    repository(project, {"a.tflite": zoo.GOOD})
+    project.git("branch", "topic")
+    repository(project, {"kws.tflite": OLD, "kws_vela.tflite": vela["own"]})
+    project.git("switch", "topic")
+    repository(project, {"kws.tflite": NEW, "kws_vela.tflite": vela["new own"]})
+    project.git("merge", "--no-commit", "--strategy=ours", "main")
+    project.git("checkout", source_from, "--", "kws.tflite")
+    project.git("checkout", file_from, "--", "kws_vela.tflite")
+    done = project.run("hook")
+    is_mixed = source_from != file_from
+    assert (done.returncode, "from one side" in done.stdout) == (int(is_mixed), is_mixed)
