@@ -67,7 +67,9 @@ def plan_for(policy: Policy, options: Options) -> Plan:
         raise GateError(f"`{options.models[0]}` is {len(plan.models)} models. Name one.")
     (model,) = plan.models
     places = model.places or (Place(settings_of(policy, model.name).pinned(BUILT_IN[DEFAULT]), ()),)
-    return replace(plan, models=(replace(model, places=places),))
+    # The file is explained as it lies there, also before `dvc add`.
+    head = model.head if isinstance(model.head, Unknown) else replace(model.head, pointer=None)
+    return replace(plan, models=(replace(model, head=head, places=places),))
 
 
 def explain(plan: Plan, options: Options, extras: Extras) -> tuple[Report, Tosa | None]:

@@ -63,6 +63,9 @@ def _check(policy: Policy, files: list[str], commit: PendingCommit) -> int:
             plan = replace(whole, models=(), totals=(), absent={})
         if plan is None:
             return 0
+        plan = narrowing.without_untracked_pasts(
+            plan, lambda name: commit.holds(policy.locate(name))
+        )
         report = checking.carry_out(plan, options)
     return Outputs().emit(report)
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from mlia_gate.errors import GateError
+from mlia_gate.plan.walk import DVC_SUFFIX
 from mlia_gate.system import git
 from mlia_gate.system.files import (
     anchored,
@@ -54,7 +55,9 @@ class PendingCommit:
         deleted = [
             path for path in self.touched if not (self.holds(path) and os.path.lexists(path))
         ]
-        return StagedTree(self._root, self.tracked, deleted)
+        pointers = (path for path in self.touched if path.endswith(DVC_SUFFIX) and self.holds(path))
+        in_dvc = [pointer.removesuffix(DVC_SUFFIX) for pointer in pointers]
+        return StagedTree(self._root, self.tracked, deleted, in_dvc)
 
     @functools.cached_property
     def base(self) -> str | None:

@@ -56,7 +56,9 @@ def derivation(
     if isinstance(source_graph, Unknown):
         if source_graph.cause == "unbuilt":
             return source_graph
-        return Unknown("unchecked", f"its source `{theirs.name}` could not be loaded.")
+        return Unknown(
+            "unchecked", f"its source `{theirs.name}` could not be loaded: {source_graph}"
+        )
 
     assert own.network.file
     holds_its_bytes = theirs.network.file == own.network.file

@@ -11,7 +11,7 @@ from mlia_gate.data.graph import Graph
 from mlia_gate.data.units import show_size, some
 from mlia_gate.engines import installed
 from mlia_gate.errors import READ_ERRORS, GateError, Unknown
-from mlia_gate.formats import networks, table
+from mlia_gate.formats import dvc, networks, table
 from mlia_gate.formats.c import array
 from mlia_gate.formats.executorch import container
 from mlia_gate.measure.requests import Convert
@@ -32,6 +32,7 @@ def load(session: Session, versions: Iterable[Version]) -> dict[Version, Network
     for version in dict.fromkeys(versions):
         session.options.tell("Reading the models")
         try:
+            _require_as_in_dvc(session, version)
             if version.format.converted:
                 conversions[version] = _conversion_request(session, version)
             else:
@@ -60,6 +61,19 @@ def data(session: Session, what: str, file: File | Unknown) -> Snapshot | Unknow
     except READ_ERRORS as error:
         name = relative(file.path, file.root or working_folder())
         return Unknown("unchecked", f"{what} `{name}`: {Unknown.of(error)}")
+
+
+def _require_as_in_dvc(session: Session, version: Version) -> None:
+    """Raise if a file is another version than its `.dvc` file records."""
+    pointer, file = version.pointer, version.file
+    if pointer is None or file.is_folder:
+        return
+    most = session.resources.model_size * (_TEXT_PER_BYTE if version.format.is_text else 1)
+    if dvc.differs(pointer.read_named(), file.read(most)):
+        raise GateError(
+            f"`{relative(file.path, working_folder())}` is not the file that its `.dvc` file "
+            "records. Run `dvc checkout` there to get that one, or `dvc add` to keep this one."
+        )
 
 
 def _read_version(session: Session, version: Version) -> Network:

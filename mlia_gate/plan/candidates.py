@@ -69,7 +69,7 @@ def described(
         return model_file.plain(candidate.file, Unknown("unchecked", encodable(candidate.fault)))
     if candidate.is_copy:
         return model_file.plain(candidate.file, File(candidate.file, None))
-    return model_at(tree, policy, candidate.file, inspector)
+    return replace(model_at(tree, policy, candidate.file, inspector), pointer=None)
 
 
 def _moved_to(path: str, model: ModelFile) -> ModelFile:

@@ -49,7 +49,7 @@ def inventory(tree: Tree, policy: Policy, inspector: Inspector) -> Inventory:
 
     models, plain_code, unread = _open(tree, policy, inspector, list(paths), outright)
     refused, notes = _refuse_unread(tree, policy, unread, models, outright)
-    models |= refused
+    models = model_file.with_pointers(tree, models) | refused
 
     absences = list(absent.left_out_by_git(tree, policy, patterns))
     absences += (absence for search in searches.values() for absence in search.absences)

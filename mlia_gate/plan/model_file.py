@@ -30,6 +30,7 @@ class ModelFile(Struct, frozen=True, kw_only=True):
     holder: str  # that file's path: its own, or that of a file that its C code takes in
     presence: Literal["present", "missing", "in-dvc"] = "present"
     code: File | None = None  # the C file itself
+    pointer: File | None = None  # the `.dvc` file that says which bytes the holder should have
     weights: tuple[File, ...] = ()
     missing_weights: Unknown | None = None
     looked_at: frozenset[str] = frozenset()  # each path that decided any of this, also if missing
@@ -59,6 +60,17 @@ def missing(tree: Tree, path: str) -> ModelFile:
     unpulled = Unknown("unchecked", "it is kept in DVC, and has not been pulled. Run `dvc pull`.")
     model = plain(path, tree.why_unbuilt([path]) or unpulled)
     return replace(model, presence="in-dvc", looked_at=frozenset([path, pointer]))
+
+
+def with_pointers(tree: Tree, models: Mapping[str, ModelFile]) -> dict[str, ModelFile]:
+    """Give each model that DVC keeps its `.dvc` file."""
+    paths = {path: models[path].holder + DVC_SUFFIX for path in readable_files(models)}
+    found, completed = tree.files(paths.values()), dict(models)
+    for path, pointer_path in paths.items():
+        if isinstance(pointer := found.get(pointer_path), File):
+            looked_at = models[path].looked_at | {pointer_path}
+            completed[path] = replace(models[path], pointer=pointer, looked_at=looked_at)
+    return completed
 
 
 def in_code(

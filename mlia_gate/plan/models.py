@@ -89,13 +89,13 @@ def _data(scope: Scope, path: str, what: str) -> File | Unknown | None:
 def _head_version(scope: Scope, found: ModelFile, settings: Effective) -> Version | Unknown:
     if isinstance(found.file, Unknown):
         return found.file
+    version = Version(found.format, found.file, pointer=found.pointer)
     if not found.format.converted:
-        missing = found.missing_weights
-        return Version(found.format, found.file, weights=found.weights, missing_weights=missing)
+        return replace(version, weights=found.weights, missing_weights=found.missing_weights)
     calibration = _data(scope, settings.calibration, "the calibration data")
     if isinstance(calibration, Unknown):
         return calibration
-    return Version(found.format, found.file, settings.quantization, calibration)
+    return replace(version, quantization=settings.quantization, calibration=calibration)
 
 
 def _old_version(scope: Scope, path: str, head: Version | Unknown) -> Version | Unknown:
@@ -113,12 +113,13 @@ def _old_version(scope: Scope, path: str, head: Version | Unknown) -> Version | 
     # The file of a model that has only moved need not be unpacked from git, or fetched.
     has_only_moved = old.holder != scope.models[path].holder and old.file.equals(head.file)
     file = head.file if has_only_moved else old.file
+    pointer = old.pointer if base.folder else None
     if old.format.converted:
-        version = Version(old.format, file, head.quantization)
+        version = Version(old.format, file, head.quantization, pointer=pointer)
         return _with_calibration(version, head, _old_settings(scope, path).calibration, scope, base)
-    if (old.format, file, old.weights) == (head.format, head.file, head.weights):
+    if not pointer and (old.format, file, old.weights) == (head.format, head.file, head.weights):
         return head
-    return Version(old.format, file, weights=old.weights)
+    return Version(old.format, file, weights=old.weights, pointer=pointer)
 
 
 def _old_settings(scope: Scope, path: str) -> Settings:

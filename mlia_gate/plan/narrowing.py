@@ -6,12 +6,13 @@ members of a total.
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from mlia_gate.data.results import Shard
-from mlia_gate.plan.plan import Plan, Source
+from mlia_gate.errors import Unknown
+from mlia_gate.plan.plan import Model, Plan, Source
 from mlia_gate.system import git
 from mlia_gate.system.files import ancestors, path_key, repository_root, sha256
 
@@ -136,3 +137,16 @@ def without_unbuilt_boards(plan: Plan) -> Plan:
         totals=tuple(total for total in plan.totals if not total.target.unbuilt),
         report=replace(plan.report, warnings=(*plan.report.warnings, *warnings)),
     )
+
+
+def without_untracked_pasts(plan: Plan, is_tracked: Callable[[str], bool]) -> Plan:
+    """Skip what needs the old version of a model outside git. The hook has no `--base-dir`."""
+
+    def excused(model: Model) -> Model:
+        is_outside = isinstance(model.old, Unknown) and model.old.cause == "outside-git"
+        if not is_outside or is_tracked(model.name):
+            return model
+        why = Unknown("unbuilt", f"the old version of `{model.name}` is not in git")
+        return replace(model, old=why)
+
+    return replace(plan, models=tuple(map(excused, plan.models)))

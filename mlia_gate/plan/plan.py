@@ -32,6 +32,7 @@ class Version(Struct, frozen=True):
     borrows_data: Literal["uncommitted", "unnamed"] | None = None
     weights: tuple[File, ...] = ()  # the `.ptd` files beside it
     missing_weights: Unknown | None = None  # in the hook, why there may be more of those
+    pointer: File | None = None  # the `.dvc` file that it has to match
 
 
 class Place(Struct, frozen=True):

@@ -17,9 +17,17 @@ class StagedTree(WorkingTree):
     One that git ignores is a build product, and is read. Any other has to be added first.
     """
 
-    def __init__(self, root: str, tracked: Collection[str], deleted: Collection[str]) -> None:
+    def __init__(
+        self,
+        root: str,
+        tracked: Collection[str],
+        deleted: Collection[str],
+        in_dvc: Collection[str] = (),
+    ) -> None:
+        """`in_dvc` are the files that the commit changes by way of their `.dvc` files."""
         super().__init__(root)
         self._root, self._in_commit, self._deleted = root, set(tracked), set(deleted)
+        self._in_dvc = set(in_dvc)
 
     @functools.cached_property
     def _tracked(self) -> set[str]:
@@ -35,7 +43,7 @@ class StagedTree(WorkingTree):
     def is_judged(self, path: str) -> bool:
         if not os.path.lexists(path):
             return self.why_unbuilt([path]) is None
-        return self.is_tracked(path)
+        return path in self._in_dvc or self.is_tracked(path)
 
     def why_unbuilt(self, paths: Collection[str]) -> Unknown | None:
         if not self._deleted.isdisjoint(paths):
@@ -46,7 +54,7 @@ class StagedTree(WorkingTree):
 
     def why_unadded(self, path: str) -> Unknown | None:
         """Name the file to add, if the commit will lack this one, or one that it leads to."""
-        if path in self._tracked and not os.path.islink(path):
+        if path in self._in_dvc or (path in self._tracked and not os.path.islink(path)):
             return None
         links = (link for link in links_on_the_way(path) if link not in self._tracked)
         files = (path, *map(os.path.realpath, files_of(path)))

@@ -102,8 +102,8 @@ def test_nothing_outside_the_folder_is_read_for_it(built, tmp_path):
 def test_a_model_that_dvc_has_not_pulled(project, tmp_path):
     project.policy(NO_NEW, "m/*.tflite")
     project.write("m/.gitignore", "/a.tflite\n/b.tflite")
-    for name in "ab":
-        project.write(f"m/{name}.tflite.dvc", dvc_pointer(f"{name}.tflite"))
+    for name, model in {"a.tflite": zoo.GOOD, "b.tflite": zoo.REGRESSED}.items():
+        project.write(f"m/{name}.dvc", dvc_pointer(name, data=model))
     project.write("m/a.tflite", zoo.GOOD)
     project.commit()
     check = project.check().check("readable", "m/b.tflite")
@@ -113,6 +113,52 @@ def test_a_model_that_dvc_has_not_pulled(project, tmp_path):
     old = shutil.copytree(project.path, tmp_path / "old")
     project.write("m/b.tflite", zoo.REGRESSED)
     assert statuses(project.check(*BASE, "--base-dir", old)) == ["pass", "error"]
+
+
+def dvc_add(project, model):
+    project.write("m.tflite", model)
+    project.write("m.tflite.dvc", dvc_pointer("m.tflite", data=model))
+
+
+@pytest.fixture
+def in_dvc(project):
+    project.policy(f"{NO_NEW}\nmax-cpu-ops = 0"), project.write(".gitignore", "/m.tflite")
+    dvc_add(project, zoo.GOOD)
+    project.commit()
+    return project
+
+
+def test_a_model_must_be_the_one_that_its_dvc_file_records(in_dvc):
+    assert in_dvc.check()["verdict"] == "pass"
+    in_dvc.write("m.tflite", zoo.classifier(seed=1))
+    check = in_dvc.check().check("readable")
+    assert (check["status"], "`dvc checkout`" in check["message"]) == ("error", True)
+    assert in_dvc.run("explain", "m.tflite").returncode == 0
+    assert mlia_gate.check(
+        {"m.tflite": in_dvc.path / "m.tflite"}, policy=in_dvc.path / "mlia-gate.toml"
+    )
+
+
+def test_the_folder_must_supply_what_the_bases_dvc_file_records(in_dvc, tmp_path):
+    old = Project(shutil.copytree(in_dvc.path, tmp_path / "old"))
+    dvc_add(in_dvc, zoo.REGRESSED)
+    assert statuses(in_dvc.check(*BASE, "--base-dir", old.path)) == ["fail"]
+    dvc_add(old, zoo.REGRESSED)
+    check = in_dvc.check(*BASE, "--base-dir", old.path).check("no-new-cpu-ops")
+    assert (check["status"], "old/m.tflite` is not" in check["message"]) == ("error", True)
+
+
+def test_the_hook_judges_a_model_whose_dvc_file_changes(in_dvc):
+    dvc_add(in_dvc, zoo.REGRESSED), in_dvc.git("add", "-A")
+    assert in_dvc.run("hook").returncode == 1
+    in_dvc.write("m.tflite", zoo.GOOD)
+    assert in_dvc.run("hook").returncode == 2
+    dvc_add(in_dvc, zoo.classifier(seed=1)), in_dvc.git("add", "-A")
+    done = in_dvc.run("hook")
+    assert (done.returncode, "`no-new-cpu-ops` was skipped" in done.stdout) == (0, True)
+    in_dvc.commit()
+    in_dvc.write("m.tflite", zoo.REGRESSED), in_dvc.policy("max-cpu-ops = 0")
+    assert in_dvc.run("hook", "mlia-gate.toml").returncode == 0
 
 
 def test_the_manuals_recipe_for_models_that_ci_builds(project, tmp_path):

@@ -1,5 +1,6 @@
 """Policies, trees and Plans for the tests of `plan/` and `judge/`."""
 
+import hashlib
 import os
 
 from mlia_gate.data.options import Options
@@ -51,8 +52,8 @@ def names(project, paths):
     return sorted(os.path.relpath(path, project.path).replace(os.sep, "/") for path in paths)
 
 
-def dvc_pointer(name, is_folder=False):
+def dvc_pointer(name, is_folder=False, data=b"any bytes"):
     """Return a `.dvc` file, as `dvc add` writes it."""
-    digest = "0123456789abcdef" * 2 + ".dir" * is_folder
+    digest = hashlib.md5(data).hexdigest() + ".dir" * is_folder
     count = "  nfiles: 2\n" * is_folder
-    return f"outs:\n- md5: {digest}\n  size: 9\n{count}  hash: md5\n  path: {name}\n"
+    return f"outs:\n- md5: {digest}\n  size: {len(data)}\n{count}  hash: md5\n  path: {name}\n"
