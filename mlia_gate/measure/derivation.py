@@ -121,7 +121,19 @@ def with_old_pairs(session: Session, batch: Batch) -> Batch:
         matched = _old_file_is_among(subject, list(map(answers.to, outputs)))
         return with_derivation(measured, replace(subject.derivation, has_stopped_matching=matched))
 
-    return {name: answered(measured) for name, measured in batch.items()}
+    return {name: _unless_only_suspected(answered(measured)) for name, measured in batch.items()}
+
+
+def _unless_only_suspected(measured: Measured) -> Measured:
+    """Drop a suspected source, unless it shows the file to be stale. So it never excuses one."""
+    found = known(measured.general.subject.derivation)
+    if _has_suspected_source(measured) and not (found and found.has_stopped_matching is True):
+        return with_derivation(measured, None)
+    return measured
+
+
+def _has_suspected_source(measured: Measured) -> bool:
+    return isinstance(measured.model.source, Source) and measured.model.source.is_suspected
 
 
 def with_derivation(measured: Measured, found: Derivation | Unknown | None) -> Measured:
@@ -133,9 +145,9 @@ def _recompile_old(generated: Measured, batch: Batch) -> list[Request | Build | 
     """Ask what Vela makes of the base's original, unless the verdict does not depend on that."""
     own = generated.general.subject
     found = known(own.derivation)
-    if not (found and found.tried_on) or found.made_on or found.holds_its_bytes:
+    if not (found and found.tried_on) or found.made_on or found.should_hold_its_bytes:
         return []
-    if found.should_hold_its_bytes or found.is_left_behind is True:
+    if found.is_left_behind is True and not _has_suspected_source(generated):
         return []
     original = batch[found.original].general.subject
     try:

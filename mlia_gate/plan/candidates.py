@@ -116,6 +116,9 @@ def links_and_leftovers(
     earlier training, so it is not its source.
     """
 
+    if candidates:
+        links = {path: link for path, link in links.items() if not link.is_suspected}
+
     def candidate_behind(path: str) -> str | None:
         link = links.get(path)
         if path in candidates or not (link and isinstance(link.source, str)):

@@ -68,7 +68,7 @@ def model_of(
 def _source(scope: Scope, link: Link) -> Source | Unknown:
     if isinstance(link.source, Unknown):
         return link.source
-    return Source(scope.policy.name(link.source), link.is_given)
+    return Source(scope.policy.name(link.source), link.is_given, link.is_suspected)
 
 
 def _declaration(found: ModelFile, general: Place, reader: LimitReader) -> Reading:

@@ -48,6 +48,7 @@ class Source(Struct, frozen=True):
 
     name: str
     is_given: bool  # by the policy
+    is_suspected: bool = False  # it counts only if Vela made the base's file of the base's source
 
 
 class Model(Struct, frozen=True, kw_only=True):

@@ -27,6 +27,7 @@ class Link(Struct, frozen=True):
     source: str | Unknown  # its path, or why the gate cannot tell
     is_given: bool = False
     candidates: tuple[str, ...] = ()  # the paths that had a say
+    is_suspected: bool = False  # it counts only if Vela made the base's file of the base's source
 
 
 def may_have_source(tree: Tree, model: ModelFile) -> bool:
@@ -74,6 +75,8 @@ def link_sources(
     for model in unsaid:
         if model.format is table.C_ARRAY and isinstance(model.file, File):
             link(model, finder.of_array(model, model.file, made_from))
+            if model.path not in links and (suspect := finder.suspect_for(model, model.file)):
+                links[model.path] = Link(suspect, candidates=(suspect,), is_suspected=True)
     return links | dict(_circles(links, policy))
 
 
@@ -152,6 +155,39 @@ class _Finder:
             return named
         by_bytes = self._by_bytes(model, file, among={*named, *compiled})
         return by_bytes or self._by_kind(file, named, compiled)
+
+    def suspect_for(self, model: ModelFile, file: File) -> str | None:
+        """Return a changed model whose old ports a compiled array has, if that has not changed."""
+        old = self._old_models.get(model.path)
+        if not (self._replaced and old and isinstance(old.file, File)):
+            return None
+        graph = self._inspector.graph(file)
+        if not (graph and graph.from_vela):
+            return None
+        bytes_in = self._inspector.model_bytes
+        if old.file != file and bytes_in(old.file) != bytes_in(file):
+            return None
+        ports = graph.ports()
+        alike = [self._models[path] for path, its in self._old_ports.items() if its == ports]
+        return next(iter(_nearest(model, alike)), None)
+
+    @functools.cached_property
+    def _replaced(self) -> dict[str, File]:
+        """The old file of each TFLite model that has changed, unless an unchanged one is a copy."""
+        olds, now = readable_files(self._old_models), readable_files(self._binaries)
+        paths = [path for path in now if path in olds and self._models[path].format is table.TFLITE]
+        changed = {path: olds[path] for path in paths if not olds[path].equals(now[path])}
+        kept = ByContents({path: now[path] for path in paths if path not in changed})
+        return {
+            path: old
+            for path, old in changed.items()
+            if not (kept.has_size(old.size) and kept.holding(self._inspector.bytes_of(old)))
+        }
+
+    @functools.cached_property
+    def _old_ports(self) -> dict[str, object]:
+        graphs = {path: self._inspector.graph(file) for path, file in self._replaced.items()}
+        return {path: one.ports() for path, one in graphs.items() if one and not one.from_vela}
 
     def _before_vela(self, model: ModelFile, name: str) -> list[str]:
         """Return the nearest `kws` in any folder, if a model has a name like `kws_vela`."""

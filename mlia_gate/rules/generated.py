@@ -198,7 +198,7 @@ def _by_its_past(subject: Subject, derivation: Derivation) -> Finding:
         return fails(f"the merge takes it from one side, and `{source}` from another", (), remedy)
     if need(derivation.has_stopped_matching):
         message = f"it is not what Vela makes of `{source}`, as it was on {base}"
-        return fails(message, (), remedy, _ANOTHER_VELA)
+        return fails(message, (), remedy, _ANOTHER_VELA if subject.modified else "")
     if need(derivation.is_left_behind):
         return fails(f"`{source}` changed since {base}, and this file did not", (), remedy)
     raise Unknown(

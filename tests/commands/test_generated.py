@@ -268,3 +268,25 @@ def test_a_merge_must_take_a_file_and_its_source_from_one_side(
     done = project.run("hook")
     is_mixed = source_from != file_from
     assert (done.returncode, "from one side" in done.stdout) == (int(is_mixed), is_mixed)
+
+
+def test_a_compiled_array_under_another_name_is_stale_once_its_model_changes(project, vela):
+    repository(project, {"m/kws.tflite": OLD, "src/data.cc": array(vela["old"])})
+    project.write("m/kws.tflite", NEW)
+    check = project.check(*BASE).check("up-to-date")
+    assert (check["status"], "`m/kws.tflite`" in check["message"]) == ("fail", True)
+    assert project.run("hook", "m/kws.tflite").returncode == 1
+    project.write("src/data.cc", array(vela["new"]))
+    assert project.check(*BASE)["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("made", "others"),
+    [("new", {}), ("old", {"n/copy.tflite": OLD})],
+    ids=["made of another with the same ports", "made of an unchanged copy"],
+)
+def test_a_compiled_array_is_not_tied_to_a_model_by_its_ports_alone(project, vela, made, others):
+    repository(project, {"m/kws.tflite": OLD, "src/data.cc": array(vela[made])} | others)
+    project.write("m/kws.tflite", classifier(4, seed=2))
+    report = project.check(*BASE)
+    assert (report["verdict"], report.checks("up-to-date")) == ("pass", [])
