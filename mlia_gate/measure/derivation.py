@@ -15,6 +15,7 @@ from mlia_gate.measure.requests import Request
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.plan import Source
 from mlia_gate.rules.generated import old_version, runs_on
+from mlia_gate.rules.rule import override
 from mlia_gate.rules.subject import Derivation, Subject, known
 
 
@@ -95,7 +96,12 @@ def _is_left_behind(generated: Subject, source: Subject) -> bool | Unknown:
     for subject in (generated, source):
         if isinstance(subject.old, Unknown) and subject.old.cause == "outside-git":
             reason = f"`{subject.name}` is not in git, so only `--base-dir` can show whether "
-            return Unknown("inapplicable", f"{reason}this file was made again from its source")
+            reason += "this file was made again from its source"
+            if known(generated.old) is None or generated.modified:
+                return Unknown("inapplicable", reason)
+            advice = "Pass `--base-dir`, or else leave the file's source unchecked:"
+            code = override(generated.name, "source = false")
+            return Unknown("unchecked", reason, advice, code=code)
     try:
         old_source = old_version(source)
         if old_source is None or not source.modified:

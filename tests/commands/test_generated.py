@@ -290,3 +290,17 @@ def test_a_compiled_array_is_not_tied_to_a_model_by_its_ports_alone(project, vel
     project.write("m/kws.tflite", classifier(4, seed=2))
     report = project.check(*BASE)
     assert (report["verdict"], report.checks("up-to-date")) == ("pass", [])
+
+
+def test_a_committed_file_whose_source_is_outside_git_needs_the_old_source(project, vela):
+    files = {".gitignore": "kws.tflite", "kws.tflite": OLD, "kws_vela.tflite": vela["own"]}
+    repository(project, files)
+    project.write("../base/kws.tflite", OLD)
+    check = project.check(*BASE).check("up-to-date")
+    assert (check["status"], "source = false" in check["code"]) == ("error", True)
+    assert status(project.check(*BASE, "--base-dir", "../base")) == "skipped"
+    assert project.run("hook", "mlia-gate.toml").returncode == 0
+    project.write("kws.tflite", NEW)
+    assert status(project.check(*BASE, "--base-dir", "../base")) == "fail"
+    project.write("kws_vela.tflite", vela["new own"])
+    assert status(project.check(*BASE)) == "skipped"
