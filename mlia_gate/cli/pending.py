@@ -78,6 +78,8 @@ class PendingCommit:
         command = ("log", "--merges", "--first-parent", "-8", "--format=%P", "--end-of-options")
         merges = self._ask(*command, f"{self._start}..{self._end}", "--").splitlines()
         merged = [parent for parents in merges for parent in parents.split()[1:]]
+        if self._remote:
+            merged = list(filter(self._is_on_a_remote, merged))
         # A rebase brings the default branch's models in without a merge.
         default_branch = self._default_branch() if self._remote else ""
         fork_point = self._merge_base(default_branch) if default_branch else ""
@@ -156,6 +158,9 @@ class PendingCommit:
         stopped = read_bytes(path).decode().split() if os.path.exists(path) else []
         variables = (re.fullmatch("GITHEAD_([0-9a-f]{40,64})", name) for name in os.environ)
         return sorted({*stopped, *(match[1] for match in variables if match)})
+
+    def _is_on_a_remote(self, commit: str) -> bool:
+        return bool(self._ask("for-each-ref", "--count=1", "--contains", commit, "refs/remotes"))
 
     def _default_branch(self) -> str:
         """Return the commit of the remote's default branch, as this clone last saw it."""

@@ -255,6 +255,18 @@ def test_a_push_is_compared_with_what_the_remote_has(branches, tmp_path):
     assert (done.returncode, "newly on the CPU" in done.stdout) == (1, True), done.stdout
 
 
+def test_a_push_may_merge_in_only_what_a_remote_has(branches, tmp_path):
+    branches.git("init", "--bare", tmp_path / "remote.git")
+    branches.git("remote", "add", "origin", tmp_path / "remote.git")
+    branches.git("push", "origin", "topic")
+    assert pre_commit(branches, "install", "-t", "pre-push").returncode == 0
+    branches.git("merge", "--no-verify", "--no-edit", "main")
+    done = run(branches, "git", "push", "origin", "topic")
+    assert (done.returncode, "newly on the CPU" in done.stdout) == (1, True), done.stdout
+    branches.git("push", "--no-verify", "origin", "main:release")
+    assert run(branches, "git", "push", "origin", "topic").returncode == 0
+
+
 @pytest.mark.parametrize("ignored", [False, True])
 def test_an_untracked_model_is_no_part_of_the_commit(repository, ignored):
     repository.write(".git/info/exclude", "scratch*" if ignored else "")
