@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from mlia_gate.data.facts import Build
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
+from mlia_gate.formats import table
 from mlia_gate.measure import questions
 from mlia_gate.measure.measured import Batch, Measured
 from mlia_gate.measure.questions import Answers
@@ -52,8 +53,10 @@ def derivation(
     graph, source_graph = known(own.network.graph), theirs.network.graph
     is_given = isinstance(generated.model.source, Source) and generated.model.source.is_given
     is_plain_copy = is_given or own.declaration is not None
-    if graph is None or not (is_plain_copy or graph.from_vela or source.model.is_converted):
+    if graph is None:
         return None
+    if not (is_plain_copy or graph.from_vela or source.model.is_converted):
+        return _uncompiled_copy(generated, theirs)
     if isinstance(source_graph, Unknown):
         if source_graph.cause == "unbuilt":
             return source_graph
@@ -89,6 +92,18 @@ def derivation(
         is_left_behind=_is_left_behind(own, theirs),
         is_mixed_by_merge=bool(parents and source_parents) and parents.isdisjoint(source_parents),
     )
+
+
+def _uncompiled_copy(named_as_compiled: Measured, source: Subject) -> Derivation | None:
+    """Describe a `kws_vela.tflite` that is for an NPU, and is a mere copy of `kws.tflite`."""
+    own = named_as_compiled.general.subject
+    targets = (case.subject.target for case in named_as_compiled.on_targets)
+    is_for_an_npu = any(target and target.board for target in targets)
+    if is_for_an_npu and table.stems(own.name)[1] and own.network.file == source.network.file:
+        return Derivation(
+            source=source.name, source_network=source.network, is_uncompiled_copy=True
+        )
+    return None
 
 
 def _is_left_behind(generated: Subject, source: Subject) -> bool | Unknown:

@@ -173,6 +173,9 @@ def up_to_date(subject: Subject, _: bool) -> Finding | None:
             old_version(subject)  # it may have shown the array's source, so it has to be known
         return None
     source = derivation.source
+    if derivation.is_uncompiled_copy:
+        message = f"it is named as Vela's output, and is an uncompiled copy of `{source}`"
+        return fails(message, (), f"Run Vela on `{source}`, and commit that output.")
     if derivation.holds_its_bytes:
         return passes(f"it holds the bytes of `{source}`")
     if derivation.should_hold_its_bytes:

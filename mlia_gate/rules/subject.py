@@ -86,6 +86,7 @@ class Derivation(Struct, frozen=True, kw_only=True):
     is_converted: bool = False  # that source is a Keras file or a SavedModel
     holds_its_bytes: bool = False
     should_hold_its_bytes: bool = False  # no compiler or converter lies between them
+    is_uncompiled_copy: bool = False  # it is for an NPU, and only its name is that of Vela's output
     original: str = ""  # for Vela's output, the uncompiled model in its chain of sources
     tried_on: tuple[Target, ...] = ()  # the targets that the original was compiled for again
     made_on: tuple[Target, ...] = ()  # those where that gave this very file

@@ -304,3 +304,9 @@ def test_a_committed_file_whose_source_is_outside_git_needs_the_old_source(proje
     assert status(project.check(*BASE, "--base-dir", "../base")) == "fail"
     project.write("kws_vela.tflite", vela["new own"])
     assert status(project.check(*BASE)) == "skipped"
+
+
+@pytest.mark.parametrize(("targets", "verdict"), [(["ethos-u55-128"], "fail"), (CPU, "pass")])
+def test_an_uncompiled_copy_under_the_name_of_velas_output(project, targets, verdict):
+    repository(project, {"kws.tflite": OLD, "kws_vela.tflite": OLD}, targets=targets)
+    assert project.check()["verdict"] == verdict
