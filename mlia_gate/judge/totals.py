@@ -13,7 +13,7 @@ from mlia_gate.judge.checks import AdviceWriter, Examination
 from mlia_gate.measure.measured import Batch
 from mlia_gate.plan.plan import Total
 from mlia_gate.rules import sums
-from mlia_gate.rules.rule import Limit
+from mlia_gate.rules.rule import Advice, Finding, Limit
 from mlia_gate.rules.subject import Subject, known, need
 
 
@@ -39,8 +39,13 @@ def _result(total: Total, batch: Batch) -> Result:
         measurable = {member.name: _measurable(member, limit, batch) for member in counted}
         return {name: sums.share_of(one, limit.rule) for name, one in measurable.items()}
 
+    def find(limit: Limit) -> Finding:
+        finding = sums.together(limit.rule, need(limit.value), shares(limit))
+        twice = () if finding.holds else _counted_twice([one.name for one in counted], batch)
+        return replace(finding, advice=(*twice, *finding.advice))
+
     examination = Examination(
-        find=lambda limit: sums.together(limit.rule, need(limit.value), shares(limit)),
+        find=find,
         with_figure=lambda check, limit: checks.with_limit(
             check, limit, sum(shares(limit).values())
         ),
@@ -82,6 +87,17 @@ def _proven_sources(name: str, batch: Batch) -> Iterator[str]:
         if derivation.made_on:
             yield derivation.original
         yield (name := derivation.source)
+
+
+def _counted_twice(counted: list[str], batch: Batch) -> Iterator[Advice]:
+    """Offer `source` for each file that is counted beside the model that it seems to be made of."""
+    for name in counted:
+        derivation = known(batch[name].general.subject.derivation)
+        if derivation and derivation.source in counted:
+            yield Advice(
+                f"`{name}` and `{derivation.source}` both count. If the first is made from the "
+                "second, say so with `source` in an override."
+            )
 
 
 def _short_sum(total: Total, lacking: list[str], batch: Batch) -> Unknown:

@@ -52,6 +52,12 @@ def test_a_generated_file_counts_in_place_of_a_proven_source(evidence, members):
     assert total_of(measured("s"), generated).members == members
 
 
+def test_a_failure_offers_source_for_a_file_that_may_count_twice():
+    models = measured("s", 5504), measured("g", 10032, derivation=Derivation(source="s"))
+    assert "with `source`" in total_of(*models).checks[0].advice[0]
+    assert total_of(*models, most=20000).checks[0].advice == ()
+
+
 def test_a_source_stands_for_its_compiled_file_on_another_target():
     derivation = Derivation(source="s", original="s", made_on=(U55,))
     models = measured("s", targets=[U55, U85]), measured("c", compiled=True, derivation=derivation)
