@@ -14,7 +14,7 @@ from mlia_gate.judge.checks import AdviceWriter, Examination
 from mlia_gate.measure.measured import Batch
 from mlia_gate.plan.plan import Total
 from mlia_gate.rules import sums
-from mlia_gate.rules.rule import Rule
+from mlia_gate.rules.rule import Advice, Finding, Limit, Rule
 from mlia_gate.rules.subject import Subject, known, need
 
 
@@ -40,8 +40,13 @@ def _result(total: Total, batch: Batch) -> Result:
             raise _short_sum(total, lacking or list(total.members), batch)
         return {one.name: sums.share_of(_measurable(one, budget, batch), budget) for one in counted}
 
+    def find(limit: Limit) -> Finding:
+        finding = sums.together(limit.rule, need(limit.value), shares(limit.rule))
+        twice = () if finding.holds else _counted_twice([one.name for one in counted], batch)
+        return replace(finding, advice=(*twice, *finding.advice))
+
     examination = Examination(
-        find=lambda limit: sums.together(limit.rule, need(limit.value), shares(limit.rule)),
+        find=find,
         with_figure=lambda check, limit: checks.with_limit(
             check, limit, sum(shares(limit.rule).values())
         ),
@@ -83,6 +88,17 @@ def _proven_sources(name: str, batch: Batch) -> Iterator[str]:
         if derivation.made_on:
             yield derivation.original
         yield (name := derivation.source)
+
+
+def _counted_twice(counted: list[str], batch: Batch) -> Iterator[Advice]:
+    """Offer `source` for each file that is counted beside the model that it seems to be made of."""
+    for name in counted:
+        derivation = known(batch[name].general.subject.derivation)
+        if derivation and derivation.source in counted:
+            yield Advice(
+                f"`{name}` and `{derivation.source}` both count. If the first is made from the "
+                "second, say so with `source` in an override."
+            )
 
 
 def _short_sum(total: Total, lacking: list[str], batch: Batch) -> Unknown:

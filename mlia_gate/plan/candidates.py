@@ -69,7 +69,7 @@ def described(
         return model_file.plain(candidate.file, Unknown("unchecked", encodable(candidate.fault)))
     if candidate.is_copy:
         return model_file.plain(candidate.file, File(candidate.file, None))
-    return model_at(tree, policy, candidate.file, inspector)
+    return replace(model_at(tree, policy, candidate.file, inspector), pointer=None)
 
 
 def _moved_to(path: str, model: ModelFile) -> ModelFile:
@@ -115,6 +115,9 @@ def links_and_leftovers(
     Each of those files comes with that candidate. A Keras file beside a candidate's path is of an
     earlier training, so it is not its source.
     """
+
+    if candidates:
+        links = {path: link for path, link in links.items() if not link.is_suspected}
 
     def candidate_behind(path: str) -> str | None:
         link = links.get(path)

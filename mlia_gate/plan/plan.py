@@ -32,6 +32,7 @@ class Version(Struct, frozen=True):
     borrows_data: Literal["uncommitted", "unnamed"] | None = None
     weights: tuple[File, ...] = ()  # the `.ptd` files beside it
     missing_weights: Unknown | None = None  # in the hook, why there may be more of those
+    pointer: File | None = None  # the `.dvc` file that it has to match
 
 
 class Place(Struct, frozen=True):
@@ -47,6 +48,7 @@ class Source(Struct, frozen=True):
 
     name: str
     is_given: bool  # by the policy
+    is_suspected: bool = False  # it counts only if Vela made the base's file of the base's source
 
 
 class Model(Struct, frozen=True, kw_only=True):
@@ -58,6 +60,7 @@ class Model(Struct, frozen=True, kw_only=True):
     spare_places: tuple[Place, ...] = ()  # for a compiled model that suits none of its places
     waivers: tuple[Waiver, ...] = ()
     source: Source | Unknown | None = None
+    parents: frozenset[int] = frozenset()  # in the hook, those of a merge that have it as it is
     declaration: Declaration | Unknown | None = None  # of a C array
     is_linked: bool = False  # it is an array, and the policy takes it to be deployed as it is
     samples: File | Unknown | None = None

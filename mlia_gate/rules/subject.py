@@ -81,14 +81,19 @@ class Derivation(Struct, frozen=True, kw_only=True):
     """How a generated file stands to its source."""
 
     source: str
+    source_network: Network = Network(UNMEASURED)
     is_given: bool = False  # the policy names that source
     is_converted: bool = False  # that source is a Keras file or a SavedModel
     holds_its_bytes: bool = False
     should_hold_its_bytes: bool = False  # no compiler or converter lies between them
+    is_uncompiled_copy: bool = False  # it is for an NPU, and only its name is that of Vela's output
     original: str = ""  # for Vela's output, the uncompiled model in its chain of sources
     tried_on: tuple[Target, ...] = ()  # the targets that the original was compiled for again
     made_on: tuple[Target, ...] = ()  # those where that gave this very file
     is_left_behind: bool | Unknown = False  # since the base, the source changed and it did not
+    # The gate's Vela makes the base's file of the base's source, and does not make this one.
+    has_stopped_matching: bool | Unknown = False
+    is_mixed_by_merge: bool = False  # it is as one parent has it, and its source as another has
 
 
 class Subject(Struct, frozen=True, dict=True):
