@@ -10,7 +10,6 @@ import os
 
 from msgspec.structs import replace
 
-from mlia_gate import checking
 from mlia_gate.cli import output
 from mlia_gate.cli.output import Outputs
 from mlia_gate.cli.pending import PendingCommit
@@ -66,6 +65,8 @@ def _check(policy: Policy, files: list[str], commit: PendingCommit) -> int:
         plan = narrowing.without_untracked_pasts(
             plan, lambda name: commit.holds(policy.locate(name))
         )
+        from mlia_gate import checking  # noqa: PLC0415 - most commits do not get here
+
         report = checking.carry_out(plan, options)
     return Outputs().emit(report)
 
