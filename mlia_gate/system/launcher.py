@@ -18,7 +18,7 @@ import socket
 import sys
 
 _LONGEST_REQUEST = 1 << 16
-_OBJECTS_PER_COLLECTION = 100_000  # with Python's own 700, Vela spends a sixth of its time on them
+_OBJECTS_PER_COLLECTION = 100_000  # Python's own 700 makes Vela collect far more often than it needs
 
 
 def _next_request(listener: socket.socket) -> socket.socket:
@@ -64,7 +64,12 @@ def _main(package: str, folders: str, listener: str) -> None:
     del sys.modules[f"{package}.__main__"]
     gc.freeze()  # a collection would only copy these pages into each fork
     _become_the_jobs_program(_next_request(socket.socket(fileno=int(listener))))
-    runpy.run_module(package, run_name="__main__")
+    try:
+        runpy.run_module(package, run_name="__main__")
+    except SystemExit as end:
+        if end.code:
+            raise
+    os._exit(0)  # all is written, so Python need not take itself apart
 
 
 if __name__ == "__main__":
