@@ -56,8 +56,10 @@ def render(
 
 
 @functools.cache  # with the template that it has compiled
-def _environment() -> jinja2.Environment:
-    environment = ImmutableSandboxedEnvironment(
+def _environment(is_for_a_team: bool) -> jinja2.Environment:
+    """A team's own template runs in the sandbox, which is half as quick."""
+    kind = ImmutableSandboxedEnvironment if is_for_a_team else jinja2.Environment
+    environment = kind(
         loader=jinja2.PackageLoader("mlia_gate"),
         undefined=jinja2.StrictUndefined,
         finalize=escape.prose,  # whatever a template prints stays text
@@ -86,7 +88,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _fitted(report: Report, source: str | None, max_bytes: int | None, whole: bool) -> str:
-    environment = _environment()
+    environment = _environment(is_for_a_team=source is not None)
     try:
         template = (
             environment.from_string(source) if source else environment.get_template("report.md.j2")
