@@ -14,8 +14,9 @@ from mlia_gate.data.results import Origin
 from mlia_gate.errors import READ_ERRORS, GateError, NotFound, Unknown
 from mlia_gate.formats import table
 from mlia_gate.formats.c import array, cpp, declaration
-from mlia_gate.formats.c.declaration import Declaration
+from mlia_gate.formats.c.findings import Declaration
 from mlia_gate.formats.executorch import selection
+from mlia_gate.formats.executorch.selected import Selection
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.plan import sizes
 from mlia_gate.plan.c_code import Code, with_predefined
@@ -145,7 +146,7 @@ class Firmware:
         return self._policy.name(file) if os.path.isabs(file) else file
 
 
-def _selection(files: FirmwareFiles, where: Reference) -> selection.Selection:
+def _selection(files: FirmwareFiles, where: Reference) -> Selection:
     return replace(selection.read(files.text(where.path), where.path, where.name), also=where.also)
 
 

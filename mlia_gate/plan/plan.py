@@ -13,7 +13,7 @@ from mlia_gate.data.results import Report
 from mlia_gate.data.targets import Target
 from mlia_gate.engines import installed
 from mlia_gate.errors import Unknown
-from mlia_gate.formats.c.declaration import Declaration
+from mlia_gate.formats.c.findings import Declaration
 from mlia_gate.formats.table import Format
 from mlia_gate.rules.rule import RUNS, Limit, Need
 from mlia_gate.rules.waivers import Waiver

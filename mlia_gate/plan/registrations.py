@@ -9,8 +9,7 @@ from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.data.units import some
 from mlia_gate.formats.c import calls, interpreter, resolver
 from mlia_gate.formats.c.constants import Constants
-from mlia_gate.formats.c.interpreter import Interpreter
-from mlia_gate.formats.c.resolver import Resolver
+from mlia_gate.formats.c.findings import Interpreter, Resolver
 from mlia_gate.formats.limits import undecided
 from mlia_gate.plan.c_code import Code
 from mlia_gate.plan.firmware_files import is_the_runtimes

@@ -9,7 +9,7 @@ from mlia_gate.data import figures
 from mlia_gate.data.graph import Port
 from mlia_gate.data.units import plural, quoted_list, show_count
 from mlia_gate.errors import GateError, ModelError, Unknown
-from mlia_gate.formats.c.declaration import Declaration
+from mlia_gate.formats.c.findings import Declaration
 from mlia_gate.formats.tflite.schema import TYPES
 from mlia_gate.rules import remedies, values, wording
 from mlia_gate.rules.rule import Finding, fails, kinds_of, passes, pointed_at, rule

@@ -6,7 +6,7 @@ from mlia_gate.data import figures
 from mlia_gate.data.graph import Graph
 from mlia_gate.data.units import plural, quoted_list, some
 from mlia_gate.errors import GateError
-from mlia_gate.formats.executorch.selection import WAY_OUT, Selection
+from mlia_gate.formats.executorch.selected import WAY_OUT, Selection
 from mlia_gate.rules import budgets, values
 from mlia_gate.rules.rule import MICRO, Finding, fails, for_its_operators, passes, pointed_at, rule
 from mlia_gate.rules.subject import Subject

@@ -7,8 +7,7 @@ from mlia_gate.data.graph import Graph, Operator
 from mlia_gate.data.units import plural
 from mlia_gate.engines.micro import kernels
 from mlia_gate.errors import GateError
-from mlia_gate.formats.c.interpreter import Interpreter
-from mlia_gate.formats.c.resolver import Resolver
+from mlia_gate.formats.c.findings import Interpreter, Resolver
 from mlia_gate.rules.rule import Finding, fails, pointed_at
 from mlia_gate.rules.subject import Subject
 

@@ -11,9 +11,7 @@ from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.data.units import plural
 from mlia_gate.engines.micro import kernels
 from mlia_gate.errors import GateError, Unknown
-from mlia_gate.formats.c.calls import UNREAD
-from mlia_gate.formats.c.interpreter import Interpreter
-from mlia_gate.formats.c.resolver import Resolver
+from mlia_gate.formats.c.findings import UNREAD, Interpreter, Resolver
 from mlia_gate.formats.limits import undecided
 from mlia_gate.formats.limits.undecided import Definers
 from mlia_gate.rules.registered import no_room_for_state, wrong_kernels

@@ -23,7 +23,7 @@ from mlia_gate.data.results import Metrics, Op
 from mlia_gate.data.targets import Target
 from mlia_gate.errors import Unknown
 from mlia_gate.formats import networks
-from mlia_gate.formats.c.declaration import Declaration
+from mlia_gate.formats.c.findings import Declaration
 from mlia_gate.system.contents import Snapshot
 
 _Fact = TypeVar("_Fact")

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from typing import Self
 
@@ -166,6 +165,8 @@ class Scratch:
 
     def path(self, suffix: str = "") -> str:
         if not self._folder:
+            import tempfile  # noqa: PLC0415 - a cached run needs none
+
             self._folder = tempfile.mkdtemp(prefix="mlia-gate-", dir=self._parent)
         self._count += 1
         return os.path.join(self._folder, f"{self._count}{suffix}")

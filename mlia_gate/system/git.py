@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from mlia_gate.errors import GateError
@@ -22,6 +21,8 @@ def run(
     accept: tuple[int, ...] = (0,),
     quiet: bool = False,  # drop its output
 ) -> bytes:
+    import subprocess  # noqa: PLC0415 - many runs do without git
+
     environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     try:

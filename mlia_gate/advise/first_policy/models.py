@@ -15,7 +15,7 @@ from mlia_gate.data.options import Options
 from mlia_gate.errors import READ_ERRORS, GateError, Unknown
 from mlia_gate.formats import eon, table
 from mlia_gate.formats.c import array
-from mlia_gate.formats.c.declaration import Declaration
+from mlia_gate.formats.c.findings import Declaration
 from mlia_gate.measure import loading
 from mlia_gate.measure.session import Session
 from mlia_gate.plan.definers import PROJECT_FILE

@@ -19,7 +19,7 @@ from mlia_gate.advise.first_policy.references import ADD_NPU, Wire
 from mlia_gate.advise.first_policy.repository import TOP, Repository, holds
 from mlia_gate.advise.first_policy.ties import Tie
 from mlia_gate.engines.micro import kernels
-from mlia_gate.formats.c.calls import UNREAD
+from mlia_gate.formats.c.findings import UNREAD
 
 ARENA, RESOLVER, TEMP_POOL = "max-arena", "op-resolver", "max-temp-pool"
 FROM_FIRMWARE = (ARENA, RESOLVER, TEMP_POOL)

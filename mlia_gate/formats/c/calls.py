@@ -3,29 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Literal
-
-from msgspec import Struct
 
 from mlia_gate.data.kernel_table import BUILTIN, CUSTOM
 from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.c.findings import UNREAD, Call, Certainty
 from mlia_gate.formats.c.layout import Block, Branch, Layout
 from mlia_gate.formats.c.skipping import Skipping
 from mlia_gate.formats.c.tokens import outside_brackets, split
 
 METHODS = {kernel.method for kernel in (BUILTIN | CUSTOM).values()} | {"AddCustom", "AddBuiltin"}
-UNREAD = "?"  # in place of an operator's name that the file does not show
-# It is always made, or only in some builds, or only in some runs, or perhaps on another object.
-Certainty = Literal["always", "some-builds", "run-time", "untraced"]
 Route = tuple[int, ...]  # where a method is called, and then each helper on the way to it
-
-
-class Call(Struct, frozen=True):
-    registers: str  # the method, or the name of a custom operator
-    kernel: str  # the `Register_...` function that it is given, if any
-    certainty: Certainty
-    depends: tuple[str, ...]  # the build's macros that decide whether it is compiled
-    line: int
 
 
 def described(

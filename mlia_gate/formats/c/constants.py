@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mlia_gate.formats.c import arithmetic, cpp
+from mlia_gate.formats.c.findings import Value
 from mlia_gate.formats.c.layout import Block, Layout
 from mlia_gate.formats.c.tokens import outside_brackets, split
 
@@ -39,15 +40,6 @@ class Definition(Struct, frozen=True):
         if not (self.block and self.is_local):
             return False
         return not other.is_local or other.block in list(self.block.outward())
-
-
-class Value(Struct, frozen=True):
-    tokens: list[str]  # with numbers for the names that are known
-    depends: tuple[str, ...] = ()
-
-    @property
-    def number(self) -> int | None:
-        return arithmetic.value(self.tokens)
 
 
 class Constants:

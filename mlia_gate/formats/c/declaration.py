@@ -3,11 +3,10 @@
 import itertools
 import re
 
-from msgspec import Struct
-
 from mlia_gate.formats.c import arithmetic, cpp
 from mlia_gate.formats.c.array import MODEL
 from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.c.findings import Declaration
 from mlia_gate.formats.c.layout import Layout
 from mlia_gate.formats.c.tokens import outside_brackets, split
 
@@ -16,21 +15,6 @@ _ATTRIBUTES = {"__attribute__", "__attribute", "__declspec", *_ALIGNERS}
 _KEYWORDS = {"const", "constexpr", "static", "extern", "inline", "volatile", "signed", "PROGMEM"}
 _KEYWORDS |= {"std", "array", "u8", "constinit"}
 _LISTS = {"__attribute__((": "))", "__attribute((": "))", "__declspec(": ")", "[[": "]]"}
-
-
-class Declaration(Struct, frozen=True):
-    name: str
-    element: str  # its type
-    is_const: bool
-    alignment: int  # 0 if none is given
-    unread: tuple[str, ...]  # words of it that the gate does not know, such as another's macros
-    lengths: tuple[tuple[str, int], ...]  # each constant that is named as its length
-    attributes: tuple[str, ...]  # each but the alignment, such as `__attribute__((used))`
-    keywords: tuple[str, ...]  # such as `static`
-
-    @property
-    def width(self) -> int:
-        return arithmetic.width(self.element.split()) or 1
 
 
 def of(unit: cpp.Unit) -> Declaration | None:

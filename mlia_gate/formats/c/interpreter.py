@@ -1,19 +1,12 @@
 """Whether the interpreters that a file builds are given room for resource variables."""
 
-from msgspec import Struct
-
 from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.c.findings import Interpreter
 from mlia_gate.formats.c.tokens import split
 
 _TYPES = ("MicroInterpreter", "RecordingMicroInterpreter")
 _VARIABLES = "MicroResourceVariables"
 _NOTHING = (["nullptr"], ["NULL"], ["0"])
-
-
-class Interpreter(Struct, frozen=True):
-    resolver: tuple[str, ...]  # the words of its second argument
-    has_variables: bool | None  # None if an argument may be those, and the file does not show it
-    room: int | None  # for how many, if the file shows that
 
 
 def built(constants: Constants) -> list[Interpreter]:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from mlia_gate.errors import GateError
 from mlia_gate.formats.c import calls, cpp
-from mlia_gate.formats.c.calls import Call, Route
-from mlia_gate.formats.c.constants import Constants, Value
+from mlia_gate.formats.c.calls import Route
+from mlia_gate.formats.c.constants import Constants
+from mlia_gate.formats.c.findings import Resolver
 from mlia_gate.formats.c.layout import Block
 
 MUTABLE, _EVERYTHING = "MicroMutableOpResolver", "AllOpsResolver"
@@ -20,17 +21,6 @@ _EXPRESSION = r"(?:this -> )?((?:\w+ (?:\( \) )?(?:\.|->) )*)(\w+)( \[ \w+ \])?(
 _SETTING = r"[&*] \w+ = [&*]? ?(\w+)|\S+ \w+ = & (\w+)"  # of a reference or a pointer
 _NO_NAMES, _MAKERS = ("const", "__attribute__"), {"new", "make_unique", "make_shared"}
 _MOST_HELPERS, _MOST_STEPS = 20, 5000  # between one call and its resolver, and for all calls
-
-
-class Resolver(Struct, frozen=True):
-    variable: str
-    names: tuple[str, ...]  # that the policy may call it by
-    access: str  # what stands before a method, as in `r.`
-    calls: tuple[Call, ...]
-    sizes: tuple[Value, ...]  # each that it may have, or none if the file shows no declaration
-    depends: tuple[str, ...]  # the build's macros that decide whether it is compiled
-    has_everything: bool  # it is an AllOpsResolver
-    is_generic: bool  # it is the parameter of a template, whose caller gives the size
 
 
 class _Object(Struct, frozen=True):

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from mlia_gate.data.references import Reference, Refusal, WayOut
 from mlia_gate.data.units import some
 from mlia_gate.formats.c import arithmetic, cpp, tokens
-from mlia_gate.formats.c.constants import Constants, Definition, Value, terms
+from mlia_gate.formats.c.constants import Constants, Definition, terms
+from mlia_gate.formats.c.findings import Value
 from mlia_gate.formats.limits import undecided
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.undecided import Definers
