@@ -210,13 +210,13 @@ class Bench:
     def breadth(self) -> Iterator[tuple[str, Work]]:
         """Work that has no peer. Each is timed with an empty cache and with a full one."""
         models, large = self.models, self.models / "MobileNetV2.tflite"
-        yield (
-            "EfficientNetB0, three rules",
-            self.gate("check", models / "EfficientNetB0.tflite", codes=(0, 1)),
-        )
+        other = models / "EfficientNetB0.tflite"
+        yield "EfficientNetB0, three rules", self.gate("check", other, codes=(0, 1))
         yield "MobileNetV2, three rules", self.gate("check", large)
         yield "MobileNetV2, `--html`", self.gate("check", large, "--html", "page.html")
         yield "MobileNetV2, `explain`", self.gate("explain", large)
+        yield "MobileNetV2 and EfficientNetB0, `diff`", self.gate("diff", large, other)
+        yield "MobileNetV2, `extract`", self.gate("extract", models / "array.cc", "m.bin")
         tight = policy(self.scratch / "tight", "*", [U55], 'max-sram = "1 MiB"')
         yield (
             "MobileNetV2 over its SRAM, `--what-if`",
@@ -262,6 +262,13 @@ class Bench:
                 shutil.copytree(self.repository / "corpus", folder)
             init = f"rm -f mlia-gate.toml; {self.own}/mlia-gate init"
             yield f"{name}, `init`", Work([["sh", "-c", init]], folder)
+        strict = policy(self.scratch / "strict", "*", [U55], "max-sram = 1")
+        for count, pattern in ((50, "0[0-4]?"), (500, "*")):
+            waive = (
+                f"{self.own}/mlia-gate waive --policy new.toml --reason r {many}/{pattern}.tflite"
+            )
+            command = ["sh", "-c", f"cp mlia-gate.toml new.toml; {waive}"]
+            yield f"{count} models, `waive`", Work([command], strict)
         for count, pattern in ((50, "0[0-4]?"), (500, "*")):
             parts = [f"{count}-{index}.json" for index in range(1, 5)]
             for index, part in enumerate(parts, 1):

@@ -51,6 +51,54 @@ def firmware(count: int, version: int) -> Files:
     return policy(rules) | retrained(count, 0) | sources | board
 
 
+def applications(count: int, version: int, name: str, limit: str, text: str) -> Files:
+    """Give each model a folder, with a long build file whose arena the change makes larger."""
+    files = policy(f'max-arena = {{ from = "{{folder}}/{name}", {limit} }}')
+    filler = "".join(f"CONFIG_OTHER_{n}=1\n" for n in range(500)) * (name != "CMakeLists.txt")
+    for n in range(count):
+        files[f"apps/{n}/m.tflite"] = classifier(seed=n)
+        files[f"apps/{n}/{name}"] = filler + text.format(65536 + version)
+    return files
+
+
+@scenario("{} applications with an arena in CMake", 5)
+def cmake(count: int, version: int) -> Files:
+    text = "".join(f"set(OTHER_{n} 1)\n" for n in range(500)) + "set(ARENA {})\n"
+    return applications(count, version, "CMakeLists.txt", 'name = "ARENA"', text)
+
+
+@scenario("{} applications with an arena in Zephyr", 5)
+def zephyr(count: int, version: int) -> Files:
+    return applications(count, version, "prj.conf", 'name = "CONFIG_ARENA"', "CONFIG_ARENA={}\n")
+
+
+@scenario("{} applications with a `pattern`", 5)
+def pattern(count: int, version: int) -> Files:
+    return applications(count, version, "app.mk", "pattern = 'ARENA=(\\w+)'", "ARENA={}\n")
+
+
+@scenario("{} applications with an arena in an ELF file", 5)
+def elf(count: int, version: int) -> Files:
+    code = "".join(f"int step{n}(int x) {{ return x + {n}; }}\n" for n in range(5000))
+    with tempfile.NamedTemporaryFile() as built:
+        source = f"{code}char arena[{65536 + version}] = {{0}};".encode()
+        subprocess.run(["gcc", "-xc", "-shared", "-o", built.name, "-"], input=source, check=True)
+        program = Path(built.name).read_bytes()
+    files = applications(count, version, "app.elf", 'name = "arena"', "")
+    return files | {name: program for name in files if name.endswith(".elf")}
+
+
+@scenario("{} models with their time on a Cortex-M, and a waiver each", 5)
+def cpu_time(count: int, version: int) -> Files:
+    board = '[profiles.m4]\ncpu = "cortex-m4"\ncpu-clock = "64 MHz"\ncycles-per-instruction = 2'
+    rules = 'max-latency = "1 s"\nmax-cpu-instructions-growth = "5%"\nmax-cpu-instructions = 1\n'
+    rules += 'max-output-scale-growth = "700%"\n'
+    for n in range(count):
+        rules += f'[[waivers]]\nmodel = "models/m{n}.tflite"\nrule = "max-cpu-instructions"\n'
+        rules += 'up-to = 100_000_000\nreason = "Known"\n'
+    return policy(rules, targets="m4", top=board) | retrained(count, version)
+
+
 @scenario("{} models, each with Vela's output and a C array", 2)
 def generated(count: int, version: int) -> Files:
     files = policy("aligned-const-array = true\nmax-cpu-ops = 0", "models/*")
