@@ -1,3 +1,3 @@
 """The gate's version, in a module that imports nothing."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
