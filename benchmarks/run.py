@@ -216,7 +216,10 @@ class Bench:
         yield "MobileNetV2, `--html`", self.gate("check", large, "--html", "page.html")
         yield "MobileNetV2, `explain`", self.gate("explain", large)
         yield "MobileNetV2 and EfficientNetB0, `diff`", self.gate("diff", large, other)
-        yield "MobileNetV2, `extract`", self.gate("extract", models / "array.cc", "extracted.tflite")
+        yield (
+            "MobileNetV2, `extract`",
+            self.gate("extract", models / "array.cc", "extracted.tflite"),
+        )
         tight = policy(self.scratch / "tight", "*", [U55], 'max-sram = "1 MiB"')
         yield (
             "MobileNetV2 over its SRAM, `--what-if`",

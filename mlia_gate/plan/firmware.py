@@ -124,7 +124,7 @@ class Firmware:
         try:
             if table.by_name(where.path) is table.C_ARRAY and not where.pattern:
                 return self._from_code(files, where, Code.size)
-            return sizes.outside_c(files, where)
+            return sizes.outside_c(files, where, self._cache)
         except GateError as error:
             raise _reworded(error, f"the limit in `{where.path}`: {error}".strip()) from None
 

@@ -16,6 +16,7 @@ from mlia_gate.formats.limits.number import size_of
 from mlia_gate.formats.limits.text import in_text
 from mlia_gate.plan import zephyr
 from mlia_gate.plan.firmware_files import FirmwareFiles
+from mlia_gate.system.cache import Cache
 from mlia_gate.system.files import Scratch, confine
 
 _ANY_SIZE = 1 << 62  # only an ELF file's symbols are read
@@ -25,15 +26,15 @@ _OF_A_BUILD = (
 )
 
 
-def outside_c(files: FirmwareFiles, where: Reference) -> Found:
+def outside_c(files: FirmwareFiles, where: Reference, cache: Cache) -> Found:
     if found := _if_elf(files, where):
         return found
     if where.pattern:
         text = files.text(where.path)
         _refuse_possible_secret(files, where)
-        return by_pattern(BuildFile.of(text, where.path), where)
+        return by_pattern(BuildFile.of(text, where.path), where, cache)
     if scaled := re.fullmatch(r"([\w.-]+) *\* *(\d[\d *]{0,30})", where.name):
-        return _scaled(files, replace(where, name=scaled[1]), scaled[2])
+        return _scaled(files, replace(where, name=scaled[1]), scaled[2], cache)
     if where.path.lower().endswith(".json"):
         return in_json(files.text(where.path), where)
     if zephyr.is_option(where):
@@ -44,10 +45,10 @@ def outside_c(files: FirmwareFiles, where: Reference) -> Found:
     return in_text(BuildFile.of(text, where.path), where)
 
 
-def _scaled(files: FirmwareFiles, where: Reference, factor: str) -> Found:
+def _scaled(files: FirmwareFiles, where: Reference, factor: str, cache: Cache) -> Found:
     """Read a value that is in other units, as for `ARENA_KB * 1024`."""
     try:
-        found = outside_c(files, where)
+        found = outside_c(files, where, cache)
     except Refusal as refusal:  # its ways out would lose the factor
         raise Refusal(str(refusal), is_gone=refusal.is_gone) from None
     if (size := size_of(f"{found.size} * {factor}")) is None:

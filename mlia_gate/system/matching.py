@@ -8,6 +8,8 @@ import subprocess
 import sys
 
 from mlia_gate.errors import GateError
+from mlia_gate.system.cache import Cache
+from mlia_gate.system.files import sha256
 
 Span = tuple[int, int]
 
@@ -26,13 +28,21 @@ print(json.dumps([match.span(1) for match in matches]))
 """
 
 
-def group_spans(pattern: str, text: str, most: int) -> list[Span]:
+def group_spans(pattern: str, text: str, most: int, cache: Cache) -> list[Span]:
     """Return where the group lies in each of the first matches. It is -1 if it took no part."""
+    question = json.dumps([pattern, text, most, SECONDS]).encode()
+    key = cache.key("spans", _SCRIPT, sha256(question))
+    if (answer := cache.get(key)) is None:
+        cache.put(key, answer := _ask_a_child(question))
+    return [(start, end) for start, end in json.loads(answer)]
+
+
+def _ask_a_child(question: bytes) -> bytes:
     remedy = "Start it with plain text, and avoid one repetition inside another, as in `(a+)+`."
     try:
         child = subprocess.run(
             [sys.executable, "-I", "-S", "-c", _SCRIPT],
-            input=json.dumps([pattern, text, most, SECONDS]).encode(),
+            input=question,
             capture_output=True,
             timeout=SECONDS,
         )
@@ -40,4 +50,4 @@ def group_spans(pattern: str, text: str, most: int) -> list[Span]:
         raise GateError(f"the pattern took over {SECONDS} seconds. {remedy}") from None
     if child.returncode:
         raise GateError(f"the pattern could not be run within its memory and time. {remedy}")
-    return [(start, end) for start, end in json.loads(child.stdout)]
+    return child.stdout

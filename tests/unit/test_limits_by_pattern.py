@@ -13,6 +13,7 @@ from mlia_gate.data.results import Origin
 from mlia_gate.errors import GateError
 from mlia_gate.rules.values import BUDGET, RESOLVER
 from mlia_gate.system import matching
+from mlia_gate.system.cache import Cache
 
 
 @pytest.mark.parametrize(
@@ -124,3 +125,11 @@ def test_a_report_shows_where_a_pattern_found_each_models_limit(project):
 )
 def test_the_advice_fits_the_origin(origin, advice):
     assert origin.advice(9) == f"If the board has the room, {advice}"
+
+
+def test_a_cached_match_follows_the_text_and_the_pattern(monkeypatch):
+    cache, asked, ask = Cache(), [], matching._ask_a_child
+    monkeypatch.setattr(matching, "_ask_a_child", lambda q: asked.append(q) or ask(q))
+    questions = [("N=(.)", "N=1"), ("N=(.)", "N=1"), ("N=(.)", " N=1"), ("(N)", "N=1")]
+    spans = [matching.group_spans(*question, 9, cache) for question in questions]
+    assert (spans, len(asked)) == ([[(2, 3)], [(2, 3)], [(3, 4)], [(0, 1)]], 3)

@@ -9,6 +9,7 @@ from mlia_gate.formats.limits.build_file import BuildFile
 from mlia_gate.formats.limits.found import Found
 from mlia_gate.formats.limits.number import size_of, why_no_size
 from mlia_gate.system import matching
+from mlia_gate.system.cache import Cache
 
 MOST_MATCHES = 1000
 # An operator and an operand. With a space on one side only, it is an option, as in `4096 -O2`.
@@ -18,8 +19,8 @@ _MORE_ARITHMETIC = (
 )
 
 
-def by_pattern(source: BuildFile, where: Reference) -> Found:
-    spans = matching.group_spans(where.pattern, source.text, MOST_MATCHES + 1)
+def by_pattern(source: BuildFile, where: Reference, cache: Cache) -> Found:
+    spans = matching.group_spans(where.pattern, source.text, MOST_MATCHES + 1, cache)
     return agreed_size(source, spans)
 
 
