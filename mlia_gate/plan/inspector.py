@@ -39,6 +39,7 @@ class Inspector:
         self._passed_over = PassedOver(self.cache, self._unless_plain)
         # The head and the base share most files.
         self.code_contents = functools.cache(self._code_contents)
+        self.is_model = functools.cache(self._is_model)
 
     def _code_contents(self, file: File) -> CodeContents:
         """Look into a C file. One that cannot be read counts as a model, so that it is reported."""
@@ -65,7 +66,7 @@ class Inspector:
         """Spare later runs the reading of each C file that had nothing to do with a model."""
         self._passed_over.save()
 
-    def is_model(self, path: str, file: File) -> bool:
+    def _is_model(self, path: str, file: File) -> bool:
         """Tell whether a file that a C file takes in is a model, or cannot be read."""
         try:
             is_binary = table.by_name(path) in table.BINARIES

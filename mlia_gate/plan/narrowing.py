@@ -4,6 +4,7 @@ A cluster is a set of models that have to be judged in one run: a file with its 
 members of a total.
 """
 
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -85,14 +86,17 @@ class Touched:
         targets = (os.path.realpath(path) for path in paths if os.path.islink(path))
         self._keys = set(map(path_key, (*paths, *targets)))
         self._folders = {folder for key in self._keys for folder in ancestors(key)}
+        self._reaches = functools.cache(self._reaches_one)  # models share most of their headers
 
     def reaches(self, files: Iterable[str]) -> bool:
         """Tell whether the commit changes one of these, a folder above it, or a file in it."""
-        for file in files:
-            for key in {path_key(file), path_key(os.path.realpath(file))}:
-                if key in self._folders or not self._keys.isdisjoint((key, *ancestors(key))):
-                    return True
-        return False
+        return any(map(self._reaches, files))
+
+    def _reaches_one(self, file: str) -> bool:
+        return any(
+            key in self._folders or not self._keys.isdisjoint((key, *ancestors(key)))
+            for key in {path_key(file), path_key(os.path.realpath(file))}
+        )
 
 
 def affected_part(plan: Plan, touched: Touched) -> Plan | None:
