@@ -33,7 +33,7 @@ def limits_of_a_neighbour(scope: Scope, path: str) -> Unknown | None:
         if rule not in lines and theirs and _has_file(scope, policy.locate(moved.path)):
             lines[rule] = f"rules.{rule} = {moved.as_toml()}"
             application, neighbour = policy.name(own), policy.name(theirs)
-    if not lines:
+    if not lines or _is_read_from(old_policy, policy.locate(application)):
         return None
     return Unknown(
         "unchecked",
@@ -42,6 +42,13 @@ def limits_of_a_neighbour(scope: Scope, path: str) -> Unknown | None:
         "Add this override. If a rule is not meant for these models, set it to `false` there:",
         code=override(f"{application}/**", *lines.values()),
     )
+
+
+def _is_read_from(policy: Policy, folder: str) -> bool:
+    """Tell whether a policy knows an application already, as it reads a limit from its files."""
+    values = (value for one in policy.overrides for value in one.rules.values())
+    files = (policy.locate(value.path) for value in values if isinstance(value, Reference))
+    return any(is_inside(file, folder) for file in files)
 
 
 def _has_file(scope: Scope, path: str) -> bool:

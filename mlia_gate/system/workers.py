@@ -109,7 +109,8 @@ def launcher() -> str:
 @contextlib.contextmanager
 def tied_to_the_job(process: int, lifeline: int) -> Iterator[None]:
     """Inside a job: have a process, which holds this pipe, end if the job is ended meanwhile."""
-    end_with(lifeline, process)
+    with contextlib.suppress(ProcessLookupError):  # a launcher's fork may be through already
+        end_with(lifeline, process)
     write_atomically(f"{_own_path}.pid", str(process).encode())
     yield
     os.remove(f"{_own_path}.pid")

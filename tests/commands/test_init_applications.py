@@ -207,8 +207,8 @@ def test_the_first_model_of_an_application_is_checked(project):
     _, output = initialised(project, files)
     assert "No model was found for `bell`. A model that you add there needs an override" in output
     assert not project.check()["warnings"]
-    assert blocking(project, {"bell/model.cc": array(zoo.GOOD)}) == PASSES
-    assert blocking(project, {"bell/model.cc": array(zoo.hybrid())}) == {"tflm-kernels"}
+    assert blocking(project, {"bell/model.cc": array(zoo.GOOD)}) == {"keeps-limits"}
+    assert "tflm-kernels" in blocking(project, {"bell/model.cc": array(zoo.hybrid())})
 
 
 def test_a_model_that_two_applications_share_meets_the_limits_of_both(project):

@@ -1,7 +1,9 @@
 """Find the operands of `&&`, `||` and `?:` that may make a statement skip a resolver's call.
 
-An operand that only stops at the failure of an earlier call does not count, so
-`r.AddA() != kTfLiteOk || r.AddB() != kTfLiteOk` and `ok = ok && r.AddB() == kTfLiteOk` skip none.
+An operand that only stops at the failure of an earlier call does not count. So these skip none:
+
+    if (r.AddA() != kTfLiteOk || r.AddB() != kTfLiteOk) return;
+    ok = ok && r.AddB() == kTfLiteOk;
 """
 
 import itertools
