@@ -13,6 +13,7 @@ from builder import Net
 from conftest import ROOT, need
 
 from mlia_gate.engines import installed
+from mlia_gate.system import workers
 
 COUNT_STARTS = """
 import os, sys
@@ -78,7 +79,7 @@ def test_keras_models_are_checked_while_another_one_trains(project, tmp_path):
     found = json.loads(python(project, ROOT / "tests/support/training_loop.py", PYTHONPATH=path))
 
     assert found["still_training"] and found["same_unforked"]
-    assert found["starts"] == [1 if sys.platform == "linux" else 2, 1]
+    assert found["starts"] == [1 if workers.forks_are_allowed() else 2, 1]
     checks = found["checks"]
     for name in ("by-key", "by-layer", "by-index"):
         assert checks[f"{name} min-accuracy"].startswith("pass")
