@@ -38,6 +38,11 @@ class Reference(Struct, frozen=True):
             pattern=fill(self.pattern, re.escape),
         )
 
+    def with_paths(self, moved: Callable[[str], str]) -> "Reference":
+        """Return it with its file and each of its include folders under another name."""
+        folders = tuple(map(moved, self.include_dirs))
+        return replace(self, path=moved(self.path), include_dirs=folders)
+
     def as_toml(self) -> str:
         """Return the table that a policy writes for this."""
         texts = {"from": self.path, "name": self.name, "pattern": self.pattern}

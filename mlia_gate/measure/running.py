@@ -30,6 +30,7 @@ class Runner(contextlib.ExitStack):
         self._cores = options.jobs or workers.default_parallelism()
         self._done = self._total = 0
         self._hosts = self.enter_context(contextlib.closing(Hosts()))
+        self._prepare_vela = functools.cache(self._prepare_for)
 
     def answers(
         self, requests: Sequence[Request], deadline: float, preload: str
@@ -76,7 +77,7 @@ class Runner(contextlib.ExitStack):
             launcher=self._prepare_vela(request.board) if isinstance(request, Compile) else "",
         )
 
-    def _prepare_vela(self, board: Board) -> str:
+    def _prepare_for(self, board: Board) -> str:
         """Do once what each compile would repeat. Return the launcher, if it takes the command."""
         with contextlib.suppress(GateError):  # the job meets this too, and reports it
             vela_config.resolve(board)  # which keeps the parsed configuration

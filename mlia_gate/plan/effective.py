@@ -167,10 +167,7 @@ def from_head_folder(limit: Limit, policy: Policy, head_policy: Policy) -> Limit
     def moved(path: str) -> str:
         return head_policy.name(policy.locate(path)) if path else ""
 
-    folders = tuple(map(moved, reference.include_dirs))
-    return replace(
-        limit, value=replace(reference, path=moved(reference.path), include_dirs=folders)
-    )
+    return replace(limit, value=reference.with_paths(moved))
 
 
 def with_head_value(limit: Limit, head_limits: Iterable[Limit]) -> Limit:

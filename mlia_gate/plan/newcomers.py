@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from mlia_gate.data.references import Reference
 from mlia_gate.data.units import some
 from mlia_gate.errors import Unknown
@@ -87,5 +85,4 @@ def _moved(reference: Reference, theirs: str, own: str, old: Policy, new: Policy
         path = old.locate(name)
         return new.name(own + path.removeprefix(theirs) if is_inside(path, theirs) else path)
 
-    folders = tuple(map(moved, reference.include_dirs))
-    return replace(reference, path=moved(reference.path), include_dirs=folders)
+    return reference.with_paths(moved)

@@ -57,7 +57,7 @@ def render(
 
 @functools.cache  # with the template that it has compiled
 def _environment(is_for_a_team: bool) -> jinja2.Environment:
-    """A team's own template runs in the sandbox, which is half as quick."""
+    """A team's own template runs in the sandbox, which is slower."""
     kind = ImmutableSandboxedEnvironment if is_for_a_team else jinja2.Environment
     environment = kind(
         loader=jinja2.PackageLoader("mlia_gate"),

@@ -18,9 +18,8 @@ import socket
 import sys
 
 _LONGEST_REQUEST = 1 << 16
-_OBJECTS_PER_COLLECTION = (
-    100_000  # Python's own 700 makes Vela collect far more often than it needs
-)
+# Python's own 700 makes Vela collect far more often than it needs.
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def _next_request(listener: socket.socket) -> socket.socket:

@@ -18,9 +18,8 @@ from mlia_gate.system.files import confine
 
 _Stamp = tuple[int, int, int, int]
 _Stamps = dict[bytes, _Stamp]  # by path
-SETTLED_NS = (
-    3 * 10**9
-)  # a file that is younger may change again within one tick of the disk's clock
+# A file that is younger may change again within one tick of the disk's clock.
+SETTLED_NS = 3 * 10**9
 _Found = TypeVar("_Found")
 
 

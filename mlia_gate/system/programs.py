@@ -89,7 +89,7 @@ class Launchers(contextlib.ExitStack):
         """Return where a program's launcher listens, or nothing if it cannot have one."""
         if program not in self._addresses:
             self._addresses[program] = ""
-            if sys.platform == "linux" and workers.forks_are_allowed():
+            if workers.forks_are_allowed():
                 with contextlib.suppress(OSError):  # a socket's path has to be short
                     self._addresses[program] = self._start(program)
         return self._addresses[program]
